@@ -1,0 +1,35 @@
+"""Error limits and sampled references that several families share."""
+
+import math
+
+import numpy as np
+
+from breakeven.cases import Shape
+from breakeven.dtypes import DType
+from breakeven.workloads import HostArray, Part
+
+# An output with more elements is compared with its reference in seeded pieces.
+MOST_CHECKED = 2**24
+SAMPLED = 2**20
+
+
+def norm(array: HostArray) -> float:
+    return float(np.linalg.norm(array))
+
+
+def error_limit(dtype: DType, roundings: int = 4, terms: int = 0) -> float:
+    """A few roundings in the dtype, plus the random walk of a sum of `terms` in its accumulator."""
+    return roundings * dtype.roundoff + 2 * math.sqrt(terms) * dtype.accumulator.roundoff
+
+
+def sample_indices(length: int, count: int) -> HostArray:
+    """Seeded, and always with both ends, where kernels have their special cases."""
+    return np.unique([0, length - 1, *np.random.default_rng(length).integers(length, size=count)])
+
+
+def leading_parts(shape: Shape, inputs: int) -> list[Part] | None:
+    """For a result whose every element or row depends on the same one of each input."""
+    if math.prod(shape) <= MOST_CHECKED:
+        return None
+    index = sample_indices(shape[0], SAMPLED // math.prod(shape[1:]))
+    return [Part(index, (index,) * inputs)]

@@ -1,0 +1,1 @@
+"""Hand-written CPU kernels. Importing a module from here loads numba."""

@@ -1,0 +1,183 @@
+"""Explicit vectors for numba, each one cache line of an array. LLVM splits them to fit the CPU.
+
+numba has no 16-bit floats, so a uint16 array stands for bfloat16 and an int16 array for float16.
+Their vectors are float32 from load to store.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from breakeven.arrays import CACHE_LINE
+
+I32 = ir.IntType(32)
+BFLOAT16_BITS, FLOAT16_BITS = types.uint16, types.int16
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, stored: Any) -> None:
+        self.lanes = CACHE_LINE * 8 // stored.bitwidth
+        self.llvm = ir.VectorType(ir.DoubleType() if stored == types.float64 else ir.FloatType(), self.lanes)
+        super().__init__(f"Vector({stored})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _splat(element: Any, value: float, lanes: int) -> Any:
+    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+
+
+def _widen(builder: Any, bits: Any, stored: Any) -> Any:
+    vector = Vector(stored)
+    if stored == BFLOAT16_BITS:
+        words = builder.zext(bits, ir.VectorType(I32, vector.lanes))
+        return builder.bitcast(builder.shl(words, _splat(I32, 16, vector.lanes)), vector.llvm)
+    if stored == FLOAT16_BITS:
+        return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), vector.lanes)), vector.llvm)
+    return bits
+
+
+def _narrow(builder: Any, value: Any, stored: Any) -> Any:
+    lanes = value.type.count
+    halves = ir.VectorType(ir.IntType(16), lanes)
+    if stored == BFLOAT16_BITS:
+        # Round to nearest, ties to even.
+        words, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), _splat(I32, 16, lanes)
+        odd = builder.and_(builder.lshr(words, sixteen), _splat(I32, 1, lanes))
+        rounded = builder.add(builder.add(words, odd), _splat(I32, 0x7FFF, lanes))
+        return builder.trunc(builder.lshr(rounded, sixteen), halves)
+    if stored == FLOAT16_BITS:
+        return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes)), halves)
+    return value
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    """Where the line at `index` starts, and its type in memory."""
+    line = ir.VectorType(context.get_data_type(array_type.dtype), Vector(array_type.dtype).lanes)
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), line.as_pointer()), line
+
+
+def _load_first(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: Any | None
+) -> Any:
+    address, line = _address(context, builder, array_type, array, index)
+    if count is not None:
+        padded = cgutils.alloca_once_value(builder, ir.Constant(line, None))
+        cgutils.raw_memcpy(builder, padded, address, count, array_type.dtype.bitwidth // 8)
+        address = padded
+    return _widen(builder, builder.load(address, align=1), array_type.dtype)
+
+
+@intrinsic
+def load(typer: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load_first(context, builder, array, *arguments, None)  # type: ignore[call-arg]
+
+    return Vector(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def load_part(typer: Any, array: Any, index: Any, count: Any) -> Any:
+    """The first `count` lanes; the others are zero, and their memory is not touched."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load_first(context, builder, array, *arguments)
+
+    return Vector(array.dtype)(array, types.intp, types.intp), generate
+
+
+def _storing(write: Callable[[Any, Any, Any], object]) -> Any:
+    def store(typer: Any, array: Any, index: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            address, _ = _address(context, builder, array, *arguments[:2])
+            write(builder, _narrow(builder, arguments[2], array.dtype), address)
+
+        return types.void(array, types.intp, vector), generate
+
+    return intrinsic(store)
+
+
+def _write_past_cache(builder: Any, bits: Any, address: Any) -> None:
+    hint = builder.module.add_metadata([I32(1)])
+    builder.store(bits, address, align=CACHE_LINE).set_metadata("nontemporal", hint)
+
+
+store = _storing(lambda builder, bits, address: builder.store(bits, address, align=1))
+# Saves reading the line before writing it. The address must start a cache line; end with `fence`.
+stream = _storing(_write_past_cache)
+
+
+@intrinsic
+def store_part(typer: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, _ = _address(context, builder, array, *arguments[:2])
+        line = cgutils.alloca_once_value(builder, _narrow(builder, arguments[3], array.dtype))
+        cgutils.raw_memcpy(builder, address, line, arguments[2], array.dtype.bitwidth // 8)
+
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
+@intrinsic
+def fence(typer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def filled(typer: Any, array: Any, value: Any) -> Any:
+    """A vector for this array's type, with a whole-number constant in every lane."""
+    if not isinstance(value, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype)
+    constant = _splat(vector.llvm.element, float(value.literal_value), vector.lanes)
+    return vector(array, value), lambda context, builder, signature, arguments: constant
+
+
+@intrinsic
+def lanes_of(typer: Any, array: Any) -> Any:
+    lanes = Vector(array.dtype).lanes
+    return types.intp(array), lambda context, builder, signature, _: context.get_constant(types.intp, lanes)
+
+
+@intrinsic
+def total(typer: Any, vector: Any) -> Any:
+    """The sum of the lanes, as a float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        terms = [builder.extract_element(arguments[0], I32(lane)) for lane in range(vector.lanes)]
+        while len(terms) > 1:
+            terms = list(map(builder.fadd, terms[::2], terms[1::2]))
+        return (
+            terms[0] if vector.llvm.element == ir.DoubleType() else builder.fpext(terms[0], ir.DoubleType())
+        )
+
+    return types.float64(vector), generate
+
+
+def _define(python_operator: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(typer: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(*arguments, flags=("contract",))
+
+        return left(left, right), generate
+
+    @overload(python_operator)
+    def _(left, right):  # type: ignore[no-untyped-def]  # numba wants both signatures alike
+        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")

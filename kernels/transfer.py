@@ -1,0 +1,48 @@
+"""Copies to, from and within a device. On a CPU, into and out of the library's own array."""
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case
+from breakeven.workloads import Memory, Operation, Workload
+
+from .elementwise import COPY, elementwise
+
+
+def _transfer(name: str, source: Memory, destination: Memory) -> Workload:
+    return elementwise(
+        f"transfer.{name}",
+        COPY.reference,
+        is_copy=True,
+        source=source,
+        destination=destination,
+        scopes=("kernel", "resident"),
+    )
+
+
+H2D = _transfer("h2d", Memory.HOST, Memory.DEVICE)
+D2H = _transfer("d2h", Memory.DEVICE, Memory.HOST)
+D2D = _transfer("d2d", Memory.DEVICE, Memory.DEVICE)
+H2D_PINNED = _transfer("h2d_pinned", Memory.PINNED, Memory.DEVICE)
+D2H_PINNED = _transfer("d2h_pinned", Memory.DEVICE, Memory.PINNED)
+WORKLOADS = (H2D, D2H, D2D, H2D_PINNED, D2H_PINNED)
+
+D2D.implementations.update(COPY.implementations)
+# numpy's and numba's arrays are host arrays, so each of their transfers is their plain copy.
+for library in ("numpy", "numba"):
+    for pageable in (H2D, D2H):
+        pageable.on(library)(COPY.implementations[library, "default"])
+
+
+@H2D.on("torch", "cupy", "jax")
+@H2D_PINNED.on("torch", "cupy", "jax")
+def _in(backend: Backend, case: Case) -> Operation:
+    return backend.copy_in
+
+
+@D2H.on("torch", "cupy", "jax")
+def _out(backend: Backend, case: Case) -> Operation:
+    return backend.copy_out
+
+
+@D2H_PINNED.on("torch", "cupy", "jax")
+def _out_pinned(backend: Backend, case: Case) -> Operation:
+    return backend.copy_out_pinned

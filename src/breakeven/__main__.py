@@ -1,0 +1,3 @@
+from breakeven.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from breakeven.errors import BadInput
+from breakeven.measure import discovery, engine, jobs
+from breakeven.measure.ledger import Ledger
+from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
+from breakeven.report.progress import ProgressLine
+from breakeven.results.reader import read_records
+from breakeven.results.row import COLUMNS, Row
+
+
+def _frame(records: Iterable[tuple[Row, dict[str, str]]]) -> pd.DataFrame:
+    lines = [vars(row) | extras for row, extras in records]
+
+    def column(name: str) -> pd.Series:
+        values = [line[name] for line in lines]
+        if COLUMNS.get(name) is int:
+            # Only a case far too large to run has counts beyond 64 bits.
+            return pd.Series(values, dtype="Int64" if max(filter(None, values), default=0) < 2**63 else float)
+        return pd.Series(values, dtype=COLUMNS.get(name, str))
+
+    return pd.DataFrame({name: column(name) for name in (lines[0] if lines else COLUMNS)})
+
+
+def run(
+    workload: Values = None,
+    *,
+    on: Values = None,
+    shape: Values = None,
+    dtype: Values = None,
+    scope: Values = None,
+    impl: Values = None,
+    repeat: Values = None,
+    params: Mapping[str, Values] | None = None,
+    suite: str = "quick",
+    passes: int = DEFAULT_PASSES,
+    fallback: str | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT_S,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    machine: str | None = None,
+) -> pd.DataFrame:
+    """Measure, and return a row for each case, target and scope.
+
+    The arguments are the options of `breakeven run`; those that take a comma list there also take a
+    list here. A file is written only if `out` is given. Bad input raises ValueError before any work;
+    a measurement that goes wrong is a row whose `status` says so.
+    """
+    options = parse_options(
+        workload,
+        on=on,
+        shape=shape,
+        dtype=dtype,
+        scope=scope,
+        impl=impl,
+        repeat=repeat,
+        params=params,
+        suite=suite,
+        passes=passes,
+        fallback=fallback,
+        time_limit=time_limit,
+        machine=machine,
+    )
+    if resume and out is None:
+        raise BadInput("resume needs out, the file to complete")
+    choices, _ = discovery.choose(options.on, options.fallback)
+    ledger = Ledger(jobs.plan(options, choices), options)
+    if out is not None:
+        (ledger.resume if resume else ledger.create)(Path(out).expanduser())
+    with ProgressLine(in_logs=False) as progress:
+        engine.execute(ledger, progress)
+    return _frame((row, {}) for row in ledger.rows.values())
+
+
+def load(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """Read a result file. Absent columns get their defaults, and extra ones are kept as text.
+
+    A damaged file raises ValueError, which names the line and the cause.
+    """
+    return _frame(read_records(Path(path).expanduser()))

@@ -1,0 +1,25 @@
+"""Host arrays at a chosen alignment, so that the allocator's luck does not decide a time."""
+
+from typing import Any
+
+import numpy as np
+
+from breakeven.workloads import HostArray
+
+CACHE_LINE = 64
+# Where glibc puts every large numpy array, and so what a user's data looks like.
+ORDINARY_OFFSET = 16
+
+
+def empty_at(offset: int, count: int, dtype: np.dtype[Any]) -> HostArray:
+    """An unwritten vector that starts `offset` bytes past a cache line."""
+    size = count * dtype.itemsize
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = (offset - raw.ctypes.data) % CACHE_LINE
+    return raw[start : start + size].view(dtype)
+
+
+def ordinary_copy(array: HostArray) -> HostArray:
+    copy = empty_at(ORDINARY_OFFSET, array.size, array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

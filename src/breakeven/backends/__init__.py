@@ -1,0 +1,1 @@
+"""One small adapter a library. Only worker processes import them."""

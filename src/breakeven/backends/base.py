@@ -1,0 +1,101 @@
+"""What the engine needs from a library."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from breakeven.cases import Shape
+from breakeven.dtypes import DType
+from breakeven.errors import Unsupported
+from breakeven.targets import Device, Target
+from breakeven.workloads import Array, HostArray, Operation
+
+Call: TypeAlias = Callable[[], Array]
+# Takes one sample: the seconds of one call, and that call's result.
+Sampler: TypeAlias = Callable[[], tuple[float, Array]]
+
+
+class Backend(ABC):
+    """One library on one device, set to one precision. Constructing it starts the device."""
+
+    xp: ClassVar[Any]
+    synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
+    immutable: ClassVar[bool] = False  # an array is never written to, and remembers its host copy
+
+    def __init__(self, target: Target, dtype: DType) -> None:
+        self.target = target
+        self.dtype = dtype
+
+    @classmethod
+    @abstractmethod
+    def devices(cls) -> list[Device]:
+        """Every device of this kind. Raises, with the reason, when there is none."""
+
+    @abstractmethod
+    def threads(self) -> int | None:
+        """The size of the CPU thread pool that does the work."""
+
+    @abstractmethod
+    def wait(self, result: Array) -> Array:
+        """Return `result` once it, and all the work before it, is done."""
+
+    @abstractmethod
+    def empty(self, shape: Shape) -> Array: ...
+
+    @abstractmethod
+    def upload(self, host: HostArray) -> Array:
+        """The way a user would. On a CPU the result may be an alias."""
+
+    @abstractmethod
+    def download(self, array: Array) -> HostArray:
+        """The way a user would; waits. On a CPU the result may be an alias."""
+
+    @abstractmethod
+    def copy_in(self, host: Array, out: Array) -> Array:
+        """Start a real copy from pageable or pinned host memory."""
+
+    @abstractmethod
+    def copy_out(self, array: Array, out: Array) -> Array:
+        """Start a real copy to pageable host memory."""
+
+    def copy_out_pinned(self, array: Array, out: Array) -> Array:
+        return self.copy_out(array, out)
+
+    def pin(self, host: HostArray) -> Array:
+        """A copy in page-locked host memory. Raises rather than return a pageable one."""
+        raise Unsupported("a CPU has no pinned memory")
+
+    def hold(self, host: HostArray) -> Array:
+        """A copy in memory that the library allocated."""
+        return self.wait(self.copy_in(host, self.empty(host.shape)))
+
+    def poison(self, array: Array) -> Array:
+        array[...] = math.nan
+        return self.wait(array)
+
+    def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
+        """A call that launches the operation, reusing `out` each time."""
+        return functools.partial(operation, *inputs, out)
+
+    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
+        """A call that takes host arrays through the operation to a host array."""
+        upload, empty, download = self.upload, self.empty, self.download
+        return lambda: download(operation(*map(upload, hosts), empty(shape)))
+
+    def device_sampler(
+        self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
+    ) -> Sampler:
+        """Samples the device's own time for `repeat` launches, which take about `seconds` on the host."""
+        raise Unsupported("a CPU has no device clock")
+
+    def throttling(self) -> list[str]:
+        """What holds the device's clock down just now."""
+        return []
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError)
+
+    def release(self) -> None:  # noqa: B027
+        """Give pooled memory back to the device."""

@@ -1,0 +1,172 @@
+import math
+import os
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from breakeven import host as host_machine
+from breakeven.arrays import ordinary_copy
+from breakeven.backends import nvml
+from breakeven.backends.base import Backend, Call, Sampler
+from breakeven.backends.cpu import cpu_device
+from breakeven.backends.cuda import cuda_device
+from breakeven.backends.jax_clock import LoopClock
+from breakeven.cases import Shape
+from breakeven.dtypes import FLOAT64, TF32, DType
+from breakeven.errors import Unsupported
+from breakeven.targets import Device, Target
+from breakeven.workloads import Array, HostArray, Operation
+
+VERSIONS = {"jax": jax.__version__}
+
+
+def compiled(function: Callable[..., Array], inputs: int) -> Operation:
+    """A pure function as an operation. Its result takes over the memory of `out`, unless that is None."""
+    return jax.jit(lambda *arrays: function(*arrays[:inputs]), donate_argnums=inputs, keep_unused=True)
+
+
+class _Jax(Backend):
+    xp = jnp
+    immutable = True
+    platform: ClassVar[str]
+
+    def __init__(self, target: Target, dtype: DType) -> None:
+        super().__init__(target, dtype)
+        jax.config.update("jax_enable_x64", dtype == FLOAT64)
+        self.device = jax.local_devices(backend=self.platform)[target.index]
+        jax.config.update("jax_default_device", self.device)
+        self.device_memory = jax.sharding.SingleDeviceSharding(self.device, memory_kind="device")
+
+    def wait(self, result: Array) -> Array:
+        return result if isinstance(result, np.ndarray) else result.block_until_ready()
+
+    def empty(self, shape: Shape) -> None:
+        return None
+
+    def upload(self, host: HostArray) -> Array:
+        return jax.device_put(host, self.device_memory)
+
+    def download(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def copy_in(self, host: Array, out: Array) -> Array:
+        # One copy does not depend on the one before, so waiting for the last would not be enough.
+        return self.upload(host).block_until_ready()
+
+    def poison(self, array: Array) -> Array:
+        return self.hold(np.full(array.shape, math.nan, array.dtype))
+
+    def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
+        def launch() -> Array:
+            nonlocal out
+            out = operation(*inputs, out)
+            return out
+
+        return launch
+
+    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
+        # A jitted function uploads its own arguments, several times faster than device_put.
+        return lambda: np.asarray(operation(*hosts, None))
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
+def _pool_size() -> int:
+    """XLA's own rule for its CPU thread pool."""
+    asked = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or ""
+    return int(asked) if asked.isdecimal() else host_machine.visible_cores()
+
+
+class JaxCpu(_Jax):
+    platform = "cpu"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        jax.local_devices(backend=cls.platform)
+        return [cpu_device("jax", VERSIONS, _pool_size())]
+
+    def threads(self) -> int:
+        return _pool_size()
+
+    def hold(self, host: HostArray) -> Array:
+        # device_put aliases a 64-byte-aligned array, whatever it is told.
+        return super().hold(host if host.ctypes.data % 64 else ordinary_copy(host))
+
+    def copy_out(self, array: Array, out: Array) -> Array:
+        out[...] = np.asarray(array)  # which alone is only a view
+        return out
+
+
+class _JaxAccelerator(_Jax):
+    def __init__(self, target: Target, dtype: DType) -> None:
+        super().__init__(target, dtype)
+        kinds = {memory.kind for memory in self.device.addressable_memories()}
+        self.pinned_memory = (
+            self.device_memory.with_memory_kind("pinned_host") if "pinned_host" in kinds else None
+        )
+
+    def threads(self) -> None:
+        return None
+
+    def copy_out(self, array: Array, out: Array) -> Array:
+        return np.asarray(array)  # jax has no way to fill an existing host array
+
+    def copy_out_pinned(self, array: Array, out: Array) -> Array:
+        return self.pin(array)
+
+    def pin(self, host: HostArray) -> Array:
+        if self.pinned_memory is None:
+            raise Unsupported("jax offers no pinned host memory for this device")
+        return jax.device_put(host, self.pinned_memory).block_until_ready()
+
+    def device_sampler(
+        self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
+    ) -> Sampler:
+        if not hasattr(operation, "lower"):
+            raise Unsupported("jax has no device clock for a transfer")
+        return LoopClock(operation, inputs, out, repeat, seconds)
+
+
+def _memory_bytes(device: jax.Device) -> int | None:
+    return (device.memory_stats() or {}).get("bytes_limit")
+
+
+class JaxCuda(_JaxAccelerator):
+    platform = "cuda"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        return [
+            cuda_device(
+                Target("jax", "cuda", index),
+                gpu.device_kind,
+                _memory_bytes(gpu),
+                None,
+                int(gpu.compute_capability.partition(".")[0]),
+                VERSIONS,
+            )
+            for index, gpu in enumerate(jax.local_devices(backend=cls.platform))
+        ]
+
+    def throttling(self) -> list[str]:
+        return nvml.throttling(self.device.local_hardware_id)
+
+
+class JaxTpu(_JaxAccelerator):
+    platform = "tpu"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        versions = VERSIONS | {each.name: each.version for each in metadata.distributions(name="libtpu")}
+        lacks = {dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)}
+        return [
+            Device(
+                Target("jax", "tpu", index), tpu.device_kind, _memory_bytes(tpu), None, versions, lacks=lacks
+            )
+            for index, tpu in enumerate(jax.local_devices(backend=cls.platform))
+        ]

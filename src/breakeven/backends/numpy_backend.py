@@ -1,0 +1,58 @@
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from breakeven.arrays import empty_at
+from breakeven.backends.base import Backend, Call
+from breakeven.backends.cpu import cpu_device
+from breakeven.cases import Shape
+from breakeven.targets import Device
+from breakeven.workloads import Array, HostArray, Operation
+
+
+@functools.cache
+def _blas() -> dict[str, Any]:
+    """Empty for a BLAS that cannot be inspected, such as Apple's Accelerate."""
+    return next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
+
+
+class NumpyCpu(Backend):
+    xp = np
+    synchronous = True
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        blas = " ".join(filter(None, map(_blas().get, ("internal_api", "version", "architecture"))))
+        return [cpu_device("numpy", {"numpy": np.__version__}, _blas().get("num_threads"), blas)]
+
+    def threads(self) -> int | None:
+        return _blas().get("num_threads")
+
+    def wait(self, result: Array) -> Array:
+        return result
+
+    def empty(self, shape: Shape) -> Array:
+        return empty_at(0, math.prod(shape), self.dtype.numpy).reshape(shape)
+
+    def upload(self, host: HostArray) -> Array:
+        return host
+
+    def download(self, array: Array) -> HostArray:
+        return array
+
+    def copy_in(self, host: Array, out: Array) -> Array:
+        out[...] = host
+        return out
+
+    def copy_out(self, array: Array, out: Array) -> Array:
+        out[...] = array
+        return out
+
+    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
+        # Calls to the no-op transfers would cost as much as a small operation.
+        launch, dtype = functools.partial(operation, *hosts), self.dtype.numpy
+        return lambda: launch(np.empty(shape, dtype))

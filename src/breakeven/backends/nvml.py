@@ -1,0 +1,51 @@
+"""Read-only facts from NVIDIA's management library, where nvidia-ml-py is installed."""
+
+import contextlib
+import ctypes
+import functools
+from typing import Any
+
+# Bits of nvmlClocksEventReasons that mean a clock held below what the work asked for.
+THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
+
+
+def versions() -> dict[str, str]:
+    if nvml := _library():
+        with contextlib.suppress(nvml.NVMLError):
+            return {"driver": nvml.nvmlSystemGetDriverVersion()}
+    return {}
+
+
+@functools.cache
+def _pci_address(ordinal: int) -> str:
+    """CUDA's numbering follows CUDA_VISIBLE_DEVICES and NVML's does not, so only the address is shared."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    device, address = ctypes.c_int(), ctypes.create_string_buffer(32)
+    if driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetPCIBusId(address, 32, device):
+        raise OSError(f"the driver does not know device {ordinal}")
+    return address.value.decode()
+
+
+def throttling(ordinal: int) -> list[str]:
+    """Why the clock of this CUDA device is held down just now; nothing where that cannot be read."""
+    if not (nvml := _library()):
+        return []
+    try:
+        handle = nvml.nvmlDeviceGetHandleByPciBusId(_pci_address(ordinal))
+        reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    except (nvml.NVMLError, OSError):
+        return []
+    return sorted({name for bit, name in THROTTLES.items() if reasons & bit})

@@ -1,0 +1,131 @@
+import re
+from typing import Any
+
+import numpy as np
+import torch
+
+from breakeven.backends.base import Backend
+from breakeven.backends.cpu import cpu_device
+from breakeven.backends.cuda import CudaBackend, cuda_device
+from breakeven.cases import Shape
+from breakeven.dtypes import BFLOAT16, TF32, DType
+from breakeven.errors import Unsupported
+from breakeven.targets import Device, Target
+from breakeven.workloads import Array, HostArray
+
+VERSIONS = {"torch": str(torch.__version__)}
+
+
+def _bfloat16_tensor(host: HostArray) -> Array:
+    return torch.from_numpy(host.view(np.int16)).view(torch.bfloat16)
+
+
+def _bfloat16_array(tensor: Array) -> HostArray:
+    return tensor.view(torch.int16).numpy().view("bfloat16")
+
+
+class _Torch(Backend):
+    xp = torch
+    device: Any
+
+    def __init__(self, target: Target, dtype: DType) -> None:
+        super().__init__(target, dtype)
+        self.torch_dtype = getattr(torch, dtype.storage)
+        # torch does not know numpy's bfloat16, so its bits travel as int16.
+        self.as_tensor = _bfloat16_tensor if dtype == BFLOAT16 else torch.from_numpy
+        self.as_array = _bfloat16_array if dtype == BFLOAT16 else torch.Tensor.numpy
+
+    def empty(self, shape: Shape) -> Array:
+        return torch.empty(shape, dtype=self.torch_dtype, device=self.device)
+
+    def copy_in(self, host: Array, out: Array) -> Array:
+        return out.copy_(self.as_tensor(host), non_blocking=True)
+
+    def copy_out(self, array: Array, out: Array) -> Array:
+        self.as_tensor(out).copy_(array, non_blocking=True)
+        return out
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        # The CPU allocator, cuBLAS and the driver raise plain RuntimeErrors.
+        said = re.search("can't allocate memory|out of memory|ALLOC_FAILED", str(error))
+        return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(said)
+
+
+class TorchCpu(_Torch):
+    synchronous = True
+    device = torch.device("cpu")
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        blas = re.search(r"BLAS_INFO=(\w+)", torch.__config__.show())
+        kernels = f"{blas[1] if blas else ''} {torch.backends.cpu.get_cpu_capability()}".strip()
+        return [cpu_device("torch", VERSIONS, torch.get_num_threads(), kernels)]
+
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    def wait(self, result: Array) -> Array:
+        return result
+
+    def upload(self, host: HostArray) -> Array:
+        return self.as_tensor(host)
+
+    def download(self, array: Array) -> HostArray:
+        return self.as_array(array)
+
+
+class TorchCuda(_Torch, CudaBackend):
+    def __init__(self, target: Target, dtype: DType) -> None:
+        super().__init__(target, dtype)
+        self.device = torch.device("cuda", target.index)
+        torch.cuda.set_device(self.device)
+        self.stream = torch.cuda.current_stream(self.device)
+        matmul = torch.backends.cuda.matmul
+        matmul.fp32_precision = "tf32" if dtype == TF32 else "ieee"
+        matmul.allow_fp16_reduced_precision_reduction = False
+        matmul.allow_bf16_reduced_precision_reduction = False
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        if not torch.version.cuda:
+            raise Unsupported(f"torch {torch.__version__} was built without CUDA")
+        torch.cuda.init()  # raises with the driver's own reason
+        versions = VERSIONS | {"cuda": torch.version.cuda}
+        gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        return [
+            cuda_device(
+                Target("torch", "cuda", index),
+                gpu.name,
+                gpu.total_memory,
+                gpu.L2_cache_size,
+                gpu.major,
+                versions,
+            )
+            for index, gpu in enumerate(gpus)
+        ]
+
+    def upload(self, host: HostArray) -> Array:
+        return self.as_tensor(host).to(self.device)
+
+    def download(self, array: Array) -> HostArray:
+        return self.as_array(array.cpu())
+
+    def allocate_pinned(self, like: HostArray) -> HostArray:
+        return self.as_array(torch.empty(like.shape, dtype=self.torch_dtype, pin_memory=True))
+
+    def record(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(self.stream)
+        return event
+
+    def has_passed(self, event: Any) -> bool:
+        return event.query()
+
+    def milliseconds(self, start: Any, end: Any) -> float:
+        return start.elapsed_time(end)
+
+    def block(self, cycles: int) -> None:
+        torch.cuda._sleep(cycles)
+
+    def release(self) -> None:
+        torch.cuda.empty_cache()

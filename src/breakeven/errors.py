@@ -1,0 +1,28 @@
+"""The faults that are expected, and so are reported without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BadInput(ValueError):
+    """The user must change something. The message is one line that names the cause."""
+
+
+class Unsupported(Exception):
+    """This target cannot do this, and trying again would not help."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
+    """The error for a misspelt name, with the nearest valid one."""
+    names = list(valid)
+
+    def likeness(candidate: str) -> float:
+        spellings = (candidate, candidate.rpartition(".")[2])
+        return max(difflib.SequenceMatcher(None, name.lower(), each).ratio() for each in spellings)
+
+    nearest = max(names, key=likeness)
+    return BadInput(f"unknown {what} {name!r}: did you mean {nearest!r}? Valid: {', '.join(names)}")
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:300]

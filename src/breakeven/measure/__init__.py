@@ -1,0 +1,1 @@
+"""From cases to rows: scopes, sampling, the error check and the worker processes."""

@@ -1,0 +1,199 @@
+"""Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
+
+import math
+import random
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from breakeven import host
+from breakeven.cases import Case, format_shape
+from breakeven.measure import session, store
+from breakeven.measure.discovery import thread_environment
+from breakeven.measure.jobs import Job
+from breakeven.measure.ledger import Ledger
+from breakeven.measure.process import Worker, WorkerDied, WorkerTimedOut
+from breakeven.measure.sampling import Budget
+from breakeven.measure.session import Measurement
+from breakeven.report.units import format_bytes
+
+# Told before each step: what it is, how many are done, how many are left.
+Progress = Callable[[str, int, int], None]
+
+COMPILE_CACHES = (
+    "CUDA_CACHE_PATH",
+    "CUPY_CACHE_DIR",
+    "JAX_COMPILATION_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
+BUDGETS = {
+    "quick": Budget(stretch_s=0.002, sampling_s=0.015),
+    "full": Budget(stretch_s=0.005, sampling_s=0.04),
+}
+# An idle accelerator takes tens of milliseconds to raise its clock.
+ACCELERATOR_STRETCH_S = 0.02
+# Per element of a case: a float64 original or reference, and a few copies in the dtype.
+HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
+
+
+def _size(job: Job) -> tuple[int, int]:
+    return job.workload.flops(job.case.shape), job.workload.elements_moved(job.case.shape)
+
+
+def _memory_shortage(job: Job, available: int) -> str | None:
+    shape, itemsize = job.case.shape, job.case.dtype.itemsize
+    elements = job.workload.elements_in(shape) + job.workload.elements_out(shape)
+    needs = {"host": (elements * (HOST_BYTES + HOST_COPIES * itemsize), available)}
+    if job.target.is_accelerator and job.device.memory_bytes:
+        needs["device"] = elements * DEVICE_COPIES * itemsize, job.device.memory_bytes
+    for place, (need, have) in needs.items():
+        if need > have:
+            return f"needs about {format_bytes(need)} of {place} memory, and there is {format_bytes(have)}"
+    return None
+
+
+def _environment(job: Job) -> dict[str, str]:
+    return job.target.driver.environment_for(job.case.dtype) | thread_environment(job.threads)
+
+
+def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
+    """The jobs of one pass, a list for each worker. Only a worker's first job can be cold."""
+    groups: dict[object, list[Job]] = defaultdict(list)
+    for job in jobs:
+        groups[job.target, job.threads, *job.target.driver.environment_for(job.case.dtype).items()].append(
+            job
+        )
+    result = []
+    for group in groups.values():
+        turn = {name: shuffler.random() for name in sorted({job.case.workload for job in group})}
+        # Small sizes first, so that a size over the time limit spares the larger ones.
+        group.sort(key=lambda job: (turn[job.case.workload], job.case.dtype.name, _size(job), job.case.shape))
+        lists = [[job] for job in group if job.scope == "cold"] or [[]]
+        lists[-1] += [job for job in group if job.scope != "cold"]
+        result += lists
+    shuffler.shuffle(result)
+    return result
+
+
+class Engine:
+    def __init__(self, ledger: Ledger, progress: Progress, folder: Path, descriptor: int) -> None:
+        self.ledger, self.progress, self.folder, self.descriptor = ledger, progress, folder, descriptor
+        self.options = ledger.options
+        self.fixtures: dict[Case, store.Fixture] = {}
+        self.done = 0
+
+    def run(self) -> None:
+        available = host.available_bytes()
+        for job in self._due(self.options.passes):
+            if job.obstacle:
+                self._give_up([job], "unsupported", job.obstacle)
+            elif shortage := _memory_shortage(job, available):
+                self._give_up([job], "out_of_memory", shortage)
+        self._prepare()
+        for number in range(1, self.options.passes + 1):
+            for batch in batches(self._due(number), random.Random()):
+                while batch := [job for job in batch if self.ledger.is_due(job, number)]:
+                    batch = self._use_worker(batch, number)
+
+    def _due(self, number: int) -> list[Job]:
+        return [job for job in self.ledger.rows if self.ledger.is_due(job, number)]
+
+    def _announce(self, step: str) -> None:
+        rows = (row for row in self.ledger.rows.values() if not row.is_given_up)
+        self.progress(step, self.done, sum(self.options.passes - (row.passes or 0) for row in rows))
+
+    def _give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
+        for job in jobs:
+            self.ledger.record(job, Measurement(status, [note]))
+
+    def _prepare(self) -> None:
+        waiting: dict[Case, list[Job]] = defaultdict(list)
+        for job in sorted(
+            self._due(self.options.passes), key=lambda job: math.prod(job.workload.inputs(job.case.shape)[0])
+        ):
+            waiting[job.case].append(job)
+        while waiting:
+            with Worker(thread_environment(None), [self.descriptor]) as worker:
+                while waiting:
+                    case, jobs = waiting.popitem()
+                    self._announce("making inputs and FP64 references")
+                    try:
+                        outcome = worker.call(store.prepare, self.descriptor, case)
+                    except WorkerDied as error:
+                        self._give_up(jobs, "failed", f"while making the inputs and reference, {error}")
+                        break
+                    if isinstance(outcome, store.Fixture):
+                        self.fixtures[case] = outcome
+                    else:
+                        self._give_up(jobs, *outcome)
+
+    def _point_caches(self, cold: bool) -> Path:
+        """The workers' compile caches: empty for a cold job, otherwise those that this run has filled."""
+        link, empty, shared = self.folder / "cache", self.folder / "empty", self.folder / "shared"
+        shutil.rmtree(empty, ignore_errors=True)
+        for name in COMPILE_CACHES:
+            ((empty if cold else shared) / name).mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(empty if cold else shared)
+        return link
+
+    def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
+        """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
+        first = batch[0]
+        caches = self._point_caches(cold=first.scope == "cold")
+        environment = _environment(first) | {name: str(caches / name) for name in COMPILE_CACHES}
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        self._announce(f"pass {number}/{self.options.passes}: starting {first.target}")
+        with Worker(environment, [self.descriptor]) as worker:
+            try:
+                worker.call(session.start, first.target.driver)
+            except WorkerDied as error:
+                self._give_up(batch, "failed", f"{first.target.library} did not start: {error}")
+                return []
+            for position, job in enumerate(batch, start=1):
+                self._announce(f"pass {number}/{self.options.passes}: {job.target} {job.case}")
+                measurement = self._measure(worker, job)
+                self.ledger.record(job, measurement)
+                self.done += 1
+                if job.scope == "cold":
+                    self._point_caches(cold=False)
+                if measurement.status == "timeout":
+                    self._spare_larger(job)
+                if measurement.status in ("timeout", "failed", "out_of_memory"):
+                    return list(batch[position:])
+        return []
+
+    def _measure(self, worker: Worker, job: Job) -> Measurement:
+        budget = BUDGETS[self.options.suite]
+        if job.target.is_accelerator:
+            budget = Budget(ACCELERATOR_STRETCH_S, budget.sampling_s)
+        try:
+            return worker.call(
+                session.measure, job, self.fixtures[job.case], budget, limit=self.options.time_limit
+            )
+        except WorkerTimedOut as error:
+            return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
+        except WorkerDied as error:
+            return Measurement("failed", [str(error)])
+
+    def _spare_larger(self, slow: Job) -> None:
+        def alike(job: Job) -> object:
+            return job.case.workload, job.case.dtype, job.target, job.scope, job.impl, job.repeat, job.threads
+
+        larger = [
+            job
+            for job in self._due(1)
+            if alike(job) == alike(slow)
+            and all(ours >= theirs for ours, theirs in zip(_size(job), _size(slow), strict=True))
+        ]
+        self._give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
+
+
+def execute(ledger: Ledger, progress: Progress) -> None:
+    """Measure all that the ledger still lacks."""
+    with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
+        Engine(ledger, progress, Path(folder), arrays.fileno()).run()

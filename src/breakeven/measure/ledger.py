@@ -1,0 +1,159 @@
+"""Turns jobs and their measurements into rows."""
+
+import platform
+import re
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import breakeven
+from breakeven import host
+from breakeven.cases import format_shape
+from breakeven.errors import BadInput
+from breakeven.measure.jobs import Job
+from breakeven.measure.options import Options
+from breakeven.measure.session import Measurement
+from breakeven.results import reader, statistics, writer
+from breakeven.results.row import Row, join_pairs
+
+# What a resumed run must share with the one that it completes.
+UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
+
+
+def _without_home(text: str) -> str:
+    home = str(Path.home())
+    return re.sub(rf"{re.escape(home)}\b", "~", text) if len(home) > 1 else text
+
+
+def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
+    versions = {"breakeven": breakeven.__version__, "python": platform.python_version()}
+    run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
+    cores, system, settings = host.usable_cores(), host.system(), _without_home(join_pairs(host.settings()))
+
+    def blank(job: Job) -> Row:
+        workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
+        return Row(
+            machine=options.machine,
+            workload=workload.name,
+            shape=format_shape(shape),
+            dtype=dtype.name,
+            target=str(job.target),
+            requested_target=job.requested,
+            impl=job.impl,
+            params=f"threads={job.threads}" if job.threads else "",
+            repeat=job.repeat,
+            scope=job.scope,
+            passes=0,
+            error_limit=workload.error_limit(shape, dtype) if dtype in workload.dtypes else None,
+            flops=workload.flops(shape),
+            bytes=workload.elements_moved(shape) * dtype.itemsize,
+            bytes_in=workload.elements_in(shape) * dtype.itemsize,
+            bytes_out=workload.elements_out(shape) * dtype.itemsize,
+            device_name=device.name,
+            device_memory_bytes=device.memory_bytes,
+            device_cache_bytes=device.cache_bytes,
+            cpu_name=host.cpu_name(),
+            cpu_cores=cores,
+            system=system,
+            versions=join_pairs(versions | device.versions),
+            blas=device.blas,
+            settings=settings,
+            options=str(options),
+            source="measured",
+            run_id=run_id,
+            started_at=started_at,
+        )
+
+    return {job: blank(job) for job in jobs}
+
+
+class Ledger:
+    """The rows of one run, saved to its file, if it has one, whenever one changes."""
+
+    def __init__(self, jobs: Sequence[Job], options: Options) -> None:
+        self.options = options
+        self.rows = _blank_rows(jobs, options)
+        self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # those of this sitting
+        self.file: writer.ResultFile | None = None
+        self._earlier: dict[Job, Row] = {}
+
+    def create(self, out: Path | None) -> Path:
+        self.file = writer.create(out, self.options.machine)
+        return self.file.path
+
+    def resume(self, out: Path | None) -> Path:
+        path = out or writer.latest_default(self.options.machine)
+        if not path.exists():
+            raise BadInput(f"nothing to resume: {path} does not exist")
+        jobs = {row.identity: job for job, row in self.rows.items()}
+        for saved, extras in reader.read_records(path):
+            job = jobs.get(saved.identity)
+            if problem := self._mismatch(saved, job, extras):
+                raise BadInput(f"cannot resume {path}: {problem}")
+            assert job
+            self._earlier[job] = saved
+        if first := next(iter(self._earlier.values()), None):
+            for job, row in self.rows.items():
+                self.rows[job] = self._earlier.get(job) or replace(
+                    row, run_id=first.run_id, started_at=first.started_at
+                )
+        self.file = writer.ResultFile(path, self._earlier.values())
+        return path
+
+    def _mismatch(self, saved: Row, job: Job | None, extras: dict[str, str]) -> str | None:
+        if saved.options != str(self.options):
+            return f"it was started with other options: breakeven {saved.options or '(not recorded)'}"
+        if saved.machine != self.options.machine:
+            return f"it is from the machine {saved.machine!r}, not {self.options.machine!r}"
+        if not job:
+            return f"it has {saved.label}, which this run does not"
+        if extras or job in self._earlier:
+            return "it has added columns or rows, which would be lost"
+        for column in UNCHANGING:
+            if (then := getattr(saved, column)) != (now := getattr(self.rows[job], column)):
+                return f"{column} was {then!r} and is now {now!r}"
+        return None
+
+    def is_due(self, job: Job, pass_number: int) -> bool:
+        row = self.rows[job]
+        return not row.is_given_up and (row.passes or 0) < pass_number
+
+    def record(self, job: Job, measurement: Measurement) -> None:
+        row = self.rows[job]
+        notes = dict.fromkeys(
+            [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
+        )
+        errors = [error for error in (row.error, measurement.error) if error is not None]
+        row = replace(
+            row,
+            status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
+            note=_without_home("; ".join(filter(None, notes))),
+            error=max(errors, default=None),
+            threads=measurement.threads or row.threads,
+            passes=(row.passes or 0) + (measurement.error is not None),
+        )
+        self.rows[job] = self._with_samples(job, row, measurement.samples) if measurement.samples else row
+        if self.file:
+            self.file.save(self.rows[job])
+
+    def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
+        self.samples[job] += samples
+        medians = [*row.pass_medians, median(samples)]
+        low, high = statistics.interval(medians) or (None, None)
+        # Samples from before a resume are gone. The larger of the two tails bounds the joint one.
+        earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
+        return replace(
+            row,
+            median_s=median(medians),
+            ci_low_s=low,
+            ci_high_s=high,
+            min_s=min(row.min_s or np.inf, *samples),
+            p95_s=max(float(np.quantile(self.samples[job], 0.95)), earlier_tail or 0, median(medians)),
+            samples=(row.samples or 0) + len(samples),
+            pass_medians_s=" ".join(map(repr, medians)),
+        )

@@ -1,0 +1,173 @@
+"""What a run was asked to do, checked before any work. The CLI, `be.run` and pytest all come through here."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from breakeven import host, workloads
+from breakeven.cases import Shape, format_shape, parse_scope, parse_shape
+from breakeven.dtypes import DType, parse_dtype
+from breakeven.errors import BadInput, unknown
+from breakeven.targets import Wish, parse_wish
+from breakeven.workloads import Workload
+
+T = TypeVar("T")
+# One value, a comma list, or several of either.
+Values: TypeAlias = str | int | Iterable[str | int] | None
+
+SUITES = ("quick", "full")
+DEFAULT_PASSES = 5
+DEFAULT_TIME_LIMIT_S = 30.0
+
+
+@dataclass(frozen=True)
+class Options:
+    """An empty tuple leaves the choice to the suite."""
+
+    workloads: tuple[Workload, ...]
+    on: tuple[Wish, ...]
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[DType, ...]
+    scopes: tuple[str, ...]
+    impls: tuple[str, ...]
+    repeats: tuple[int, ...]
+    threads: tuple[int, ...]
+    suite: str
+    passes: int
+    fallback: bool
+    time_limit: float
+    machine: str
+
+    def __str__(self) -> str:
+        """As arguments of `breakeven run`, in one spelling, so that a resumed run can compare them."""
+        flags: dict[str, Iterable[object]] = {
+            "--on ": self.on,
+            "--shape ": map(format_shape, self.shapes),
+            "--dtype ": self.dtypes,
+            "--scope ": self.scopes,
+            "--impl ": self.impls,
+            "--repeat ": self.repeats,
+            "--param threads=": self.threads,
+            "--fallback ": ["cpu"] * self.fallback,
+        }
+        lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
+        return " ".join(
+            [
+                "run",
+                *sorted(workload.name for workload in self.workloads),
+                *(flag + shlex.quote(values) for flag, values in lists.items() if values),
+                f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
+            ]
+        )
+
+
+def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
+    if values is None:
+        return ()
+    given = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    items = [item.strip() for value in given for item in str(value).split(",")]
+    if not items or not all(items):
+        raise BadInput(f"an empty {what} in {values!r}")
+    return tuple(dict.fromkeys(map(parse, items)))
+
+
+def _positive(what: str) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
+            raise BadInput(f"{what} must be a whole number from 1 to 999999999, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _threads(params: Mapping[str, Values]) -> tuple[int, ...]:
+    for key in params.keys() - {"threads"}:
+        raise unknown("param", key, ["threads"])
+    threads = _each("thread count", params.get("threads"), _positive("threads"))
+    if max(threads, default=0) > host.visible_cores():
+        raise BadInput(f"threads={max(threads)} is more than this machine's {host.visible_cores()} cores")
+    return threads
+
+
+def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
+    valid = sorted({name for workload in chosen for _, name in workload.implementations})
+    impls = _each("impl", impl, str)
+    for name in impls:
+        if name not in valid:
+            raise unknown("impl", name, valid)
+    return impls
+
+
+def _fitting(names: Iterable[str], shapes: tuple[Shape, ...]) -> list[Workload]:
+    """The selected workloads that take one of the shapes. Every name and every shape must find a use."""
+    fitting: dict[str, Workload] = {}
+    for name in names:
+        members = workloads.select([name])
+        takers = [each for each in members if not shapes or each.only_shape or any(map(each.takes, shapes))]
+        if not takers:
+            given = ", ".join(map(format_shape, shapes))
+            raise BadInput(f"{members[0].name} takes a shape of the form {members[0].axes}, not {given}")
+        fitting |= {each.name: each for each in takers}
+    candidates = list(fitting.values() or workloads.installed().values())
+    for shape in shapes:
+        if not any(each.takes(shape) for each in candidates):
+            forms = " or ".join(dict.fromkeys(each.axes for each in candidates))
+            raise BadInput(f"shape {format_shape(shape)} fits no selected workload: they take {forms}")
+    return list(fitting.values())
+
+
+def parse_params(texts: Iterable[str]) -> dict[str, Values]:
+    """From `--param key=1,2`, given any number of times."""
+    params: dict[str, list[str]] = {}
+    for text in texts:
+        key, equals, values = text.partition("=")
+        if not equals:
+            raise BadInput(f"malformed param {text!r}: write key=value, such as threads=1,2")
+        params.setdefault(key.strip(), []).append(values)
+    return dict(params)
+
+
+def parse_options(
+    workload: Values = None,
+    *,
+    on: Values = None,
+    shape: Values = None,
+    dtype: Values = None,
+    scope: Values = None,
+    impl: Values = None,
+    repeat: Values = None,
+    params: Mapping[str, Values] | None = None,
+    suite: str = "quick",
+    passes: int | str = DEFAULT_PASSES,
+    fallback: str | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT_S,
+    machine: str | None = None,
+) -> Options:
+    if isinstance(shape, tuple) and len(shape) > 1 and all(isinstance(size, int) for size in shape):
+        shape = format_shape(shape)  # as numpy spells one shape; a list is several
+    shapes = _each("shape", shape, parse_shape)
+    chosen = _fitting(_each("workload", workload, str), shapes)
+    if suite not in SUITES:
+        raise unknown("suite", str(suite), SUITES)
+    if fallback not in (None, "cpu"):
+        raise unknown("fallback", str(fallback), ["cpu"])
+    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
+        raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
+    if machine is not None and not (machine.strip() and machine.isprintable()):
+        raise BadInput(f"the machine's name must be one line of printable text, not {machine!r}")
+    return Options(
+        workloads=tuple(chosen),
+        on=_each("target", on, parse_wish),
+        shapes=shapes,
+        dtypes=_each("dtype", dtype, parse_dtype),
+        scopes=_each("scope", scope, parse_scope),
+        impls=_impls(impl, chosen or workloads.installed().values()),
+        repeats=_each("repeat", repeat, _positive("repeat")),
+        threads=_threads(params or {}),
+        suite=suite,
+        passes=_positive("passes")(str(passes)),
+        fallback=fallback is not None,
+        time_limit=float(time_limit),
+        machine=(machine or host.name()).strip(),
+    )

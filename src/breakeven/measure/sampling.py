@@ -1,0 +1,90 @@
+"""How a call is warmed up and timed on the host's clock."""
+
+import contextlib
+import gc
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from breakeven.backends.base import Call, Sampler
+from breakeven.workloads import Array
+
+# Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
+SHORTEST_SAMPLE_S = 50e-6
+FEWEST_SAMPLES, MOST_SAMPLES = 3, 200
+# A call this long is its own average, and its first repeat is already warm.
+LONG_CALL_S = 0.25
+# The time has settled when a stretch is no more than this much faster than the one before.
+SETTLED = 0.95
+MOST_STRETCHES = 8
+
+
+@dataclass(frozen=True)
+class Budget:
+    stretch_s: float  # of warm-up
+    sampling_s: float
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def host_sampler(call: Call, seconds: float = math.inf) -> Sampler:
+    """Samples a call that takes about `seconds`. Each call pays for freeing the result before it."""
+    batch = max(1, math.ceil(SHORTEST_SAMPLE_S / seconds))
+    clock, result = time.perf_counter, None
+
+    def sample() -> tuple[float, Array]:
+        nonlocal result
+        calls = itertools.repeat(None, batch)
+        start = clock()
+        for _ in calls:
+            result = call()
+        return (clock() - start) / batch, result
+
+    return sample
+
+
+def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
+    """The best time within a stretch."""
+    end, best = time.perf_counter() + seconds, math.inf
+    while True:
+        elapsed, result = sampler()
+        best = min(best, elapsed)
+        if time.perf_counter() >= end:
+            return best, result
+        del result
+
+
+def warm_up(sampler: Sampler, budget: Budget) -> tuple[float, Array]:
+    """Run until compilation, caches and clock speed have settled. Returns a call's time and its result."""
+    before, result = sampler()
+    for _ in range(MOST_STRETCHES):
+        del result
+        now, result = _stretch(sampler, budget.stretch_s)
+        if now >= SETTLED * before or now >= LONG_CALL_S:
+            break
+        before = now
+    return max(now, 1e-9), result
+
+
+def collect(sampler: Sampler, budget: Budget) -> tuple[list[float], Array]:
+    """The samples, and the last timed result."""
+    samples: list[float] = []
+    end = time.perf_counter() + budget.sampling_s
+    while True:
+        seconds, result = sampler()
+        samples.append(seconds)
+        enough = len(samples) >= FEWEST_SAMPLES or seconds >= LONG_CALL_S
+        if len(samples) >= MOST_SAMPLES or (enough and time.perf_counter() >= end):
+            return samples, result
+        del result  # or the next call could not free it within the clock

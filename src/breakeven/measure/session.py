@@ -1,0 +1,107 @@
+"""The worker's side of a run: one library, one job at a time."""
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case
+from breakeven.errors import Unsupported, one_line
+from breakeven.measure import scopes
+from breakeven.measure.accuracy import Judge
+from breakeven.measure.discovery import backend_class
+from breakeven.measure.jobs import Job
+from breakeven.measure.sampling import Budget, collector_paused
+from breakeven.measure.store import Fixture
+from breakeven.targets import Driver
+from breakeven.workloads import SingleThreaded
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One pass's outcome for one job."""
+
+    status: str
+    notes: list[str] = field(default_factory=list)
+    samples: list[float] = field(default_factory=list)
+    error: float | None = None
+    threads: int | None = None
+
+
+class Session:
+    """Keeps the last case's inputs, which its other scopes need too."""
+
+    def __init__(self) -> None:
+        self.case: Case | None = None
+        self.judge: Judge | None = None
+        self.backend: Backend | None = None
+        self.single_threaded = False
+
+    def _load(self, case: Case, fixture: Fixture) -> Judge:
+        if case != self.case or not self.judge:
+            self.case = self.judge = None
+            if self.backend:
+                self.backend.release()
+            self.judge = Judge(case, [stored.load() for stored in fixture.inputs], fixture.reference)
+            self.case = case
+        return self.judge
+
+    def _set_up(self, job: Job, judge: Judge) -> scopes.Work:
+        self.backend = backend = backend_class(job.target.driver)(job.target, job.case.dtype)
+        operation = job.workload.implementations[job.target.library, job.impl](backend, job.case)
+        self.single_threaded = isinstance(operation, SingleThreaded) and not job.target.is_accelerator
+        if isinstance(operation, SingleThreaded):
+            operation = operation.operation
+        shape = job.workload.output(job.case.shape)
+        return scopes.Work(backend, job.workload, operation, judge.inputs, shape, job.repeat)
+
+    def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
+        judge = self._load(job.case, fixture)
+        with collector_paused():
+            if job.scope == "cold":
+                timing = scopes.cold(lambda: self._set_up(job, judge))
+            else:
+                _settle_allocator()
+                timing = scopes.WARM[job.scope](self._set_up(job, judge), budget)
+        assert self.backend
+        notes = timing.notes + [f"throttled by {reason}" for reason in self.backend.throttling()]
+        if min(timing.samples, default=1) <= 0:
+            return Measurement("failed", ["the clock read no time at all"])
+        verdict = judge(timing.output)
+        status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
+        threads = 1 if self.single_threaded else self.backend.threads()
+        return Measurement(status, notes, timing.samples, verdict.error, threads)
+
+    def measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
+        try:
+            return self._measure(job, fixture, budget)
+        except Unsupported as error:
+            return Measurement("unsupported", [str(error)])
+        except NotImplementedError as error:
+            return Measurement("unsupported", [one_line(error)])
+        except Exception as error:
+            full = self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError)
+            return Measurement("out_of_memory" if full else "failed", [one_line(error)])
+
+
+@functools.cache
+def _settle_allocator() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen, 32 MiB at most.
+
+    Show it that one, as any long-lived program has, or a request's page faults would depend on
+    which cases happened to run before it.
+    """
+    np.empty(32 * 2**20 - 2**16, np.uint8)
+
+
+_session = Session()
+
+
+def start(driver: Driver) -> None:
+    """Import the library, outside every clock and time limit."""
+    backend_class(driver)
+
+
+def measure(job: Job, fixture: Fixture, budget: Budget) -> Measurement:
+    return _session.measure(job, fixture, budget)

@@ -1,0 +1,92 @@
+"""Which target wins each case, and over which ranges of size."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from breakeven import workloads
+from breakeven.cases import parse_shape
+from breakeven.results.row import Row
+from breakeven.results.statistics import is_faster
+
+
+class Series(NamedTuple):
+    """Cases that differ in size alone."""
+
+    workload: str
+    kind: str
+    dtype: str
+    repeat: int
+    scope: str
+
+
+def contender(row: Row) -> str:
+    return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))
+
+
+def seconds(row: Row) -> float:
+    return row.median_s or math.inf
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The rows of one case that can win, fastest first."""
+
+    rows: list[Row]
+
+    @property
+    def best(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def tied(self) -> list[Row]:
+        """The rivals that the best did not beat beyond the noise."""
+        return [row for row in self.rows[1:] if not is_faster(self.best.pass_medians, row.pass_medians)]
+
+    @property
+    def margin(self) -> float:
+        return seconds(self.rows[1]) / seconds(self.best) if self.rows[1:] else math.inf
+
+    @property
+    def outcome(self) -> tuple[frozenset[str], bool]:
+        """Who is in front, and whether anyone else ran."""
+        return frozenset(map(contender, [self.best, *self.tied[:1]])), len(self.rows) > 1
+
+
+def _series(row: Row) -> Series:
+    workload = workloads.installed().get(row.workload)
+    kind = workload.series(parse_shape(row.shape)) if workload else ""
+    return Series(row.workload, kind, row.dtype, row.repeat, row.scope)
+
+
+def _contest(rows: Iterable[Row]) -> Contest:
+    # A fallback and the target that stood in for it are one contender: keep the row in its own name.
+    fallbacks_first = sorted(rows, key=lambda row: row.requested_target == row.target)
+    return Contest(sorted({contender(row): row for row in fallbacks_first}.values(), key=seconds))
+
+
+def contests(rows: Sequence[Row]) -> dict[Series, list[Contest]]:
+    """By size within each series. `request` decides; `kernel` and `resident` count only in its absence."""
+    requested = {row.workload for row in rows if row.scope == "request"}
+    cases: dict[Series, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if (
+            row.status == "ok"
+            and row.median_s
+            and (row.scope in ("request", "cold") or row.workload not in requested)
+        ):
+            cases[_series(row)][row.shape].append(row)
+    return {
+        series: [
+            _contest(shapes[shape]) for shape in sorted(shapes, key=lambda each: math.prod(parse_shape(each)))
+        ]
+        for series, shapes in cases.items()
+    }
+
+
+def ranges(by_size: Iterable[Contest]) -> list[list[Contest]]:
+    """Runs of neighbouring sizes with the same outcome."""
+    return [list(run) for _, run in itertools.groupby(by_size, key=lambda contest: contest.outcome)]

@@ -1,0 +1,162 @@
+"""pytest's door to the engine: all selected jobs are measured together, then each test reports its own."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import breakeven
+from breakeven import host
+from breakeven.errors import BadInput
+from breakeven.measure import discovery, engine, jobs
+from breakeven.measure.jobs import Job
+from breakeven.measure.ledger import Ledger
+from breakeven.measure.options import parse_options, parse_params
+from breakeven.report import terminal, warnings
+from breakeven.report.progress import ProgressLine
+from breakeven.results import rates
+from breakeven.results.row import Row
+
+PARAMETER = "breakeven_job"
+EXTRA_INFO = (
+    "workload shape dtype target requested_target impl params repeat scope status note median_s ci_low_s "
+    "ci_high_s passes pass_medians_s error error_limit flops bytes bytes_in bytes_out threads device_name"
+)
+
+
+class Replay:
+    """pytest-benchmark takes no sample measured elsewhere, so this clock plays ours back to it."""
+
+    def __init__(self) -> None:
+        self.reading = 0.0
+
+    def seconds(self) -> float:
+        # Back to zero, so that each difference is the sample to the last bit.
+        reading, self.reading = self.reading, 0.0
+        return reading
+
+    def play(self, benchmark: Any, samples: Sequence[float]) -> None:
+        remaining = iter(samples)
+
+        def advance() -> None:
+            self.reading = next(remaining, 0.0)
+
+        self.reading = 0.0
+        benchmark.pedantic(advance, rounds=len(samples))
+
+
+def _job_of(item: pytest.Item) -> str | None:
+    callspec = getattr(item, "callspec", None)
+    return callspec.params.get(PARAMETER) if callspec else None
+
+
+class Suite:
+    def __init__(self, config: pytest.Config, given: dict[str, Any]) -> None:
+        self.config, self.replay = config, Replay()
+        self.jobs: dict[str, Job] = {}
+        self.ledger: Ledger | None = None
+        self.path: Path | None = None
+        self.out = Path(given.pop("out")).expanduser() if "out" in given else None
+        self.cautions: list[str] = []
+        self.problem: BadInput | None = None
+        try:
+            params = parse_params([given.pop("param")] if "param" in given else [])
+            self.options = parse_options(params=params, **given)
+            self.choices, self.skipped = discovery.choose(self.options.on, self.options.fallback)
+            self.jobs = {str(job): job for job in jobs.plan(self.options, self.choices)}
+        except BadInput as error:
+            self.problem = error  # raised now, it would be shown as a traceback
+
+    @property
+    def untimed_because(self) -> str | None:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            return "xdist runs tests side by side"
+        disabled = self.config.getoption("benchmark_disable") and not self.config.getoption(
+            "benchmark_enable"
+        )
+        return "--benchmark-disable is set" if disabled else None
+
+    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        def mark(job: Job) -> pytest.MarkDecorator:
+            return pytest.mark.benchmark(group=f"{job.case} {job.scope}", timer=self.replay.seconds)
+
+        metafunc.parametrize(
+            PARAMETER, [pytest.param(name, id=name, marks=mark(job)) for name, job in self.jobs.items()]
+        )
+
+    def pytest_collection_modifyitems(self) -> None:
+        if self.problem:
+            raise pytest.UsageError(str(self.problem))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        option = self.config.getoption
+        selected = [self.jobs[name] for name in dict.fromkeys(filter(None, map(_job_of, session.items)))]
+        stopping = session.testsfailed and not option("continue_on_collection_errors")
+        if not selected or stopping or option("collectonly") or option("benchmark_skip"):
+            return
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            return  # it does not know yet which tests it will be given
+        self.ledger = self._ledger(selected)
+        if not self.untimed_because:
+            try:
+                self.path = self.ledger.create(self.out)
+            except BadInput as error:
+                raise pytest.UsageError(str(error)) from None
+        self.cautions = [f"skipped {missing.driver}: {missing}" for missing in self.skipped]
+        self.cautions += [f"warning: {warning}" for warning in warnings.about_machine()]
+        with ProgressLine() as progress:
+            engine.execute(self.ledger, progress)
+
+    def _ledger(self, selected: Sequence[Job]) -> Ledger:
+        return Ledger(selected, replace(self.options, passes=1) if self.untimed_because else self.options)
+
+    def _outcome(self, job: Job) -> tuple[Row, list[float]]:
+        ledger = self.ledger
+        if not ledger:
+            ledger = self._ledger([job])
+            engine.execute(ledger, lambda step, done, left: None)
+        return ledger.rows[job], ledger.samples[job]
+
+    def report(self, benchmark: Any, name: str) -> Row:
+        """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
+        row, samples = self._outcome(self.jobs[name])
+        if row.status == "ok":
+            benchmark.extra_info.update({column: getattr(row, column) for column in EXTRA_INFO.split()})
+            benchmark.extra_info.update(
+                flops_per_s=rates.flops_per_second(row),
+                bytes_per_s=rates.bytes_per_second(row),
+                past_cache=rates.is_past_cache(row),
+            )
+            self.replay.play(benchmark, samples)
+        return row
+
+    def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
+        if self.problem:
+            return
+        machine_info["node"] = self.options.machine
+        machine_info["breakeven"] = {"version": breakeven.__version__, "settings": host.settings()}
+        machine_info["devices"] = {
+            str(device.target): {
+                "name": device.name,
+                "memory_bytes": device.memory_bytes,
+                "cache_bytes": device.cache_bytes,
+                "versions": device.versions,
+                "blas": device.blas,
+            }
+            for device in (choice.device for choice in self.choices)
+        }
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.ledger and self.path:
+            terminalreporter.section("breakeven")
+            terminalreporter.write_line(
+                terminal.machine(self.options.machine, (job.device for job in self.ledger.rows))
+            )
+            for caution in self.cautions:
+                terminalreporter.write_line(terminal.wrapped(caution))
+            terminalreporter.write_line("\n" + terminal.summary(list(self.ledger.rows.values()), self.path))

@@ -1,0 +1,55 @@
+"""Progress and time left. It draws only between measurements: a refresh thread would disturb them."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+# Until this share is done, an estimate would mostly reflect start-up.
+FORETELLS = 0.03
+REDRAW_S, LOG_LINE_S = 0.2, 10.0
+
+
+class ProgressLine:
+    """One line that rewrites itself on a terminal or in a notebook; in a log, a line now and then."""
+
+    def __init__(self, console: Console | None = None, in_logs: bool = True) -> None:
+        self.console = console or Console(stderr=True)
+        self.is_live = self.console.is_interactive or self.console.is_jupyter
+        self.live = Live(
+            console=self.console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self.interval = REDRAW_S if self.is_live else LOG_LINE_S if in_logs else math.inf
+        self.started = time.monotonic()
+        self.shown = -math.inf if self.interval < math.inf else self.started
+
+    def __call__(self, step: str, done: int, left: int) -> None:
+        now = time.monotonic()
+        if not done:
+            self.started = now
+        if now - self.shown < self.interval:
+            return
+        self.shown = now
+        share = done / max(1, done + left)
+        rest = timedelta(seconds=round((now - self.started) * left / done)) if share >= FORETELLS else None
+        line = Text(f"{share:4.0%}  {'?:??:??' if rest is None else rest} left  {step}", no_wrap=True)
+        if self.is_live:
+            self.live.update(line, refresh=True)
+        else:
+            self.console.print(line, soft_wrap=True)
+
+    def __enter__(self) -> Self:
+        if self.is_live:
+            self.live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.live.stop()

@@ -1,0 +1,167 @@
+"""What `devices` and `run` print. Plain text, so that no name or note is ever read as markup."""
+
+import math
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from breakeven import host
+from breakeven.placement import winners
+from breakeven.placement.winners import Contest, Series, contender
+from breakeven.report.units import format_bytes, format_rate, format_seconds, three_digits
+from breakeven.results import rates
+from breakeven.results.row import Row
+from breakeven.targets import Device
+
+WIDTH = 100
+# A run this small is shown whole.
+MOST_LISTED_ROWS = 30
+# Above this many FLOPs a byte, arithmetic is the rate of interest.
+COMPUTE_BOUND = 4
+
+
+def wrapped(text: str) -> str:
+    printable = "".join(character if character.isprintable() else "?" for character in text)
+    return textwrap.fill(
+        printable, WIDTH, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False
+    )
+
+
+def _table(lines: Sequence[str | Sequence[str]]) -> str:
+    """Aligns the lines that are cells; a string is a heading between them."""
+    widths = [
+        max(map(len, column)) for column in zip(*(x for x in lines if not isinstance(x, str)), strict=True)
+    ]
+    return "\n".join(
+        line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines
+    )
+
+
+def machine(name: str, devices: Iterable[Device]) -> str:
+    cache = host.cache_bytes()
+    facts = [
+        host.cpu_name(),
+        f"{host.usable_cores()} cores",
+        f"{format_bytes(cache)} last-level cache" if cache else "cache size unknown",
+        f"{format_bytes(host.memory_bytes())} memory",
+    ]
+    unique = {device.target: device for device in devices}.values()
+    lines = [(f"  {device.target}", ", ".join(_device_facts(device))) for device in unique]
+    return wrapped(f"{name}: {', '.join(facts)}") + "\n" + _table(lines)
+
+
+def _device_facts(device: Device) -> Iterator[str]:
+    if device.target.is_accelerator:
+        yield device.name
+        yield format_bytes(device.memory_bytes) if device.memory_bytes else "memory unknown"
+    yield from (f"{name} {version}" for name, version in device.versions.items())
+    if device.blas:
+        yield device.blas
+    if device.threads:
+        yield f"{device.threads} thread{'s' * (device.threads > 1)}"
+
+
+def _time(row: Row) -> str:
+    if not row.median_s:
+        return ""
+    if not (row.ci_low_s and row.ci_high_s):
+        return f"{format_seconds(row.median_s)} ±?"
+    factor = max(row.ci_high_s / row.median_s, row.median_s / row.ci_low_s)
+    spread = f"±{math.ceil(100 * (factor - 1))}%" if factor <= 1.99 else f"×/{factor:.2g}"
+    return f"{format_seconds(row.median_s)} {spread}"
+
+
+def _error(rows: Iterable[Row]) -> str:
+    error = max((row.error for row in rows if row.error is not None), default=None)
+    return "" if error is None else f"{error:.0e}" if error else "0"
+
+
+def _rate(row: Row) -> str:
+    flops, moved = rates.flops_per_second(row), rates.bytes_per_second(row)
+    if not moved or row.scope == "cold":
+        return ""
+    if flops and flops > COMPUTE_BOUND * moved:
+        return format_rate(flops, "FLOP")
+    cached = row.device_cache_bytes and not rates.is_past_cache(row)
+    return format_rate(moved, "B") + (" (cached)" if cached else "")
+
+
+def _repeats(repeat: int) -> list[str]:
+    return [f"{repeat} repeats"] if repeat > 1 else []
+
+
+def _every_row(rows: Sequence[Row]) -> str:
+    cases: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        cases[", ".join([row.workload, row.shape, row.dtype, *_repeats(row.repeat)])].append(row)
+    lines: list[str | Sequence[str]] = [("  Target", "Scope", "Time", "Rate", "Error")]
+    for case, members in cases.items():
+        lines.append(case)
+        for row in members:
+            rate = _rate(row) if row.status == "ok" else row.status
+            lines.append((f"  {contender(row)}", row.scope, _time(row), rate, _error([row])))
+    return _table(lines)
+
+
+def _margin(run: Sequence[Contest]) -> str:
+    largest, closest = run[-1], min(run, key=lambda contest: contest.margin)
+    if largest.tied:
+        return f"too close to call: {contender(largest.tied[0])}"
+    if len(largest.rows) == 1:
+        return "unopposed"
+    return f"{three_digits(closest.margin)}x faster than {contender(closest.rows[1])}"
+
+
+def _winners(contests: dict[Series, list[Contest]]) -> str:
+    lines: list[str | Sequence[str]] = [("  Sizes", "Fastest", "Time", "Least margin", "Error")]
+    for series, by_size in contests.items():
+        name = ", ".join(filter(None, [series.workload, series.kind, series.dtype, *_repeats(series.repeat)]))
+        lines.append(name if series.scope == "request" else f"{name} ({series.scope})")
+        for run in winners.ranges(by_size):
+            best = [contest.best for contest in run]
+            sizes = "–".join(dict.fromkeys([best[0].shape, best[-1].shape]))
+            lines.append((f"  {sizes}", contender(best[-1]), _time(best[-1]), _margin(run), _error(best)))
+    title = "Winners by request time, unless marked. Time is for the largest size, with its 95% interval."
+    return f"{title}\n{_table(lines)}"
+
+
+def _remarks(rows: Sequence[Row]) -> Iterator[str]:
+    stand_ins = {row.requested_target: row.target for row in rows if row.requested_target != row.target}
+    for requested, target in stand_ins.items():
+        yield f"Fallback: {requested} is absent, so {target} ran in its place. These are CPU times."
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.note:
+            groups["note" if row.status == "ok" else row.status, row.note].append(row)
+    for (status, note), members in groups.items():
+        others = f" and {len(members) - 1} more" if members[1:] else ""
+        yield f"{status}: {note} ({members[0].label}{others})"
+
+
+def _verdict(contests: Sequence[Contest]) -> str:
+    if not contests:
+        return "No row can win: none has the status ok."
+    if all(len(contest.rows) == 1 for contest in contests):
+        return "No case ran on two targets, so there is nothing to compare."
+    opposed = [contest for contest in contests if len(contest.rows) > 1]
+    if all(len(contest.best.pass_medians) < 2 for contest in opposed):
+        return "One pass gives no interval, so every case is too close to call: use --passes 5."
+    wins = Counter(contender(contest.best) for contest in opposed if not contest.tied)
+    parts = [f"{name} wins {count}" for name, count in wins.most_common()]
+    if ties := len(opposed) - wins.total():
+        parts.append(f"{ties} {'is' if ties == 1 else 'are'} too close to call")
+    return f"Of {len(opposed)} contested case{'s' * (len(opposed) > 1)}: {', '.join(parts)}."
+
+
+def summary(rows: Sequence[Row], path: Path) -> str:
+    contests = winners.contests(rows)
+    measured = [row for row in rows if row.median_s]
+    sections = [
+        _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",
+        _winners(contests) if contests else "",
+        "\n".join(map(wrapped, _remarks(rows))),
+        f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n"
+        + wrapped(_verdict([each for by_size in contests.values() for each in by_size])),
+    ]
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,1 @@
+"""The row and the result file."""

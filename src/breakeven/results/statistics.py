@@ -1,0 +1,37 @@
+"""Statistics on pass medians. The process is the unit: samples within one are not independent."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median, stdev, variance
+
+from scipy.special import stdtrit
+
+
+def _t_quantile(freedom: float) -> float:
+    """For a two-sided 95% interval."""
+    return float(stdtrit(freedom, 0.975))
+
+
+def interval(pass_medians: Sequence[float]) -> tuple[float, float] | None:
+    """Student's t on the logs, stretched where an outlier would leave the median outside it."""
+    if len(pass_medians) < 2:
+        return None
+    logs = [math.log(each) for each in pass_medians]
+    reach = _t_quantile(len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    centre, middle = fmean(logs), median(pass_medians)
+    return min(math.exp(centre - reach), middle), max(math.exp(centre + reach), middle)
+
+
+def is_faster(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether the first passes beat the second beyond the noise, by Welch's test on the logs."""
+    if min(len(first), len(second)) < 2:
+        return False
+    groups = [[math.log(each) for each in group] for group in (first, second)]
+    gap = fmean(groups[1]) - fmean(groups[0])
+    noises = [variance(group) / len(group) for group in groups]
+    if not any(noises):
+        return gap > 0
+    freedom = sum(noises) ** 2 / sum(
+        noise**2 / (len(group) - 1) for noise, group in zip(noises, groups, strict=True)
+    )
+    return gap > _t_quantile(freedom) * math.sqrt(sum(noises))
