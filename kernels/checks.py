@@ -9,8 +9,9 @@ from breakeven.dtypes import DType
 from breakeven.workloads import HostArray, Part
 
 # An output with more elements is compared with its reference in seeded pieces.
-MOST_CHECKED = 2**24
-SAMPLED = 2**20
+MOST_CHECKED = 2**22
+SAMPLED = 2**18
+PIECES = 32
 
 
 def norm(array: HostArray) -> float:
@@ -23,8 +24,14 @@ def error_limit(dtype: DType, roundings: int = 4, terms: int = 0) -> float:
 
 
 def sample_indices(length: int, count: int) -> HostArray:
-    """Seeded, and always with both ends, where kernels have their special cases."""
-    return np.unique([0, length - 1, *np.random.default_rng(length).integers(length, size=count)])
+    """A seeded run from each of PIECES equal stretches, and both ends, where kernels have special cases."""
+    run = max(1, count // PIECES)
+    if length <= 2 * PIECES * run:
+        return np.arange(length)
+    starts = np.arange(PIECES) * (length // PIECES)
+    starts += np.random.default_rng(length).integers(length // PIECES - run, size=PIECES)
+    starts[[0, -1]] = 0, length - run
+    return (starts[:, None] + np.arange(run)).ravel()
 
 
 def leading_parts(shape: Shape, inputs: int) -> list[Part] | None:

@@ -12,7 +12,6 @@ from .adapters import widened
 
 # Past this much work, a second or so in FP64, whole rows and columns are checked instead.
 MOST_CHECKED_FLOPS = 2**35
-SAMPLED_LINES = 32
 # The limit stops growing here, so that TF32 never passes for float32.
 MOST_TERMS = 2**20
 
@@ -20,7 +19,7 @@ MOST_TERMS = 2**20
 def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
     large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= reach.accelerator_bytes // 8]
     if not reach.full and dtype != FLOAT32:
-        return [(side,) * 3 for side in (64, 256, 1024, *(large or [2048]))]
+        return [(side,) * 3 for side in (64, 256, 1024, *large)]
     sides = [16, 32, 64, 128, 256, 512, 1024, 2048, *large]
     skinny: list[Shape] = [(16, 1024, 1024), (4096, 256, 256)]
     tall = sweeps.largest(reach, dtype, arrays=1) // 4096
@@ -41,8 +40,8 @@ def _parts(shape: Shape) -> list[Part] | None:
     m, _, n = shape
     if 2 * math.prod(shape) <= MOST_CHECKED_FLOPS and m * n <= checks.MOST_CHECKED:
         return None
-    rows = checks.sample_indices(m, SAMPLED_LINES)
-    columns = (slice(None), checks.sample_indices(n, SAMPLED_LINES))
+    rows = checks.sample_indices(m, checks.PIECES)
+    columns = (slice(None), checks.sample_indices(n, checks.PIECES))
     return [Part(rows, (rows, ...)), Part(columns, (..., columns))]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from breakeven.workloads import HostArray
 
 CACHE_LINE = 64
-# Where glibc puts every large numpy array, and so what a user's data looks like.
+# Where glibc puts every large numpy array, and so what a user's data looks like. jax would take an
+# aligned array as it is, and call that a transfer.
 ORDINARY_OFFSET = 16
 
 
@@ -17,9 +18,3 @@ def empty_at(offset: int, count: int, dtype: np.dtype[Any]) -> HostArray:
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = (offset - raw.ctypes.data) % CACHE_LINE
     return raw[start : start + size].view(dtype)
-
-
-def ordinary_copy(array: HostArray) -> HostArray:
-    copy = empty_at(ORDINARY_OFFSET, array.size, array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy

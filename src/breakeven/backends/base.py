@@ -22,7 +22,8 @@ class Backend(ABC):
 
     xp: ClassVar[Any]
     synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
-    immutable: ClassVar[bool] = False  # an array is never written to, and remembers its host copy
+    immutable: ClassVar[bool] = False  # an operation returns a new array, and `empty` returns None
+    caches_downloads: ClassVar[bool] = False  # an array's second download is free
 
     def __init__(self, target: Target, dtype: DType) -> None:
         self.target = target
@@ -66,10 +67,6 @@ class Backend(ABC):
     def pin(self, host: HostArray) -> Array:
         """A copy in page-locked host memory. Raises rather than return a pageable one."""
         raise Unsupported("a CPU has no pinned memory")
-
-    def hold(self, host: HostArray) -> Array:
-        """A copy in memory that the library allocated."""
-        return self.wait(self.copy_in(host, self.empty(host.shape)))
 
     def poison(self, array: Array) -> Array:
         array[...] = math.nan

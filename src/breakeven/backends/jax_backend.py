@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from breakeven import host as host_machine
-from breakeven.arrays import ordinary_copy
 from breakeven.backends import nvml
 from breakeven.backends.base import Backend, Call, Sampler
 from breakeven.backends.cpu import cpu_device
@@ -27,6 +26,9 @@ VERSIONS = {"jax": jax.__version__}
 def compiled(function: Callable[..., Array], inputs: int) -> Operation:
     """A pure function as an operation. Its result takes over the memory of `out`, unless that is None."""
     return jax.jit(lambda *arrays: function(*arrays[:inputs]), donate_argnums=inputs, keep_unused=True)
+
+
+_poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0, keep_unused=True)
 
 
 class _Jax(Backend):
@@ -58,7 +60,7 @@ class _Jax(Backend):
         return self.upload(host).block_until_ready()
 
     def poison(self, array: Array) -> Array:
-        return self.hold(np.full(array.shape, math.nan, array.dtype))
+        return self.wait(_poison(array))
 
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
         def launch() -> Array:
@@ -93,16 +95,14 @@ class JaxCpu(_Jax):
     def threads(self) -> int:
         return _pool_size()
 
-    def hold(self, host: HostArray) -> Array:
-        # device_put aliases a 64-byte-aligned array, whatever it is told.
-        return super().hold(host if host.ctypes.data % 64 else ordinary_copy(host))
-
     def copy_out(self, array: Array, out: Array) -> Array:
         out[...] = np.asarray(array)  # which alone is only a view
         return out
 
 
 class _JaxAccelerator(_Jax):
+    caches_downloads = True
+
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         kinds = {memory.kind for memory in self.device.addressable_memories()}

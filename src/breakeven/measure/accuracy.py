@@ -1,4 +1,4 @@
-"""Judges an output against its FP64 reference. Nothing here calls BLAS, whose threads would go on spinning."""
+"""Judges an output against its FP64 reference. Without BLAS, whose threads would go on spinning."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from breakeven import host
@@ -31,7 +32,7 @@ COMPILE_CACHES = (
     "TRITON_CACHE_DIR",
 )
 BUDGETS = {
-    "quick": Budget(stretch_s=0.002, sampling_s=0.015),
+    "quick": Budget(stretch_s=0.002, sampling_s=0.008),
     "full": Budget(stretch_s=0.005, sampling_s=0.04),
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.
@@ -163,14 +164,17 @@ class Engine:
                     self._point_caches(cold=False)
                 if measurement.status == "timeout":
                     self._spare_larger(job)
-                if measurement.status in ("timeout", "failed", "out_of_memory"):
+                # Its device may be in an error state, or its inputs overwritten.
+                if measurement.status not in ("ok", "unsupported"):
                     return list(batch[position:])
         return []
 
     def _measure(self, worker: Worker, job: Job) -> Measurement:
         budget = BUDGETS[self.options.suite]
         if job.target.is_accelerator:
-            budget = Budget(ACCELERATOR_STRETCH_S, budget.sampling_s)
+            budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
+        else:
+            budget = replace(budget, known_s=self.ledger.rows[job].min_s or 0.0)
         try:
             return worker.call(
                 session.measure, job, self.fixtures[job.case], budget, limit=self.options.time_limit

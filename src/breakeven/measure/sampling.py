@@ -15,7 +15,7 @@ from breakeven.workloads import Array
 SHORTEST_SAMPLE_S = 50e-6
 FEWEST_SAMPLES, MOST_SAMPLES = 3, 200
 # A call this long is its own average, and its first repeat is already warm.
-LONG_CALL_S = 0.25
+LONG_CALL_S = 0.02
 # The time has settled when a stretch is no more than this much faster than the one before.
 SETTLED = 0.95
 MOST_STRETCHES = 8
@@ -25,6 +25,7 @@ MOST_STRETCHES = 8
 class Budget:
     stretch_s: float  # of warm-up
     sampling_s: float
+    known_s: float = 0.0  # a call's time in earlier passes
 
 
 @contextlib.contextmanager
@@ -68,8 +69,10 @@ def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
 def warm_up(sampler: Sampler, budget: Budget) -> tuple[float, Array]:
     """Run until compilation, caches and clock speed have settled. Returns a call's time and its result."""
     before, result = sampler()
+    if budget.known_s >= LONG_CALL_S:
+        return budget.known_s, result
     for _ in range(MOST_STRETCHES):
-        del result
+        result = None
         now, result = _stretch(sampler, budget.stretch_s)
         if now >= SETTLED * before or now >= LONG_CALL_S:
             break
@@ -77,14 +80,14 @@ def warm_up(sampler: Sampler, budget: Budget) -> tuple[float, Array]:
     return max(now, 1e-9), result
 
 
-def collect(sampler: Sampler, budget: Budget) -> tuple[list[float], Array]:
+def collect(sampler: Sampler, expected: float, budget: Budget) -> tuple[list[float], Array]:
     """The samples, and the last timed result."""
     samples: list[float] = []
     end = time.perf_counter() + budget.sampling_s
     while True:
         seconds, result = sampler()
         samples.append(seconds)
-        enough = len(samples) >= FEWEST_SAMPLES or seconds >= LONG_CALL_S
+        enough = len(samples) >= FEWEST_SAMPLES or min(seconds, expected) >= LONG_CALL_S
         if len(samples) >= MOST_SAMPLES or (enough and time.perf_counter() >= end):
             return samples, result
         del result  # or the next call could not free it within the clock

@@ -1,10 +1,12 @@
 """The worker's side of a run: one library, one job at a time."""
 
 import functools
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from breakeven import workloads
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
 from breakeven.errors import Unsupported, one_line
@@ -13,9 +15,9 @@ from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import backend_class
 from breakeven.measure.jobs import Job
 from breakeven.measure.sampling import Budget, collector_paused
-from breakeven.measure.store import Fixture
+from breakeven.measure.store import Fixture, Stored
 from breakeven.targets import Driver
-from breakeven.workloads import SingleThreaded
+from breakeven.workloads import HostArray, SingleThreaded
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,30 @@ class Measurement:
 
 
 class Session:
-    """Keeps the last case's inputs, which its other scopes need too."""
+    """Keeps the inputs, which all cases share, and the last case's reference."""
 
     def __init__(self) -> None:
+        self.streams: dict[Stored, HostArray] = {}
         self.case: Case | None = None
         self.judge: Judge | None = None
         self.backend: Backend | None = None
         self.single_threaded = False
+
+    def _inputs(self, case: Case, fixture: Fixture) -> list[HostArray]:
+        inputs = []
+        shapes = workloads.installed()[case.workload].inputs(case.shape)
+        for stored, shape in zip(fixture.streams, shapes, strict=True):
+            if stored not in self.streams:
+                self.streams[stored] = stored.load().reshape(-1)
+            inputs.append(self.streams[stored][: math.prod(shape)].reshape(shape))
+        return inputs
 
     def _load(self, case: Case, fixture: Fixture) -> Judge:
         if case != self.case or not self.judge:
             self.case = self.judge = None
             if self.backend:
                 self.backend.release()
-            self.judge = Judge(case, [stored.load() for stored in fixture.inputs], fixture.reference)
+            self.judge = Judge(case, self._inputs(case, fixture), fixture.reference)
             self.case = case
         return self.judge
 

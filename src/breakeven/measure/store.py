@@ -43,7 +43,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Fixture:
-    inputs: list[Stored]
+    streams: list[Stored]  # each input is the start of one
     reference: Reference
 
 
@@ -63,8 +63,8 @@ class Store:
 
     def fixture(self, case: Case) -> Fixture:
         shapes = workloads.installed()[case.workload].inputs(case.shape)
-        inputs = [self._input(position, shape, case.dtype) for position, shape in enumerate(shapes)]
-        return Fixture(inputs, self._reference(case.workload, case.shape))
+        streams = [self._stream(position, shape, case.dtype) for position, shape in enumerate(shapes)]
+        return Fixture(streams, self._reference(case.workload, case.shape))
 
     def _append(self, array: HostArray, dtype: DType) -> Stored:
         flat = array.reshape(-1)
@@ -80,11 +80,11 @@ class Store:
             self._streams[position] = np.random.default_rng([SEED, position]).standard_normal(count)
         return self._streams[position][:count].reshape(shape)
 
-    def _input(self, position: int, shape: Shape, dtype: DType) -> Stored:
+    def _stream(self, position: int, shape: Shape, dtype: DType) -> Stored:
         key = position, dtype.storage
         if key not in self._rounded or math.prod(self._rounded[key].shape) < math.prod(shape):
             self._rounded[key] = self._append(self._exact(position, shape), parse_dtype(dtype.storage))
-        return Stored(self.descriptor, self._rounded[key].offset, shape, dtype)
+        return self._rounded[key]
 
     def _reference(self, name: str, shape: Shape) -> Reference:
         workload = workloads.installed()[name]

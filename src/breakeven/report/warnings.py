@@ -37,6 +37,6 @@ def about_machine() -> Iterator[str]:
             f"get {usable} threads. Raise the quota to measure the whole machine."
         )
     if not host.cache_bytes():
-        yield "the system does not report its cache size, so the sweeps may not reach past it. Add a larger --shape."
+        yield "the cache size is not reported, so the sweeps may not pass it. Add a larger --shape."
     if (busy := psutil.cpu_percent(interval=0.2)) > BUSY_PERCENT:
-        yield f"other programs are using {busy:.0f}% of the CPU, which widens intervals. Stop them and run again."
+        yield f"other programs are using {busy:.0f}% of the CPU, which skews times. Stop them first."

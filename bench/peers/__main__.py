@@ -1,0 +1,30 @@
+"""Measures the figures of docs/performance.md. Name some, or none for all."""
+
+import os
+import sys
+from pathlib import Path
+
+import clocks
+import costs
+import hardware
+
+from breakeven.report import warnings
+
+FIGURES = {
+    "triad": hardware.triad,
+    "sum": hardware.vector_sum,
+    "gemm": hardware.gemm,
+    "busy-wait": clocks.busy_wait,
+    "add": clocks.small_add,
+    "quick": costs.quick_suite,
+    "help": costs.help_page,
+}
+
+if unknown := set(sys.argv[1:]) - set(FIGURES):
+    sys.exit(f"unknown figure {unknown.pop()!r}: choose from {', '.join(FIGURES)}")
+for warning in warnings.about_machine():
+    print(f"warning: {warning}", file=sys.stderr)
+for name in sys.argv[1:] or FIGURES:
+    # Only the clock comparisons may see the busy-wait workload; it is no part of the quick suite.
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent.resolve()) if name in ("busy-wait", "add") else ""
+    FIGURES[name]()
