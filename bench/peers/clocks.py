@@ -11,13 +11,15 @@ from statistics import median
 from busy_wait import SECONDS
 from rounds import alternate, ratio, resident_rows
 
-ADD_ELEMENTS = 8192
-# Arrays aligned as the product's are, since alignment alone changes a small add's time.
+ADD_ELEMENTS = 6144
+# Placement alone changes a small add's time by a fifth. The peers' arrays have the alignment of ours,
+# and offsets within a page that keep their loads clear of their stores.
 SET_UP = """
 import numpy as np
-from breakeven.arrays import ORDINARY_OFFSET, empty_at
+from breakeven.arrays import empty_at
 from busy_wait import busy_wait
-a, b, out = (empty_at(at, {count}, np.dtype("float32")) for at in (ORDINARY_OFFSET, ORDINARY_OFFSET, 0))
+pool = empty_at(0, 2**15, np.dtype("float32"))
+a, b, out = (pool[start:][:{count}] for start in (4, 8192 + 260, 16384 + 512))
 a[:], b[:] = np.random.default_rng(0).standard_normal((2, {count}))
 function, arguments = {function}, ({arguments})
 """
@@ -70,5 +72,5 @@ def busy_wait():
 def small_add():
     read = _read(21, "elementwise.add", ADD_ELEMENTS, "np.add", "a, b, out", number=500)
     print(f"a numpy add of {ADD_ELEMENTS} elements, over timeit's {median(read['timeit']) * 1e6:.2f} µs:")
-    for name in read.keys() - {"timeit"}:
+    for name in ("ours", "pytest_benchmark", "torch_benchmark"):
         print(f"  {name}: {ratio(read[name], read['timeit'])}")

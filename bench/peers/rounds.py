@@ -1,4 +1,4 @@
-"""Side-by-side measurement: each round takes ours and the peers' in turn, so that both meet the same noise."""
+"""Each round takes ours and the peers' in turn, so that both meet the same noise."""
 
 from statistics import median
 

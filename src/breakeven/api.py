@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ from breakeven.results.row import COLUMNS, Row
 
 
 def _frame(records: Iterable[tuple[Row, dict[str, str]]]) -> pd.DataFrame:
-    lines = [vars(row) | extras for row, extras in records]
+    lines: list[dict[str, Any]] = [vars(row) | extras for row, extras in records]
 
     def column(name: str) -> pd.Series:
         values = [line[name] for line in lines]

@@ -58,7 +58,7 @@ def run(
     workloads: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[WORKLOAD]...",
+            metavar="WORKLOAD",
             help="A family (gemm, elementwise, reduction, transfer, launch) or one member, such as "
             "elementwise.triad. Default: all.",
         ),

@@ -38,7 +38,7 @@ def suite_of(config: pytest.Config) -> "Suite":
     from breakeven.pytest_suite import Suite
 
     if suite := config.pluginmanager.get_plugin(PLUGIN):
-        return suite  # type: ignore[return-value]
+        return suite
     given = {name.replace("-", "_"): config.getoption(f"--breakeven-{name}") for name in OPTIONS}
     suite = Suite(config, {name: value for name, value in given.items() if value is not None})
     config.pluginmanager.register(suite, PLUGIN)

@@ -58,7 +58,7 @@ class Part:
     inputs: tuple[Index, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Workload:
     name: str
     axes: str  # the meaning of a shape, such as "MxKxN"

@@ -28,6 +28,7 @@ class Backend(ABC):
     def __init__(self, target: Target, dtype: DType) -> None:
         self.target = target
         self.dtype = dtype
+        self.numpy_dtype = dtype.numpy
 
     @classmethod
     @abstractmethod
@@ -44,6 +45,10 @@ class Backend(ABC):
 
     @abstractmethod
     def empty(self, shape: Shape) -> Array: ...
+
+    def reusable(self, shape: Shape) -> Array:
+        """An output for call after call."""
+        return self.empty(shape)
 
     @abstractmethod
     def upload(self, host: HostArray) -> Array:

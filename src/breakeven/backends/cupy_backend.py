@@ -27,7 +27,6 @@ class CupyCuda(CudaBackend):
         super().__init__(target, dtype)
         cupy.cuda.Device(target.index).use()
         self.stream = cupy.cuda.get_current_stream(target.index)
-        self.numpy_dtype = dtype.numpy
         self.blocker = cupy.RawKernel(BLOCK_SOURCE, "block")
 
     @classmethod

@@ -2,13 +2,14 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from importlib import metadata
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from breakeven import host as host_machine
+from breakeven.arrays import ORDINARY_OFFSET, empty_at
 from breakeven.backends import nvml
 from breakeven.backends.base import Backend, Call, Sampler
 from breakeven.backends.cpu import cpu_device
@@ -32,7 +33,7 @@ _poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0
 
 
 class _Jax(Backend):
-    xp = jnp
+    xp: ClassVar[Any] = jnp
     immutable = True
     platform: ClassVar[str]
 
@@ -48,6 +49,12 @@ class _Jax(Backend):
 
     def empty(self, shape: Shape) -> None:
         return None
+
+    def reusable(self, shape: Shape) -> Array:
+        # Starting with None would compile a second program, on the second call.
+        return self.wait(
+            self.upload(empty_at(ORDINARY_OFFSET, math.prod(shape), self.numpy_dtype).reshape(shape))
+        )
 
     def upload(self, host: HostArray) -> Array:
         return jax.device_put(host, self.device_memory)

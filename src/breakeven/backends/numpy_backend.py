@@ -1,7 +1,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import threadpoolctl
@@ -21,7 +21,7 @@ def _blas() -> dict[str, Any]:
 
 
 class NumpyCpu(Backend):
-    xp = np
+    xp: ClassVar[Any] = np
     synchronous = True
 
     @classmethod
@@ -36,7 +36,10 @@ class NumpyCpu(Backend):
         return result
 
     def empty(self, shape: Shape) -> Array:
-        return empty_at(0, math.prod(shape), self.dtype.numpy).reshape(shape)
+        return np.empty(shape, self.numpy_dtype)
+
+    def reusable(self, shape: Shape) -> Array:
+        return empty_at(0, math.prod(shape), self.numpy_dtype).reshape(shape)
 
     def upload(self, host: HostArray) -> Array:
         return host
@@ -54,5 +57,5 @@ class NumpyCpu(Backend):
 
     def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
         # Calls to the no-op transfers would cost as much as a small operation.
-        launch, dtype = functools.partial(operation, *hosts), self.dtype.numpy
+        launch, dtype = functools.partial(operation, *hosts), self.numpy_dtype
         return lambda: launch(np.empty(shape, dtype))

@@ -12,6 +12,8 @@ from breakeven.errors import BadInput, Unsupported, one_line
 from breakeven.measure.process import Worker, WorkerDied
 from breakeven.targets import DRIVERS, Device, Driver, Wish
 
+HARDWARE = {"cpu": "", "cuda": "an NVIDIA GPU, its driver, and ", "tpu": "a TPU VM and "}
+
 
 @dataclass(frozen=True)
 class Missing:
@@ -19,7 +21,7 @@ class Missing:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.reason}; install with: {self.driver.install}"
+        return f"{self.reason}. It needs {HARDWARE[self.driver.kind]}`{self.driver.install}`"
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def _grant(wish: Wish, fallback: bool, inventory: Inventory) -> list[Choice]:
     if stand_in.drivers[0] in wish.drivers:
         raise BadInput(problem)
     if not fallback:
-        raise BadInput(f"{problem}; or add --fallback cpu to run {stand_in} in its place")
+        raise BadInput(f"{problem}. With --fallback cpu, {stand_in} runs in its place")
     if found := [Choice(each, str(wish)) for each in inventory.devices if stand_in.matches(each.target)]:
         return found
     raise BadInput(

@@ -84,10 +84,18 @@ def _cases(options: Options, reach: Reach) -> Iterator[tuple[Case, Sequence[str]
                 yield Case(workload.name, shape, dtype), options.scopes or usual
 
 
+def _thread_counts(choice: Choice, options: Options) -> Sequence[int | None]:
+    return options.threads if options.threads and not choice.device.target.is_accelerator else [None]
+
+
 def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
     """Leave out what cannot run, unless something that was named would then go unanswered."""
+    left_out = {each.family for each in workloads.installed().values() if each not in options.workloads}
     axes: list[tuple[object, Callable[[Job], object]]] = [
-        (options.workloads, lambda job: job.workload.family),
+        (
+            options.workloads,
+            lambda job: job.case.workload if job.workload.family in left_out else job.workload.family,
+        ),
         (options.on, lambda job: job.requested),
         (options.dtypes, lambda job: job.case.dtype),
         (options.scopes, lambda job: job.scope),
@@ -120,7 +128,7 @@ def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
         for choice, scope, impl, repeat in itertools.product(
             choices, scopes, options.impls or ["default"], options.repeats or [1]
         )
-        for threads in ([] if choice.device.target.is_accelerator else options.threads) or [None]
+        for threads in _thread_counts(choice, options)
     ]
     if not (jobs := _worth_a_row(jobs, options)):
         raise BadInput("these options select nothing that can run")

@@ -16,6 +16,7 @@ from breakeven.measure.discovery import backend_class
 from breakeven.measure.jobs import Job
 from breakeven.measure.sampling import Budget, collector_paused
 from breakeven.measure.store import Fixture, Stored
+from breakeven.measure.work import Work
 from breakeven.targets import Driver
 from breakeven.workloads import HostArray, SingleThreaded
 
@@ -59,14 +60,14 @@ class Session:
             self.case = case
         return self.judge
 
-    def _set_up(self, job: Job, judge: Judge) -> scopes.Work:
+    def _set_up(self, job: Job, judge: Judge) -> Work:
         self.backend = backend = backend_class(job.target.driver)(job.target, job.case.dtype)
         operation = job.workload.implementations[job.target.library, job.impl](backend, job.case)
         self.single_threaded = isinstance(operation, SingleThreaded) and not job.target.is_accelerator
         if isinstance(operation, SingleThreaded):
             operation = operation.operation
         shape = job.workload.output(job.case.shape)
-        return scopes.Work(backend, job.workload, operation, judge.inputs, shape, job.repeat)
+        return Work(backend, job.workload, operation, judge.inputs, shape, job.repeat)
 
     def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
         judge = self._load(job.case, fixture)

@@ -16,8 +16,6 @@ from breakeven.results.row import COLUMNS, FORMAT, REQUIRED, SOURCES, STATUSES, 
 from breakeven.results.table import read_table
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-# The user's own words, whose spaces are kept.
-FREE_TEXT = ("machine", "note")
 
 
 def _decimal(cell: str, decimal_comma: bool) -> Decimal:
@@ -95,7 +93,7 @@ def _values(columns: list[str], parsers: list[Callable[[str], Any]], cells: list
     for column, parse, cell in zip(columns, parsers, cells, strict=False):
         if column and (stripped := cell.strip()):
             try:
-                values[column] = parse(cell if column in FREE_TEXT else stripped)
+                values[column] = parse(stripped)
             except BadInput as error:
                 raise BadInput(f"{column}: {error}") from None
     for column in REQUIRED:

@@ -1,0 +1,89 @@
+"""An operation, and how its operands get to and from the memory that it works in."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from breakeven.backends.base import Backend, Call
+from breakeven.cases import Shape
+from breakeven.errors import Unsupported
+from breakeven.workloads import Array, HostArray, Memory, Operation, Workload
+
+
+class Work:
+    """Every choice is made here, once, so that none is left inside a clock."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        workload: Workload,
+        operation: Operation,
+        hosts: Sequence[HostArray],
+        shape: Shape,  # of the output
+        repeat: int,
+    ) -> None:
+        self.backend, self.operation, self.hosts, self.shape = backend, operation, hosts, shape
+        self.repeat = repeat
+        self.stays_on_device = workload.source == workload.destination == Memory.DEVICE
+        self.ends_on_device = workload.destination == Memory.DEVICE
+        self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
+        if self.caches_result and repeat > 1:
+            raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
+
+        pageable = functools.partial(np.empty, shape, backend.numpy_dtype)
+        places: dict[Memory, Callable[[HostArray], Array]] = {
+            Memory.DEVICE: backend.upload,
+            Memory.HOST: lambda host: host,
+            Memory.PINNED: backend.pin,
+        }
+        outputs: dict[Memory, Call] = {
+            Memory.DEVICE: functools.partial(backend.empty, shape),
+            Memory.HOST: pageable,
+            Memory.PINNED: lambda: backend.pin(pageable()),
+        }
+        self.place, self.output = places[workload.source], outputs[workload.destination]
+        self.fetch: Callable[[Array], HostArray] = (
+            backend.download if self.ends_on_device else lambda result: np.asarray(backend.wait(result))
+        )
+
+    def inputs_in_place(self) -> list[Array]:
+        """Uploads are queued too, and must not be billed to what follows them."""
+        return [self.backend.wait(self.place(host)) for host in self.hosts]
+
+    def reusable_output(self) -> Array:
+        return self.backend.reusable(self.shape) if self.ends_on_device else self.output()
+
+    def poisoned(self, out: Array) -> Array:
+        if self.ends_on_device:
+            return self.backend.poison(out)
+        if self.backend.immutable:
+            return np.full(self.shape, math.nan, self.backend.numpy_dtype)
+        out[...] = math.nan
+        return out
+
+    def launches(self, inputs: Sequence[Array], out: Array) -> Call:
+        """Queues the operation `repeat` times, without waiting."""
+        launch, further = self.backend.bind(self.operation, inputs, out), range(self.repeat - 1)
+
+        def repeated() -> Array:
+            for _ in further:
+                launch()
+            return launch()
+
+        return repeated if further else launch
+
+    def request(self) -> Call:
+        """From host arrays to a host array."""
+        if self.stays_on_device and self.repeat == 1:
+            return self.backend.request(self.operation, self.hosts, self.shape)
+        operation, times = self.operation, range(self.repeat)
+
+        def request() -> HostArray:
+            inputs, out = list(map(self.place, self.hosts)), self.output()
+            for _ in times:
+                out = operation(*inputs, out)
+            return self.fetch(out)
+
+        return request

@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PLUGINS = Path(__file__).parent / "plugins"
+
+
+class Shell:
+    """Runs commands as a user would, in an empty folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+
+    def add_path(self, path):
+        self.environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(path), self.environment.get("PYTHONPATH")])
+        )
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def python(self, *arguments):
+        with self.start(*arguments) as process:
+            out, err = process.communicate()
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def breakeven(self, line, *arguments):
+        return self.python("-m", "breakeven", *line.split(), *arguments)
+
+    def bench(self, line, *arguments):
+        return self.python("-m", "pytest", "--pyargs", "breakeven.bench", *line.split(), *arguments)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def faulty_shell(shell):
+    shell.add_path(PLUGINS)
+    return shell
+
+
+@pytest.fixture(scope="session")
+def published():
+    """A folder of timings that others measured on real devices."""
+    folder = Path(os.environ.get("BREAKEVEN_TEST_DATA") or Path(__file__).parents[2] / "shared/data")
+    if not folder.is_dir():
+        pytest.skip("no published timings: set BREAKEVEN_TEST_DATA to their folder")
+    return folder

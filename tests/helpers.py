@@ -1,0 +1,73 @@
+import tempfile
+
+from breakeven import workloads
+from breakeven.cases import Case, parse_shape
+from breakeven.dtypes import parse_dtype
+from breakeven.measure.accuracy import Judge
+from breakeven.measure.discovery import Choice
+from breakeven.measure.jobs import Job
+from breakeven.measure.sampling import Budget
+from breakeven.measure.session import Session
+from breakeven.measure.store import Store
+from breakeven.results.row import Row
+from breakeven.targets import Device, Target
+
+HASTY = Budget(stretch_s=0, sampling_s=0)
+
+
+def case(workload, shape, dtype="float32"):
+    return Case(workload, parse_shape(str(shape)), parse_dtype(dtype))
+
+
+def device(name, memory_bytes=2**36):
+    library, kind, *index = name.split(":")
+    lacks = {"tf32": "not on a CPU"} if kind == "cpu" else {}
+    return Device(Target(library, kind, *map(int, index)), "a device", memory_bytes, 2**25, {}, lacks=lacks)
+
+
+def choices(*names):
+    return [Choice(device(name), name) for name in names]
+
+
+def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
+    return Job(case, device(on).target, on, scope, impl, repeat, None, device(on))
+
+
+def measure(job, budget=HASTY):
+    """One pass of one job, in this process."""
+    with tempfile.TemporaryFile() as file:
+        return Session().measure(job, Store(file.fileno()).fixture(job.case), budget)
+
+
+def judge(case):
+    with tempfile.TemporaryFile() as file:
+        fixture = Store(file.fileno()).fixture(case)
+        return Judge(case, Session()._inputs(case, fixture), fixture.reference)
+
+
+def implement(monkeypatch, workload, operation, library="numpy"):
+    implementations = workloads.installed()[workload].implementations
+    monkeypatch.setitem(implementations, (library, "default"), lambda backend, case: operation)
+
+
+def awkward_shapes(workload):
+    """Sizes that no vector width, tile or thread count divides."""
+    by_rank = [
+        [(1,), (7,), (129,), (1023,)],
+        [(1, 1), (7, 129), (129, 1023), (1023, 7)],
+        [(1, 1, 1), (1, 7, 1), (7, 129, 1023), (1023, 7, 129), (129, 1023, 1)],
+    ]
+    return [shape for shapes in by_rank for shape in shapes if workload.takes(shape)]
+
+
+def row(target="numpy:cpu", medians=(1.0, 1.01, 0.99), shape="1024", **columns):
+    defaults = {
+        "machine": "box",
+        "workload": "elementwise.add",
+        "dtype": "float32",
+        "scope": "request",
+        "requested_target": target,
+        "median_s": sorted(medians)[len(medians) // 2],
+        "pass_medians_s": " ".join(map(repr, medians)),
+    }
+    return Row(target=target, shape=shape, **defaults | columns)

@@ -1,0 +1,60 @@
+"""Workloads that go wrong on purpose. Each copies its input, and misbehaves from size 2 upwards."""
+
+import ctypes
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from breakeven.kernels.elementwise import COPY
+
+WORKLOADS = []
+
+
+def faulty(misbehave):
+    def operation(x, out):
+        out[...] = x
+        if x.size > 1:
+            misbehave(out)
+        return out
+
+    name = f"faulty.{misbehave.__name__}"
+    workload = replace(COPY, name=name, sweep=lambda reach, dtype: [(1,), (2,)], implementations={})
+    workload.on("numpy")(lambda backend, case: operation)
+    WORKLOADS.append(workload)
+
+
+@faulty
+def crash(out):
+    if out.size == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@faulty
+def exits(out):
+    sys.exit("giving up")
+
+
+@faulty
+def raises(out):
+    raise RuntimeError(f"cannot open {Path.home()}/secret")
+
+
+@faulty
+def wrong(out):
+    out[-1] += 1
+
+
+@faulty
+def chatty(out):
+    print("noise")
+
+
+@faulty
+def hang(out):
+    """With the GIL held, as a stuck library would, until the test removes its marker."""
+    marker = Path(os.environ["HANG_MARKER"])
+    if marker.exists():
+        marker.write_text(str(os.getpid()))
+        ctypes.PyDLL(None).sleep(600)

@@ -1,0 +1,127 @@
+import math
+
+import numpy as np
+import pytest
+from breakeven.kernels import checks, gemm
+from helpers import awkward_shapes, case, implement, job, judge, measure
+
+from breakeven import workloads
+from breakeven.cases import Case
+from breakeven.dtypes import FLOATS
+
+ALL = list(workloads.installed().values())
+
+
+def to_ten_bits(array):
+    return ((array.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+@pytest.mark.parametrize("shape", ["16x1x16", "16x7x16", "16x1024x16", "8x65536x8", "4x1048576x4"])
+def test_tf32_arithmetic_fails_as_float32_and_passes_as_tf32(shape):
+    as_float32, as_tf32 = judge(case("gemm", shape)), judge(case("gemm", shape, "tf32"))
+    a, b = as_float32.inputs
+    assert as_float32(a @ b).fault is None
+    assert "above its limit" in as_float32(to_ten_bits(a) @ to_ten_bits(b)).fault
+    assert as_tf32(to_ten_bits(a) @ to_ten_bits(b)).fault is None
+
+
+def test_bfloat16_arithmetic_fails_as_float16():
+    check = judge(case("gemm", "64x64x64", "float16"))
+    a, b = (x.astype(case("gemm", 1, "bf16").dtype.numpy).astype("float32") for x in check.inputs)
+    assert check((a @ b).astype("float16")).fault
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("float32", 1e-7, 2e-6), ("float16", 3e-4, 5e-4), ("bfloat16", 2e-3, 4e-3), ("float64", 0, 1e-15)],
+)
+def test_errors_compare_across_precisions(dtype, low, high):
+    assert low <= measure(job(case("gemm", "128x256x128", dtype))).error <= high
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("workload", ALL, ids=lambda workload: workload.name)
+def test_zeros_nan_and_infinity_never_pass(workload, dtype):
+    for shape in awkward_shapes(workload):
+        check = judge(Case(workload.name, shape, dtype))
+        zeros_are_right = workload.name == "reduction.layernorm" and shape[1] == 1
+        for value in (math.nan, math.inf) if zeros_are_right else (0, math.nan, math.inf):
+            assert check(np.full(workload.output(shape), value, dtype.numpy)).fault, (shape, value)
+
+
+def test_a_sum_that_cancels_is_judged_against_its_expected_size():
+    (x,) = judge(case("reduction.sum", 10**6, "float64")).inputs
+    cancellation = abs(np.cumsum(x)) / np.sqrt(np.cumsum(x * x))
+    assert cancellation.min() < 1e-3
+    assert measure(job(case("reduction.sum", cancellation.argmin() + 1, "bfloat16"))).status == "ok"
+
+
+def test_a_sum_kept_in_float16_is_inaccurate(monkeypatch):
+    implement(monkeypatch, "reduction.sum", lambda x, out: np.asarray(np.cumsum(x)[-1]))
+    assert measure(job(case("reduction.sum", 200_000, "float16"))).status == "inaccurate"
+
+
+def test_the_output_must_have_the_stated_dtype_and_shape():
+    check = judge(case("gemm", "8x8x8", "bfloat16"))
+    a, b = check.inputs
+    assert check(a @ b).fault == "the output is float32, not bfloat16"
+    assert "shape" in check((a @ b).astype(a.dtype).ravel()).fault
+
+
+def test_a_copy_must_be_exact_and_no_alias():
+    check = judge(case("transfer.h2d", 1023))
+    (x,) = check.inputs
+    off_by_a_bit = x.copy()
+    off_by_a_bit.view(np.uint32)[500] ^= 1
+    assert check(x.copy()).fault is None
+    assert "bit-exact" in check(off_by_a_bit).fault
+    assert "alias" in check(x).fault
+
+
+@pytest.mark.parametrize("scope", ["resident", "request"])
+def test_an_output_that_is_not_all_written_fails(monkeypatch, scope):
+    assert measure(job(case("elementwise.add", 129), scope=scope)).status == "ok"  # and frees right answers
+
+    def skips_the_last(a, b, out):
+        np.add(a[:-1], b[:-1], out[:-1])
+        return out
+
+    implement(monkeypatch, "elementwise.add", skips_the_last)
+    assert measure(job(case("elementwise.add", 129), scope=scope)).status == "inaccurate"
+
+
+def test_the_warm_up_s_answer_does_not_pass_for_the_timed_one(monkeypatch):
+    calls = []
+
+    def only_once(a, b, out):
+        calls.append(1)
+        return np.add(a, b, out) if len(calls) == 1 else out
+
+    implement(monkeypatch, "elementwise.add", only_once)
+    assert measure(job(case("elementwise.add", 129))).status == "inaccurate"
+
+
+def test_inputs_are_seeded_zero_mean_and_use_the_whole_mantissa():
+    a, b = judge(case("elementwise.add", 100_000, "float64")).inputs
+    assert np.array_equal(a.astype("float32")[:500], judge(case("reduction.sum", 500)).inputs[0])
+    assert abs(a.mean()) < 0.02 and abs(a.std() - 1) < 0.02 and abs(np.corrcoef(a, b)[0, 1]) < 0.02
+    assert 0.45 < (a.view(np.uint64) & 1).mean() < 0.55
+
+
+def test_a_large_gemm_is_checked_in_whole_rows_and_columns(monkeypatch):
+    monkeypatch.setattr(gemm, "MOST_CHECKED_FLOPS", 1)
+    check = judge(case("gemm", "500x40x300"))
+    a, b = check.inputs
+    assert [each.shape for each in check.expected] == [(32, 300), (500, 32)]
+    assert check(a @ b).fault is None
+    for spoilt, value in [((123, slice(None)), 0), ((slice(None), 77), 0), ((123, 77), math.nan)]:
+        product = a @ b
+        product[spoilt] = value
+        assert check(product).fault
+
+
+def test_sampled_indices_are_distinct_in_range_and_hold_both_ends():
+    generator = np.random.default_rng(1)
+    for length, count in generator.integers(1, [10_000, 600], size=(500, 2)):
+        indices = checks.sample_indices(int(length), int(count))
+        assert indices[0] == 0 and indices[-1] == length - 1 and (np.diff(indices) > 0).all()

@@ -1,0 +1,111 @@
+import random
+
+import pytest
+from helpers import choices
+
+from breakeven import host, workloads
+from breakeven.measure.engine import batches
+from breakeven.measure.jobs import plan
+from breakeven.measure.options import parse_options
+
+CPUS = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu")
+
+
+def jobs(*targets, **options):
+    return plan(parse_options(**options), choices(*targets))
+
+
+def footprint(job):
+    shape = job.case.shape
+    return (job.workload.elements_in(shape) + job.workload.elements_out(shape)) * job.case.dtype.itemsize
+
+
+def largest_footprints(planned):
+    return {job.case.workload: footprint(job) for job in sorted(planned, key=footprint)}
+
+
+@pytest.mark.parametrize("cache_mib", [2, 32, 105, 768])
+def test_the_quick_suite_is_small_yet_passes_the_cache(monkeypatch, cache_mib):
+    monkeypatch.setattr(host, "cache_bytes", lambda: cache_mib * 2**20)
+    planned = jobs(*CPUS)
+    assert len(planned) == len({str(job) for job in planned}) <= 400
+    assert {str(job.case) for job in planned if job.scope == "cold"} == {"gemm 512x512x512 float32"}
+    small = {name for name, size in largest_footprints(planned).items() if size < 4 * cache_mib * 2**20}
+    assert small == {"launch"}
+
+
+def test_a_gpu_gets_sizes_that_fill_it_and_the_cpu_must_run_them_too():
+    planned = jobs("numpy:cpu", "torch:cuda:0")
+    assert set(largest_footprints(planned)) == set(workloads.installed())
+    assert {name for name, size in largest_footprints(planned).items() if size < 2**30} == {"launch"}
+    cases = [
+        {job.case for job in planned if job.scope == "request" and job.requested == on}
+        for on in ("numpy:cpu", "torch:cuda:0")
+    ]
+    assert cases[0] == cases[1] and any(case.shape == (8192,) * 3 for case in cases[0])
+    assert {job.requested for job in planned if job.scope == "kernel"} == {"torch:cuda:0"}
+
+
+def test_the_full_suite_has_every_dtype_of_every_workload():
+    planned = {(job.case.workload, job.case.dtype) for job in jobs("cupy:cuda:0", suite="full")}
+    assert planned == {(each.name, dtype) for each in workloads.installed().values() for dtype in each.dtypes}
+
+
+def test_a_named_shape_is_one_case():
+    assert [str(job) for job in jobs("numpy:cpu", workload="gemm", shape="512x512x512")] == [
+        "gemm-512x512x512-float32-numpy:cpu-resident",
+        "gemm-512x512x512-float32-numpy:cpu-request",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"workload": "launch", "scope": "kernel,request"}, "no device clock"),
+        ({"workload": "transfer.h2d,transfer.h2d_pinned"}, "no pinned memory"),
+        ({"workload": "gemm,launch", "on": "numba"}, "numba has no default implementation"),
+        ({"workload": "launch", "dtype": "tf32,float32"}, "no tf32 form"),
+    ],
+)
+def test_what_was_named_is_answered_even_if_it_cannot_run(options, reason):
+    obstacles = {job.obstacle for job in jobs("numba:cpu", **options)}
+    assert None in obstacles and len(obstacles) == 2 and reason in next(filter(None, obstacles))
+
+
+def test_what_nobody_named_and_cannot_run_is_left_out():
+    assert not any(job.obstacle for job in jobs(*CPUS, workload="transfer,gemm"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_worker_has_one_target_one_setting_and_at_most_a_first_cold_job(seed):
+    planned = jobs("numpy:cpu", "cupy:cuda:0", "cupy:cuda:1", suite="full")
+    lists = batches(planned, random.Random(seed))
+    assert sorted(str(job) for batch in lists for job in batch) == sorted(map(str, planned))
+    for batch in lists:
+        assert len({(job.target, job.case.dtype.name == "tf32") for job in batch}) == 1
+        assert all(job.scope != "cold" for job in batch[1:])
+
+
+def test_the_order_of_targets_changes_from_pass_to_pass():
+    planned = jobs(*CPUS, workload="launch")
+    assert len({batches(planned, random.Random(seed))[0][0].target for seed in range(30)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "flops", "elements"),
+    [
+        ("gemm", (256, 256, 256), 33_554_432, 3 * 256**2),
+        ("gemm", (2, 3, 5), 60, 6 + 15 + 10),
+        ("elementwise.copy", (10,), 0, 20),
+        ("elementwise.add", (10,), 10, 30),
+        ("elementwise.triad", (10,), 20, 30),
+        ("reduction.sum", (10,), 10, 10),
+        ("reduction.dot", (10,), 20, 20),
+        ("transfer.h2d", (10,), 0, 10),
+        ("transfer.d2h_pinned", (10,), 0, 10),
+        ("transfer.d2d", (10,), 0, 20),
+    ],
+)
+def test_counts_follow_stream_s_conventions(name, shape, flops, elements):
+    workload = workloads.installed()[name]
+    assert (workload.flops(shape), workload.elements_moved(shape)) == (flops, elements)

@@ -1,0 +1,136 @@
+import csv
+import math
+import random
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import row
+
+import breakeven as be
+from breakeven.errors import BadInput
+from breakeven.results import writer
+from breakeven.results.reader import read_records
+from breakeven.results.row import COLUMNS
+
+HEADER = "workload,shape,dtype,target,scope,median_s"
+LINE = "gemm,256x256x256,float32,torch:cpu,request,0.0025"
+FORMAT_1 = Path(__file__).parent / "data/format-1.csv"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "box.csv").write_bytes(text.encode(encoding))
+        return be.load(tmp_path / "box.csv")
+
+    return load
+
+
+def test_a_typed_file_gets_the_defaults(load):
+    (loaded,) = load(f"{HEADER}\n{LINE}").to_dict("records")
+    expected = {
+        "machine": "box",
+        "requested_target": "torch:cpu",
+        "impl": "default",
+        "repeat": 1,
+        "status": "ok",
+    }
+    assert loaded.items() >= (expected | {"median_s": 0.0025, "params": "", "source": ""}).items()
+    assert math.isnan(loaded["error"]) and pd.isna(loaded["flops"])
+
+
+def test_format_1_opens_whole():
+    loaded = be.load(FORMAT_1)
+    with FORMAT_1.open(newline="") as file:
+        stored = list(csv.DictReader(file))
+    assert len(loaded) == len(stored) > 0
+    for cells, values in zip(stored, loaded.to_dict("records"), strict=True):
+        assert {column: "" if pd.isna(values[column]) else str(values[column]) for column in cells} == cells
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (f"{HEADER}\r\n{LINE}\r\n", "utf-8-sig"),
+        (f"{HEADER}\n{LINE}\n".replace(",", "\t"), "utf-16"),
+        (f"{HEADER}\n{LINE}\n".replace(",", ";").replace("0.0025", "2,5E-03"), "utf-8"),
+        (f"My results\n\n{HEADER}\n,,,,,\n{LINE}\n\n", "utf-8"),
+        (
+            "Median S, Scope,target,DTYPE,shape,workload\n0.0025, Request,torch:cpu,FP32,256×256×256,gemm",
+            "cp1252",
+        ),
+    ],
+)
+def test_a_file_saved_another_way_reads_the_same(load, text, encoding):
+    pd.testing.assert_frame_equal(load(text, encoding), load(f"{HEADER}\n{LINE}\n"))
+
+
+def test_extra_columns_are_kept(load):
+    assert load(f"{HEADER},Owner\n{LINE},007\n").Owner.tolist() == ["007"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("workload,shape,dtype,target,scope\n", "line 1: the header has no column median_s"),
+        (f"{HEADER},shape\n", "the column shape twice"),
+        (f"{HEADER}\n{LINE}\ngemm,256x2", "line 3: 2 cells under 6 headings"),
+        (f"{HEADER}\n{LINE},5\n", "line 2: 7 cells"),
+        (f'{HEADER}\n"{LINE}\n', "damaged quoting"),
+        (f"{HEADER}\n{LINE.replace('0.0025', '-1')}", "line 2: median_s: -1 is negative"),
+        (f"{HEADER}\n{LINE.replace('0.0025', '0')}", "not a possible time"),
+        (f"{HEADER}\n{LINE.replace('0.0025', 'nan')}", "not a plain number"),
+        (f"{HEADER}\n{LINE.replace('0.0025', '')}", "median_s is empty"),
+        (f"{HEADER},format\n{LINE},2", "newer than this breakeven"),
+        (f"{HEADER},repeat\n{LINE},1.000", "thousands separator"),
+        (f"{HEADER},status\n{LINE},okay", "did you mean 'ok'"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_place_and_cause(load, text, message):
+    with pytest.raises(ValueError, match=f"box.csv.*{message}"):
+        load(text)
+
+
+def test_rows_read_back_unchanged_and_no_cell_is_a_formula(tmp_path):
+    generator = random.Random(0)
+
+    def text():
+        pieces = [*"=+-@'\",;\t\n\r a1µ", "<b>", "[red]", "NA", "nan"]
+        return "".join(generator.choices(pieces, k=generator.randint(0, 5))).strip() or "x"
+
+    rows = [
+        row(machine=text(), note=text(), medians=[generator.expovariate(1e5)], flops=2**60 + n, repeat=n + 1)
+        for n in range(500)
+    ]
+    writer.ResultFile(tmp_path / "out.csv", rows)
+    assert [each for each, _ in read_records(tmp_path / "out.csv")] == rows
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert not any(
+            cell.lstrip().startswith(tuple("=+-@")) for cells in csv.reader(file) for cell in cells
+        )
+
+
+def test_a_taken_default_name_gets_a_timestamp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = [writer.create(None, "../my box") for _ in range(4)]
+    assert files[0].path == Path("results/my-box.csv")
+    assert len({file.path for file in files}) == 4
+    assert all(file.path.name.startswith("my-box-20") for file in files[1:])
+    assert be.load(files[0].path).columns.tolist() == list(COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("old.csv", "exists"), (".", "regular"), ("old.csv/new.csv", "cannot")]
+)
+def test_nothing_is_written_over(tmp_path, name, message):
+    (tmp_path / "old.csv").write_text("precious")
+    with pytest.raises(BadInput, match=message):
+        writer.create(tmp_path / name, "box")
+    assert (tmp_path / "old.csv").read_text() == "precious"
+
+
+def test_published_files_open(published):
+    for path in published.glob("*.csv"):
+        assert len(be.load(path)) == len(pd.read_csv(path))
