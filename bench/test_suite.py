@@ -19,5 +19,7 @@ def test_row(breakeven_job, benchmark, request):
     if row.is_fault:
         error = "" if row.error is None else f" (error {row.error:.2g})"
         pytest.fail(f"{row.status}: {row.note}{error}", pytrace=False)
+    if row.suspect:
+        pytest.skip(f"suspect: {row.suspect}")
     if row.status != "ok":
         pytest.skip(f"{row.status}: {row.note}")

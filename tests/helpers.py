@@ -19,9 +19,9 @@ def case(workload, shape, dtype="float32"):
     return Case(workload, parse_shape(str(shape)), parse_dtype(dtype))
 
 
-def device(name, memory_bytes=2**36):
+def device(name, memory_bytes=2**36, lacks=None):
     library, kind, *index = name.split(":")
-    lacks = {"tf32": "not on a CPU"} if kind == "cpu" else {}
+    lacks = lacks or ({"tf32": "not on a CPU"} if kind == "cpu" else {})
     return Device(Target(library, kind, *map(int, index)), "a device", memory_bytes, 2**25, {}, lacks=lacks)
 
 

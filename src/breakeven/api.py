@@ -12,6 +12,7 @@ from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
 from breakeven.report.progress import ProgressLine
+from breakeven.results import plausibility
 from breakeven.results.reader import read_records
 from breakeven.results.row import COLUMNS, Row
 
@@ -84,4 +85,8 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
 
     A damaged file raises ValueError, which names the line and the cause.
     """
-    return _frame(read_records(Path(path).expanduser()))
+    records = list(read_records(Path(path).expanduser()))
+    rows = [row for row, _ in records]
+    if not any(row.suspect or row.run_id for row in rows):  # typed or converted, and so never judged
+        rows = plausibility.flagged(rows)
+    return _frame(zip(rows, (extras for _, extras in records), strict=True))

@@ -124,7 +124,7 @@ class Suite:
     def report(self, benchmark: Any, name: str) -> Row:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
         row, samples = self._outcome(self.jobs[name])
-        if row.status == "ok":
+        if row.can_win:
             benchmark.extra_info.update({column: getattr(row, column) for column in EXTRA_INFO.split()})
             benchmark.extra_info.update(
                 flops_per_s=rates.flops_per_second(row),

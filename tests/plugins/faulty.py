@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,3 +59,9 @@ def hang(out):
     if marker.exists():
         marker.write_text(str(os.getpid()))
         ctypes.PyDLL(None).sleep(600)
+
+
+@faulty
+def steady(out):
+    """The smaller the size, the longer, whatever the noise."""
+    time.sleep(0.2 if out.size < 100 else 0.002)

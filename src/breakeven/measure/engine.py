@@ -99,6 +99,7 @@ class Engine:
             for batch in batches(self._due(number), random.Random()):
                 while batch := [job for job in batch if self.ledger.is_due(job, number)]:
                     batch = self._use_worker(batch, number)
+                self.ledger.flag()
 
     def _due(self, number: int) -> list[Job]:
         return [job for job in self.ledger.rows if self.ledger.is_due(job, number)]

@@ -18,7 +18,7 @@ from breakeven.errors import BadInput
 from breakeven.measure.jobs import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
-from breakeven.results import reader, statistics, writer
+from breakeven.results import plausibility, reader, statistics, writer
 from breakeven.results.row import Row, join_pairs
 
 # What a resumed run must share with the one that it completes.
@@ -140,6 +140,14 @@ class Ledger:
         self.rows[job] = self._with_samples(job, row, measurement.samples) if measurement.samples else row
         if self.file:
             self.file.save(self.rows[job])
+
+    def flag(self) -> None:
+        """Judge the rows together, as they stand."""
+        judged = zip(self.rows, plausibility.flagged(list(self.rows.values())), strict=True)
+        changed = {job: row for job, row in judged if row is not self.rows[job]}
+        self.rows |= changed
+        if self.file:
+            self.file.save(*changed.values())
 
     def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
         self.samples[job] += samples

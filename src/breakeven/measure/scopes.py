@@ -44,6 +44,10 @@ def kernel(work: Work, budget: Budget) -> Timing:
     # The warm-up is unblocked: a first launch compiles and loads code, which waits for the device.
     inputs, out, seconds = _warm_in_place(work, budget)
     sampler = work.backend.device_sampler(work.operation, inputs, out, work.repeat, seconds)
+    # Again, since the host's clock cannot see a short kernel speed up.
+    warm_up(sampler, budget)
+    if not work.backend.immutable:
+        work.poisoned(out)
     samples, result = collect(sampler, seconds, budget)
     return Timing(samples, work.fetch(result))
 

@@ -74,7 +74,7 @@ def contests(rows: Sequence[Row]) -> dict[Series, list[Contest]]:
     cases: dict[Series, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if (
-            row.status == "ok"
+            row.can_win
             and row.median_s
             and (row.scope in ("request", "cold") or row.workload not in requested)
         ):

@@ -99,7 +99,7 @@ def _every_row(rows: Sequence[Row]) -> str:
     for case, members in cases.items():
         lines.append(case)
         for row in members:
-            rate = _rate(row) if row.status == "ok" else row.status
+            rate = "suspect" if row.suspect else _rate(row) if row.status == "ok" else row.status
             lines.append((f"  {contender(row)}", row.scope, _time(row), rate, _error([row])))
     return _table(lines)
 
@@ -134,6 +134,8 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         if row.note:
             groups["note" if row.status == "ok" else row.status, row.note].append(row)
+        if row.suspect:
+            groups["suspect", f"{row.suspect}, so it cannot win"].append(row)
     for (status, note), members in groups.items():
         others = f" and {len(members) - 1} more" if members[1:] else ""
         yield f"{status}: {note} ({members[0].label}{others})"
@@ -141,7 +143,7 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
 
 def _verdict(contests: Sequence[Contest]) -> str:
     if not contests:
-        return "No row can win: none has the status ok."
+        return "No row can win."
     if all(len(contest.rows) == 1 for contest in contests):
         return "No case ran on two targets, so there is nothing to compare."
     opposed = [contest for contest in contests if len(contest.rows) > 1]

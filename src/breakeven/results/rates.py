@@ -7,7 +7,7 @@ CACHE_MULTIPLE = 4
 
 
 def _per_second(count: int | None, row: Row) -> float | None:
-    return count * row.repeat / row.median_s if count and row.median_s and row.status == "ok" else None
+    return count * row.repeat / row.median_s if count and row.median_s and row.can_win else None
 
 
 def flops_per_second(row: Row) -> float | None:

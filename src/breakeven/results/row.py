@@ -45,6 +45,7 @@ class Row:
     error: float | None = None
     error_limit: float | None = None
     note: str = ""
+    suspect: str = ""
     flops: int | None = None
     bytes: int | None = None
     bytes_in: int | None = None
@@ -68,6 +69,13 @@ class Row:
     @property
     def identity(self) -> tuple[object, ...]:
         return tuple(getattr(self, column) for column in IDENTITY)
+
+    def identity_without(self, left_out: str) -> tuple[object, ...]:
+        return tuple(getattr(self, column) for column in IDENTITY if column != left_out)
+
+    @property
+    def can_win(self) -> bool:
+        return self.status == "ok" and not self.suspect
 
     @property
     def label(self) -> str:

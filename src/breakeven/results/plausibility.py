@@ -1,0 +1,120 @@
+"""Finds results that cannot be true. The rules are loose, so that an honest row never trips one."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from breakeven import workloads
+from breakeven.cases import Shape, parse_shape
+from breakeven.dtypes import parse_dtype
+from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.results.row import Row
+
+# Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
+# tabulated in stas00/ml-engineering, compute/accelerator/README.md.
+DATA_SHEETS = {
+    "A100": (312e12, 2.0e12),
+    "L40S": (362e12, 0.86e12),
+    "H100": (989e12, 3.9e12),
+    "H200": (989e12, 4.8e12),
+    "GH200": (989e12, 4.8e12),
+    "B200": (2250e12, 8.0e12),
+    "GB200": (2500e12, 8.0e12),
+}
+ANY_ACCELERATOR = (10e15, 32e12)  # four times the fastest above
+BOOST = 1.2  # a cool card clocks above its data sheet
+# A generous core: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory to itself.
+CPU_CORE = (7e9 * 2048, 300e9)
+MOST_CPU_CORES = 1024
+# Of the 16-bit rate, at most.
+SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
+LARGEST_CACHE = 2**30
+
+LONG_JOB_S = 2e-3
+HOST_OVER_DEVICE = 4
+MORE_WORK, MORE_TIME = 16, 1.25
+# Launches are no excuse for a time this far above the series' least, nor waking threads for one this long.
+ABOVE_FLOOR, THREADS_AWAKE_S = 3, 1e-3
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    shape: Shape
+    seconds: float  # of one launch
+    flops: int
+    moved: int
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.row.target.endswith(":cpu")
+
+
+def _point(row: Row) -> Point:
+    shape, flops, moved = parse_shape(row.shape), row.flops or 0, row.bytes or 0
+    workload = workloads.installed().get(row.workload)
+    if not moved and workload and workload.takes(shape):
+        flops, moved = workload.flops(shape), workload.elements_moved(shape) * parse_dtype(row.dtype).itemsize
+    return Point(row, shape, (row.median_s or math.inf) / row.repeat, flops, moved)
+
+
+def _above_ceiling(point: Point) -> str | None:
+    row = point.row
+    if point.on_cpu:
+        flops, bandwidth = (each * (row.cpu_cores or MOST_CPU_CORES) for each in CPU_CORE)
+    else:
+        sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", row.device_name) if word in DATA_SHEETS]
+        flops, bandwidth = (BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
+    if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
+        return "more FLOP/s than the device can do"
+    cache = row.device_cache_bytes or LARGEST_CACHE / CACHE_MULTIPLE
+    if point.moved >= CACHE_MULTIPLE * cache and (point.moved - cache) / point.seconds > bandwidth:
+        return "more bytes a second than the device's memory can deliver"
+    return None
+
+
+def _stops_growing(series: Sequence[Point]) -> bool:
+    """Whether the largest case takes no longer than a far smaller one that is not bound by its launch."""
+    largest = max(series, key=lambda point: (point.flops, point.moved))
+    busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * min(point.seconds for point in series)
+    return any(
+        point.seconds >= busy
+        and largest.seconds < MORE_TIME * point.seconds
+        and max(largest.flops, largest.moved) >= MORE_WORK * max(point.flops, point.moved, 1)
+        and all(large >= 2 * small for large, small in zip(largest.shape, point.shape, strict=False))
+        for point in series
+    )
+
+
+def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
+    points = [_point(row) for row in rows if row.status == "ok" and row.median_s and row.scope != "cold"]
+    series: dict[object, list[Point]] = defaultdict(list)
+    host_times = {
+        point.row.identity_without("scope"): point.seconds
+        for point in points
+        if point.row.scope == "resident"
+    }
+    for point in points:
+        series[point.row.identity_without("shape")].append(point)
+        if reason := _above_ceiling(point):
+            yield point.row, reason
+        host_s = host_times.get(point.row.identity_without("scope"), 0)
+        if point.row.scope == "kernel" and host_s > max(LONG_JOB_S, HOST_OVER_DEVICE * point.seconds):
+            yield point.row, "the device's time is far below the host's on a long job"
+    for members in series.values():
+        if _stops_growing(members):
+            yield from ((point.row, "the time does not grow with the work") for point in members)
+
+
+def flagged(rows: Sequence[Row]) -> list[Row]:
+    """The same rows, with `suspect` saying which cannot be true, and why."""
+    reasons: dict[int, list[str]] = defaultdict(list)
+    for row, reason in _findings(rows):
+        reasons[id(row)].append(reason)
+    verdicts = ["; ".join(reasons[id(row)]) for row in rows]
+    return [
+        row if row.suspect == said else replace(row, suspect=said)
+        for row, said in zip(rows, verdicts, strict=True)
+    ]

@@ -1,0 +1,67 @@
+"""Runs test code in a worker that is set up for one target, as the product's are."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from breakeven.dtypes import FLOAT32
+from breakeven.measure.process import Worker
+from breakeven.targets import Device
+
+TESTS = Path(__file__).parent
+SIMULATOR = TESTS / "simulator"
+
+
+def python_path(*folders):
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
+def _start_coverage():
+    import coverage
+
+    coverage.Coverage(data_suffix=True).start()
+
+
+def _save_coverage():
+    import coverage
+
+    coverage.Coverage.current().save()
+
+
+def _guarded(function, arguments):
+    """A failed assertion comes back as text, with its traceback."""
+    import traceback
+
+    try:
+        return function(*arguments), None
+    except Exception:
+        return None, traceback.format_exc()
+
+
+@dataclass
+class Remote:
+    device: Device
+    simulated: bool = False
+    workers: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return f"{'simulated' if self.simulated else 'real'}-{self.device.target}"
+
+    def __call__(self, function, *arguments, dtype=FLOAT32):
+        """`function(target, *arguments)`, there."""
+        settings = self.device.target.driver.environment_for(dtype)
+        key = tuple(settings.items())
+        if key not in self.workers:
+            path = python_path(TESTS, *[SIMULATOR] * self.simulated)
+            self.workers[key] = Worker(settings | {"PYTHONPATH": path})
+            if "COVERAGE_RUN" in os.environ:
+                self.workers[key].call(_start_coverage)
+        result, failure = self.workers[key].call(_guarded, function, (self.device.target, *arguments))
+        assert not failure, failure
+        return result
+
+    def close(self):
+        while self.workers:
+            with self.workers.popitem()[1] as worker:
+                if "COVERAGE_RUN" in os.environ:
+                    worker.call(_save_coverage)

@@ -1,0 +1,49 @@
+"""NVML, and the two calls to the CUDA driver that lead to it."""
+
+import ctypes
+
+from simulated_calls import log, real
+from simulated_figures import PCI_ADDRESSES
+
+log("pynvml.NVMLError")
+GPU_IDLE, SW_THERMAL_SLOWDOWN = 0x01, 0x20
+
+
+class NVMLError(Exception):
+    pass
+
+
+@real("pynvml.nvmlInit")
+def nvmlInit():
+    pass
+
+
+@real("pynvml.nvmlSystemGetDriverVersion")
+def nvmlSystemGetDriverVersion():
+    return "580.0"
+
+
+@real("pynvml.nvmlDeviceGetHandleByPciBusId")
+def nvmlDeviceGetHandleByPciBusId(address):
+    return sorted(PCI_ADDRESSES).index(address)
+
+
+@real("pynvml.nvmlDeviceGetCurrentClocksEventReasons")
+def nvmlDeviceGetCurrentClocksEventReasons(handle):
+    return [SW_THERMAL_SLOWDOWN, GPU_IDLE][handle]
+
+
+class Driver:
+    def cuDeviceGet(self, device, ordinal):
+        device._obj.value = ordinal
+        return 0 if ordinal < len(PCI_ADDRESSES) else 101
+
+    def cuDeviceGetPCIBusId(self, address, length, device):
+        address.value = PCI_ADDRESSES[device.value].encode()[:length]
+        return 0
+
+
+load_library = ctypes.CDLL
+ctypes.CDLL = lambda name, *rest, **keywords: (
+    Driver() if name == "libcuda.so.1" else load_library(name, *rest, **keywords)
+)

@@ -1,0 +1,22 @@
+"""The simulated machine's true figures. They are slow, so that small arrays take a long virtual time."""
+
+LAUNCH_S = 10e-6  # on the host
+SHORTEST_KERNEL_S = 2e-6
+FLOPS_PER_S = 1e9
+TF32_SPEED_UP = 4
+MEMORY_BYTES_PER_S = 2e8
+PAGEABLE_BYTES_PER_S = 2e7
+PINNED_BYTES_PER_S = 5e7
+SLOWNESS = (1, 2)  # of each device's kernels
+CYCLES_PER_S = 2e9
+START_S = 0.3
+COMPILE_S = 0.1
+RAMP_S = 0.06  # kernels start at half speed, and reach full speed after this long
+QUEUE_DEPTH = 1024
+
+MEMORY_BYTES = 2**28
+FREE_BYTES = 2**25  # another program holds the rest
+PINNABLE_BYTES = 2**22
+CACHE_BYTES = 2**14
+# In the driver's order, which is not NVML's. The second one is hot.
+PCI_ADDRESSES = ("0000:BB:00.0", "0000:AA:00.0")

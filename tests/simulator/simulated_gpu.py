@@ -1,0 +1,146 @@
+"""Two asynchronous devices on a virtual clock. Work is queued, and done only when something waits for it."""
+
+import collections
+import os
+import time
+import weakref
+from pathlib import Path
+
+import numpy as np
+import simulated_figures as figures
+
+
+class Clock:
+    now = 1.0
+
+    @classmethod
+    def read(cls):
+        cls.now += 1e-8
+        return cls.now
+
+
+time.perf_counter = Clock.read
+
+
+class Stream:
+    def __init__(self, device):
+        self.device, self.free_at, self.queue = device, 0.0, collections.deque()
+
+    def run_until(self, moment):
+        Clock.now = max(Clock.now, moment)
+        while self.queue and self.queue[0][0] <= moment:
+            self.queue.popleft()[1]()
+
+    def synchronize(self):
+        self.run_until(self.free_at)
+
+    def is_idle(self):
+        return Clock.now >= self.free_at
+
+    def enqueue(self, seconds, action=lambda: None):
+        if len(self.queue) >= figures.QUEUE_DEPTH:
+            self.run_until(self.queue[0][0])
+        Clock.now += figures.LAUNCH_S
+        self.free_at = max(Clock.now, self.free_at) + seconds
+        self.queue.append((self.free_at, action))
+
+    def launch(self, name, action, flops=0, moved=0, cache=None):
+        self.device.load(name, cache)
+        seconds = max(
+            figures.SHORTEST_KERNEL_S, flops / figures.FLOPS_PER_S, moved / figures.MEMORY_BYTES_PER_S
+        )
+        self.enqueue(seconds * self.device.slowness(max(Clock.now, self.free_at)), action)
+
+    def transfer(self, address, size, action, blocking=False):
+        """Only a copy with pinned memory leaves the host free."""
+        pinned = is_pinned(address)
+        self.enqueue(size / (figures.PINNED_BYTES_PER_S if pinned else figures.PAGEABLE_BYTES_PER_S), action)
+        if blocking or not pinned:
+            self.synchronize()
+
+
+class Event:
+    stream = moment = None
+
+    def mark(self, stream):
+        self.stream, self.moment = stream, max(Clock.now, stream.free_at)
+
+    def has_passed(self):
+        return Clock.now >= self.moment
+
+    def milliseconds_to(self, end):
+        if self.stream.device is not end.stream.device:
+            raise RuntimeError("CUDA error: invalid resource handle")
+        if not (self.has_passed() and end.has_passed()):
+            raise RuntimeError("CUDA error: device not ready")
+        return (end.moment - self.moment) * 1e3
+
+
+class Device:
+    def __init__(self, index):
+        self.index, self.stream = index, Stream(self)
+        self.used = self.reserved = 0
+        self.loaded, self.started, self.first_launch = set(), False, None
+
+    def start(self):
+        Clock.now += 0 if self.started else figures.START_S
+        self.started = True
+
+    def load(self, name, cache):
+        """A kernel's first launch waits for the device, and compiles unless the cache on disk has it."""
+        if name in self.loaded:
+            return
+        self.loaded.add(name)
+        self.stream.synchronize()
+        marker = Path(os.environ[cache], name) if cache and cache in os.environ else None
+        if not (marker and marker.exists()):
+            Clock.now += figures.COMPILE_S
+        if marker:
+            marker.touch()
+
+    def slowness(self, moment):
+        self.first_launch = self.first_launch or moment
+        return figures.SLOWNESS[self.index] * max(1, 2 - (moment - self.first_launch) / figures.RAMP_S)
+
+    def allocate(self, owner, size, error):
+        """From a pool, which keeps what is freed."""
+        self.start()
+        if self.used + size > figures.FREE_BYTES:
+            self.stream.synchronize()  # queued work holds on to its arrays
+        if self.used + size > figures.FREE_BYTES:
+            raise error(f"out of memory: tried to allocate {size} bytes")
+        self.used += size
+        self.reserved = max(self.reserved, self.used)
+        weakref.finalize(owner, self._free, size)
+
+    def _free(self, size):
+        self.used -= size
+
+    def empty_pool(self):
+        self.reserved = self.used
+
+
+DEVICES = [Device(0), Device(1)]
+current = DEVICES[0]
+_pinned = {}
+
+
+def use(index):
+    global current
+    current = DEVICES[index]
+    current.start()
+
+
+def pin(owner, address, size):
+    if size > figures.PINNABLE_BYTES:
+        raise RuntimeError("CUDA error: OS call failed or operation not supported on this OS")
+    _pinned[address] = size
+    weakref.finalize(owner, _pinned.pop, address, None)
+
+
+def is_pinned(address):
+    return any(start <= address < start + size for start, size in _pinned.items())
+
+
+def to_tf32(array):
+    return ((array.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
