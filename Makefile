@@ -1,33 +1,50 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip install -c constraints.txt
 
-# CUDA=12, 13 or none; by default, the newest that the driver supports. TPU=1 adds jax's TPU runtime.
-CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
-CUDA_MAJOR := $(CUDA)
-CUDA_EXTRA := $(if $(filter 12,$(CUDA_MAJOR)),cuda12,$(if $(filter 13 14 15,$(CUDA_MAJOR)),cuda13))
-EXTRAS := torch jax numba dev $(CUDA_EXTRA) $(if $(filter 1,$(TPU)),tpu)
-# torch's default build needs a CUDA 13 driver. PyTorch's own index has the build for older ones.
-TORCH_INDEX ?= $(if $(filter cuda12,$(CUDA_EXTRA)),https://download.pytorch.org/whl/cu126)
+# CUDA=12, 13 or none; by default, what this machine's driver and GPU can run. TPU=1 adds jax's TPU runtime.
+# A choice made on the command line is remembered.
+CUDA := $(shell scripts/cuda-version.sh)
+TPU :=
+-include .venv/choices.mk
+CHOICES := $(foreach name,CUDA TPU,$(if $(filter command,$(origin $(name))),'$(name) := $($(name))'))
+CUDA_EXTRA := $(addprefix cuda,$(filter 12 13,$(CUDA)))
+EXTRAS := $(strip torch jax numba dev $(CUDA_EXTRA) $(if $(filter 1,$(TPU)),tpu))
+# torch's default build is for CUDA 13. PyTorch's own index has the one for CUDA 12.
+TORCH_FOR_CUDA_12 ?= --index-url https://download.pytorch.org/whl/cu126 torch
 
 space := $() $()
 comma := ,
-INSTALLED := .venv/installed-$(subst $(space),-,$(strip $(EXTRAS)))
+INSTALLED := .venv/installed-$(subst $(space),-,$(EXTRAS))
+# Without a GPU, the tests still hold the simulator to the real cupy and compile with NVRTC.
+CUDA_CHECKS := $(if $(CUDA_EXTRA)$(filter-out Linux,$(shell uname)),,.venv/cuda-checks)
 
-.PHONY: setup run test lint check-wheel peers
+.PHONY: setup run test lint coverage check-wheel check-device mutants peers
 
 setup: $(INSTALLED)
 
+# Other extras get a new environment: pip would keep a torch that was built for other hardware.
 $(INSTALLED): pyproject.toml constraints.txt
+	$(if $(filter-out $@,$(wildcard .venv/installed-*)),rm -r .venv/installed-* .venv/bin .venv/lib)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install -c constraints.txt --index-url $(TORCH_INDEX) torch)
-	$(BIN)/pip install -c constraints.txt -e '.[$(subst $(space),$(comma),$(strip $(EXTRAS)))]'
+	printf '%s\n' $(CHOICES) '' >> .venv/choices.mk
+	$(if $(filter 12,$(CUDA)),$(PIP) $(TORCH_FOR_CUDA_12))
+	$(PIP) -e '.[$(subst $(space),$(comma),$(EXTRAS))]'
 	touch $@
+
+.venv/cuda-checks: $(INSTALLED)
+	rm -rf $@
+	$(PIP) --no-deps --target $@ cupy-cuda13x cuda-pathfinder nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt
 
 run: setup
 	@$(BIN)/breakeven run $(ARGS)
 
-test: setup
-	$(BIN)/pytest $(ARGS)
+test: setup $(CUDA_CHECKS)
+	rm -f .coverage .coverage.*
+	$(BIN)/coverage run -m pytest $(ARGS)
+
+coverage: setup
+	scripts/check-coverage.sh $(BIN)/python
 
 lint: setup
 	$(BIN)/ruff check .
@@ -36,6 +53,13 @@ lint: setup
 
 check-wheel: setup
 	scripts/check-wheel.sh $(BIN)/python
+
+# Installs nothing, and so works offline.
+check-device:
+	@$(or $(wildcard $(BIN)/python),$(PYTHON)) tests/staging.py tests/check_device.py $(ARGS)
+
+mutants: setup
+	@$(BIN)/python tests/mutants.py $(ARGS)
 
 peers: setup
 	@$(BIN)/python bench/peers $(ARGS)

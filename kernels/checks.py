@@ -12,15 +12,18 @@ from breakeven.workloads import HostArray, Part
 MOST_CHECKED = 2**22
 SAMPLED = 2**18
 PIECES = 32
+# A TPU's float32 tanh is good to about 2**-16. Twice that is still far below any 16-bit arithmetic.
+TRANSCENDENTAL_ROUNDINGS = 512
 
 
 def norm(array: HostArray) -> float:
     return float(np.linalg.norm(array))
 
 
-def error_limit(dtype: DType, roundings: int = 4, terms: int = 0) -> float:
+def error_limit(dtype: DType, roundings: int = 4, terms: int = 0, transcendental: bool = False) -> float:
     """A few roundings in the dtype, plus the random walk of a sum of `terms` in its accumulator."""
-    return roundings * dtype.roundoff + 2 * math.sqrt(terms) * dtype.accumulator.roundoff
+    in_accumulator = 2 * math.sqrt(terms) + TRANSCENDENTAL_ROUNDINGS * transcendental
+    return roundings * dtype.roundoff + in_accumulator * dtype.accumulator.roundoff
 
 
 def sample_indices(length: int, count: int) -> HostArray:

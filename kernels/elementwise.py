@@ -22,7 +22,7 @@ def elementwise(
     reference: Callable[..., Any],
     inputs: int = 1,
     flops: int = 0,
-    roundings: int = 4,
+    transcendental: bool = False,
     dense: bool = False,
     **details: Any,
 ) -> Workload:
@@ -34,7 +34,7 @@ def elementwise(
         flops=lambda shape: flops * shape[0],
         sweep=lambda reach, dtype: sweeps.vectors(reach, dtype, inputs + 1, dense),
         reference=reference,
-        error_limit=lambda shape, dtype: checks.error_limit(dtype, roundings),
+        error_limit=lambda shape, dtype: checks.error_limit(dtype, transcendental=transcendental),
         parts=lambda shape: checks.leading_parts(shape, inputs),
         **details,
     )
@@ -60,7 +60,7 @@ GELU = elementwise(
     "elementwise.gelu",
     lambda x: 0.5 * x * (1 + np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))),
     flops=8,
-    roundings=8,
+    transcendental=True,
     expected_norm=lambda x: checks.norm(x) / 2,
 )
 WORKLOADS = (COPY, ADD, TRIAD, GELU)

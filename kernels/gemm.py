@@ -5,7 +5,7 @@ import math
 from breakeven.backends.base import Backend
 from breakeven.cases import Case, Shape
 from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DType
-from breakeven.workloads import Array, Operation, Part, Reach, Workload
+from breakeven.workloads import Operation, Part, Reach, Workload
 
 from . import checks, sweeps
 from .adapters import widened
@@ -77,7 +77,8 @@ def _torch(backend: Backend, case: Case) -> Operation:
 
 @GEMM.on("cupy")
 def _cupy(backend: Backend, case: Case) -> Operation:
-    return backend.xp.dot
+    # For a single result cupy leaves cuBLAS out, and sums in the inputs' own type.
+    return widened(backend, case, backend.xp.dot) if case.shape[::2] == (1, 1) else backend.xp.dot
 
 
 @GEMM.on("jax")
@@ -89,11 +90,5 @@ def _jax(backend: Backend, case: Case) -> Operation:
     # Left to itself, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
     pinned = {TF32: lax.DotAlgorithmPreset.TF32_TF32_F32, BFLOAT16: lax.Precision.DEFAULT}
     precision = pinned.get(case.dtype, lax.Precision.HIGHEST)
-    accumulator = case.dtype.accumulator.storage
-
-    def gemm(a: Array, b: Array) -> Array:
-        return backend.xp.matmul(a, b, precision=precision, preferred_element_type=accumulator).astype(
-            a.dtype
-        )
-
-    return compiled(gemm, inputs=2)
+    # 16-bit products are summed in float32 anyway. Asking for it would add a kernel to convert them back.
+    return compiled(lambda a, b: backend.xp.matmul(a, b, precision=precision), inputs=2)

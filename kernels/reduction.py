@@ -32,7 +32,9 @@ def _to_scalar(
     )
 
 
-def _row_wise(name: str, reference: Callable[..., Any], flops: int, **details: Any) -> Workload:
+def _row_wise(
+    name: str, reference: Callable[..., Any], flops: int, transcendental: bool = False, **details: Any
+) -> Workload:
     return Workload(
         name=name,
         axes="ROWSxCOLS",
@@ -41,7 +43,7 @@ def _row_wise(name: str, reference: Callable[..., Any], flops: int, **details: A
         flops=lambda shape: flops * math.prod(shape),
         sweep=sweeps.rows,
         reference=reference,
-        error_limit=lambda shape, dtype: checks.error_limit(dtype, roundings=8, terms=shape[1]),
+        error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, shape[1], transcendental),
         parts=lambda shape: checks.leading_parts(shape, inputs=1),
         **details,
     )
@@ -60,7 +62,7 @@ DOT = _to_scalar(
     dense=False,
     expected_norm=lambda a, b: checks.norm(a) * checks.norm(b) / math.sqrt(len(a)),
 )
-SOFTMAX = _row_wise("reduction.softmax", _softmax_reference, flops=5)
+SOFTMAX = _row_wise("reduction.softmax", _softmax_reference, flops=5, transcendental=True)
 LAYERNORM = _row_wise(
     "reduction.layernorm",
     lambda x: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + EPSILON),

@@ -13,7 +13,9 @@ class Shell:
 
     def __init__(self, folder):
         self.folder = folder
-        self.environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+        self.environment = {
+            key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "COVERAGE_"))
+        }
 
     def add_path(self, path):
         self.environment["PYTHONPATH"] = os.pathsep.join(

@@ -69,6 +69,10 @@ def test_arrays_come_back_unchanged(there, dtype):
     there(round_trip, dtype)
 
 
+def is_sound(status, error, notes):
+    return status == "ok" or notes[0].startswith("too short for jax's device clock")
+
+
 def statuses(target, jobs):
     measurements = {str(each): measure(each) for each in jobs}
     return {name: (each.status, each.error, each.notes) for name, each in measurements.items()}
@@ -87,7 +91,7 @@ def test_every_dtype_is_right_at_awkward_sizes(there, workload):
             outcomes |= there(statuses, [each for each in jobs if not each.obstacle], dtype=dtype)
     if not outcomes:
         pytest.skip("this target does not have the workload")
-    assert not {name: outcome for name, outcome in outcomes.items() if outcome[0] != "ok"}
+    assert not {name: outcome for name, outcome in outcomes.items() if not is_sound(*outcome)}
 
 
 @pytest.mark.parametrize("scope", ["kernel", "resident", "request", "cold"])
@@ -95,7 +99,7 @@ def test_repeated_launches_give_the_same_answer(there, scope):
     repeated = job(case("elementwise.triad", 129), str(there.device.target), scope, repeat=3)
     if repeated.obstacle:
         pytest.skip(repeated.obstacle)
-    assert there(statuses, [repeated])[str(repeated)][0] == "ok"
+    assert is_sound(*there(statuses, [repeated])[str(repeated)])
 
 
 def late(backend, copy):
@@ -194,7 +198,7 @@ def described(target):
 
 
 def test_the_device_describes_itself(there):
-    if there.simulated and there.device.target.library == "jax":
-        pytest.skip("a stand-in has no accelerator's description")
     (found,) = [each for each in there(described) if each.target == there.device.target]
+    assert ("float64" in found.lacks) == (found.target.kind == "tpu")
+    assert found.cache_bytes or found.target.kind != "cuda"
     assert found.name and found.target.library in found.versions and 0 < (found.memory_bytes or 1) < math.inf

@@ -75,6 +75,11 @@ def test_the_true_figures_are_recovered_within_2_percent(rows, scope):
     assert_recovered(rows[rows.scope == scope])
 
 
+def test_only_pageable_copies_get_plain_events_and_say_so(rows):
+    pageable = rows.workload.isin(["transfer.h2d", "transfer.d2h"]) & (rows.scope == "kernel")
+    assert rows.note.str.contains("includes the launches").equals(pageable)
+
+
 def test_both_devices_are_found_and_described(rows, library):
     names = rows.groupby("target").device_name.first().to_dict()
     assert names == {f"{library}:cuda:{index}": f"Simulated GPU {index}" for index in (0, 1)}

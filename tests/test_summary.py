@@ -59,7 +59,7 @@ def test_the_table_fits_100_columns():
 def test_only_a_footprint_of_four_caches_is_memory_bandwidth(size, is_memory):
     measured = row(bytes=size, bytes_in=size - 100, bytes_out=100, device_cache_bytes=100)
     assert rates.is_past_cache(measured) == is_memory
-    assert ("(cached)" in summary(measured)) != is_memory
+    assert ("(may be cached)" in summary(measured)) != is_memory
 
 
 def test_a_rate_counts_every_repeat():

@@ -1,9 +1,9 @@
-"""NVML, and the two calls to the CUDA driver that lead to it."""
+"""NVML, and the few calls that go straight to the CUDA driver."""
 
 import ctypes
 
 from simulated_calls import log, real
-from simulated_figures import PCI_ADDRESSES
+from simulated_figures import CACHE_BYTES, MEMORY_BYTES, PCI_ADDRESSES
 
 log("pynvml.NVMLError")
 GPU_IDLE, SW_THERMAL_SLOWDOWN = 0x01, 0x20
@@ -37,6 +37,14 @@ class Driver:
     def cuDeviceGet(self, device, ordinal):
         device._obj.value = ordinal
         return 0 if ordinal < len(PCI_ADDRESSES) else 101
+
+    def cuDeviceTotalMem_v2(self, size, device):
+        size._obj.value = MEMORY_BYTES
+        return 0
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value._obj.value = {38: CACHE_BYTES}[attribute]
+        return 0
 
     def cuDeviceGetPCIBusId(self, address, length, device):
         address.value = PCI_ADDRESSES[device.value].encode()[:length]

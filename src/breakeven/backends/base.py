@@ -17,6 +17,17 @@ Call: TypeAlias = Callable[[], Array]
 Sampler: TypeAlias = Callable[[], tuple[float, Array]]
 
 
+class DeviceClock(ABC):
+    """A sampler of the device's own time."""
+
+    @abstractmethod
+    def __call__(self) -> tuple[float, Array]: ...
+
+    @abstractmethod
+    def caveats(self, seconds: float) -> list[str]:
+        """What else this reading holds. Raises Unsupported where that is most of it."""
+
+
 class Backend(ABC):
     """One library on one device, set to one precision. Constructing it starts the device."""
 
@@ -86,10 +97,10 @@ class Backend(ABC):
         upload, empty, download = self.upload, self.empty, self.download
         return lambda: download(operation(*map(upload, hosts), empty(shape)))
 
-    def device_sampler(
+    def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
-    ) -> Sampler:
-        """Samples the device's own time for `repeat` launches, which take about `seconds` on the host."""
+    ) -> DeviceClock:
+        """A clock for `repeat` launches, which take about `seconds` on the host."""
         raise Unsupported("a CPU has no device clock")
 
     def throttling(self) -> list[str]:

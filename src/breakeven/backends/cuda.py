@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from breakeven.backends import nvml
-from breakeven.backends.base import Backend, Call, Sampler
+from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.dtypes import TF32
 from breakeven.targets import Device, Target
 from breakeven.workloads import Array, HostArray, Operation
@@ -16,7 +16,7 @@ WINDOW_S = 1e-3
 MOST_CALLS = 32
 # Device cycles of the blocking kernel: from about 0.1 ms to about 0.1 s.
 FEWEST_CYCLES = 200_000
-MOST_CYCLES = 200_000_000
+MOST_CYCLES = FEWEST_CYCLES * 4**5
 
 
 def cuda_device(
@@ -71,14 +71,14 @@ class CudaBackend(Backend):
         self.stream.synchronize()
         return result
 
-    def device_sampler(
+    def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
-    ) -> Sampler:
+    ) -> DeviceClock:
         calls = max(1, min(int(WINDOW_S / seconds), MOST_CALLS // repeat))
         return EventClock(self, self.bind(operation, inputs, out), calls, repeat)
 
 
-class EventClock:
+class EventClock(DeviceClock):
     """Times launches that wait behind a blocking kernel, so that the host's pace is not in the time.
 
     If the device reaches the first event while the host is still launching, the sample is thrown
@@ -105,3 +105,6 @@ class EventClock:
             if not overtaken:
                 return backend.milliseconds(start, end) / 1e3 / self.calls, result
             self.cycles *= 4
+
+    def caveats(self, seconds: float) -> list[str]:
+        return ["includes the launches, as this work cannot be queued"] if self.cycles > MOST_CYCLES else []

@@ -10,8 +10,8 @@ import numpy as np
 
 from breakeven import host as host_machine
 from breakeven.arrays import ORDINARY_OFFSET, empty_at
-from breakeven.backends import nvml
-from breakeven.backends.base import Backend, Call, Sampler
+from breakeven.backends import libcuda, nvml
+from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import cuda_device
 from breakeven.backends.jax_clock import LoopClock
@@ -35,14 +35,16 @@ _poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0
 class _Jax(Backend):
     xp: ClassVar[Any] = jnp
     immutable = True
-    platform: ClassVar[str]
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         jax.config.update("jax_enable_x64", dtype == FLOAT64)
-        self.device = jax.local_devices(backend=self.platform)[target.index]
+        self.device = self._start()
         jax.config.update("jax_default_device", self.device)
         self.device_memory = jax.sharding.SingleDeviceSharding(self.device, memory_kind="device")
+
+    def _start(self) -> Any:
+        return jax.local_devices(backend=self.target.kind)[self.target.index]
 
     def wait(self, result: Array) -> Array:
         return result if isinstance(result, np.ndarray) else result.block_until_ready()
@@ -92,11 +94,9 @@ def _pool_size() -> int:
 
 
 class JaxCpu(_Jax):
-    platform = "cpu"
-
     @classmethod
     def devices(cls) -> list[Device]:
-        jax.local_devices(backend=cls.platform)
+        jax.local_devices(backend="cpu")
         return [cpu_device("jax", VERSIONS, _pool_size())]
 
     def threads(self) -> int:
@@ -131,49 +131,51 @@ class _JaxAccelerator(_Jax):
             raise Unsupported("jax offers no pinned host memory for this device")
         return jax.device_put(host, self.pinned_memory).block_until_ready()
 
-    def device_sampler(
+    def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
-    ) -> Sampler:
-        if not hasattr(operation, "lower"):
-            raise Unsupported("jax has no device clock for a transfer")
+    ) -> DeviceClock:
         return LoopClock(operation, inputs, out, repeat, seconds)
 
 
-def _memory_bytes(device: jax.Device) -> int | None:
-    return (device.memory_stats() or {}).get("bytes_limit")
-
-
 class JaxCuda(_JaxAccelerator):
-    platform = "cuda"
-
     @classmethod
     def devices(cls) -> list[Device]:
+        # jax's own memory figure is its allocator's cap, three quarters of the card.
+        gpus = {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
         return [
             cuda_device(
                 Target("jax", "cuda", index),
                 gpu.device_kind,
-                _memory_bytes(gpu),
-                None,
+                libcuda.memory_bytes(index),
+                libcuda.cache_bytes(index),
                 int(gpu.compute_capability.partition(".")[0]),
                 VERSIONS,
             )
-            for index, gpu in enumerate(jax.local_devices(backend=cls.platform))
+            for index, gpu in gpus.items()
         ]
 
+    def _start(self) -> Any:
+        # Or jax would start every GPU, and `cold` would pay for them all.
+        jax.config.update("jax_cuda_visible_devices", str(self.target.index))
+        gpus = {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
+        return gpus[self.target.index]
+
     def throttling(self) -> list[str]:
-        return nvml.throttling(self.device.local_hardware_id)
+        return nvml.throttling(self.target.index)
 
 
 class JaxTpu(_JaxAccelerator):
-    platform = "tpu"
-
     @classmethod
     def devices(cls) -> list[Device]:
         versions = VERSIONS | {each.name: each.version for each in metadata.distributions(name="libtpu")}
-        lacks = {dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)}
         return [
             Device(
-                Target("jax", "tpu", index), tpu.device_kind, _memory_bytes(tpu), None, versions, lacks=lacks
+                Target("jax", "tpu", index),
+                tpu.device_kind,
+                (tpu.memory_stats() or {}).get("bytes_limit"),
+                None,
+                versions,
+                lacks={dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)},
             )
-            for index, tpu in enumerate(jax.local_devices(backend=cls.platform))
+            for index, tpu in enumerate(jax.local_devices(backend="tpu"))
         ]

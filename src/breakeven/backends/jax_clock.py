@@ -1,12 +1,17 @@
 """The device's own time under jax, which has no events: the slope of a loop that runs on the device."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
+from statistics import median
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from breakeven.backends.base import DeviceClock
 from breakeven.errors import Unsupported
 from breakeven.workloads import Array, Operation
 
@@ -16,9 +21,11 @@ BASE_STEPS = 2
 WINDOW_S = 20e-3
 MOST_STEPS = 1024
 ATTEMPTS = 10
+# Shares of a step that the loop itself may take: without remark, and at all.
+NEGLIGIBLE, TOLERABLE = 0.1, 0.5
 
 
-def looped(operation: Operation, steps: int) -> Callable[..., Array]:
+def looped(operation: Operation, steps: int) -> Any:
     """A program that runs the operation `steps` times. Call it with (False, inputs, out).
 
     Each step overwrites one element of every input with one of the last result, if its first argument
@@ -43,17 +50,15 @@ def looped(operation: Operation, steps: int) -> Callable[..., Array]:
     return jax.jit(program)
 
 
-class LoopClock:
-    def __init__(
-        self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
-    ) -> None:
-        # A power of two, so that later passes find the program in the compile cache.
-        self.steps = min(MOST_STEPS, 1 << max(2, int(WINDOW_S * repeat / seconds).bit_length()))
-        self.repeat = repeat
-        self.arguments = (jnp.asarray(False), list(inputs), out)
-        self.short, self.long = looped(operation, BASE_STEPS), looped(operation, BASE_STEPS + self.steps)
-        for program in (self.short, self.long):
-            self._time(program)
+class Slope:
+    """Samples the time of one step, from two loops of different lengths."""
+
+    def __init__(self, operation: Operation, inputs: Sequence[Array], out: Array, steps: int) -> None:
+        self.steps, self.arguments = steps, (jnp.asarray(False), list(inputs), out)
+        self.short, self.long = (
+            looped(operation, length).lower(*self.arguments).compile()
+            for length in (BASE_STEPS, BASE_STEPS + steps)
+        )
 
     def _time(self, program: Callable[..., Array]) -> tuple[float, Array]:
         start = time.perf_counter()
@@ -65,5 +70,33 @@ class LoopClock:
             short = self._time(self.short)[0]
             long, result = self._time(self.long)
             if long > short:
-                return (long - short) / self.steps * self.repeat, result
+                return (long - short) / self.steps, result
         raise Unsupported("the device's time is lost in the noise of the host's clock")
+
+
+@functools.cache
+def loop_cost(device: Any, inputs: int) -> float:
+    """A step with next to no work. On a GPU this is several launches, since the host drives the loop."""
+    arrays = [jax.device_put(np.ones(2, np.float32), device) for _ in range(inputs + 1)]
+    slope = Slope(lambda *operands: jnp.sin(sum(operands[:-1])), arrays[1:], arrays[0], MOST_STEPS)
+    return median(slope()[0] for _ in range(5))
+
+
+class LoopClock(DeviceClock):
+    def __init__(
+        self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
+    ) -> None:
+        # A power of two, so that later passes find the program in the compile cache.
+        steps = min(MOST_STEPS, 1 << int(WINDOW_S * repeat / seconds).bit_length())
+        self.slope, self.repeat = Slope(operation, inputs, out, steps), repeat
+        self.loop_s = loop_cost(*out.devices(), len(inputs))
+
+    def __call__(self) -> tuple[float, Array]:
+        seconds, result = self.slope()
+        return seconds * self.repeat, result
+
+    def caveats(self, seconds: float) -> list[str]:
+        share = self.loop_s * self.repeat / seconds
+        if share > TOLERABLE:
+            raise Unsupported("too short for jax's device clock, which would time its own loop")
+        return ["over a tenth of the time may be the timing loop's own"] if share > NEGLIGIBLE else []

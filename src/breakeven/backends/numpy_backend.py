@@ -52,8 +52,7 @@ class NumpyCpu(Backend):
         return out
 
     def copy_out(self, array: Array, out: Array) -> Array:
-        out[...] = array
-        return out
+        return self.copy_in(array, out)
 
     def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
         # Calls to the no-op transfers would cost as much as a small operation.

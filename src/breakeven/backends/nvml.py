@@ -1,9 +1,10 @@
 """Read-only facts from NVIDIA's management library, where nvidia-ml-py is installed."""
 
 import contextlib
-import ctypes
 import functools
 from typing import Any
+
+from breakeven.backends import libcuda
 
 # Bits of nvmlClocksEventReasons that mean a clock held below what the work asked for.
 THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -29,22 +30,13 @@ def versions() -> dict[str, str]:
     return {}
 
 
-@functools.cache
-def _pci_address(ordinal: int) -> str:
-    """CUDA's numbering follows CUDA_VISIBLE_DEVICES and NVML's does not, so only the address is shared."""
-    driver = ctypes.CDLL("libcuda.so.1")
-    device, address = ctypes.c_int(), ctypes.create_string_buffer(32)
-    if driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetPCIBusId(address, 32, device):
-        raise OSError(f"the driver does not know device {ordinal}")
-    return address.value.decode()
-
-
 def throttling(ordinal: int) -> list[str]:
     """Why the clock of this CUDA device is held down just now; nothing where that cannot be read."""
     if not (nvml := _library()):
         return []
     try:
-        handle = nvml.nvmlDeviceGetHandleByPciBusId(_pci_address(ordinal))
+        # By address, since NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+        handle = nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal))
         reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
     except (nvml.NVMLError, OSError):
         return []

@@ -21,7 +21,7 @@ class Missing:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.reason}. It needs {HARDWARE[self.driver.kind]}`{self.driver.install}`"
+        return f"{self.reason}. It needs {HARDWARE[self.driver.kind]}{self.driver.install}"
 
 
 @dataclass(frozen=True)

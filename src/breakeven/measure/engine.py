@@ -152,7 +152,7 @@ class Engine:
         self._announce(f"pass {number}/{self.options.passes}: starting {first.target}")
         with Worker(environment, [self.descriptor]) as worker:
             try:
-                worker.call(session.start, first.target.driver)
+                worker.call(session.start, first)
             except WorkerDied as error:
                 self._give_up(batch, "failed", f"{first.target.library} did not start: {error}")
                 return []

@@ -4,12 +4,16 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 from breakeven.backends.base import Sampler
 from breakeven.measure.accuracy import is_finite
 from breakeven.measure.sampling import Budget, collect, host_sampler, warm_up
 from breakeven.measure.work import Work
 from breakeven.workloads import Array, HostArray
+
+# One call of this length has brought any device up to speed.
+SETTLES_WITHIN_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,13 @@ def resident(work: Work, budget: Budget) -> Timing:
 def kernel(work: Work, budget: Budget) -> Timing:
     # The warm-up is unblocked: a first launch compiles and loads code, which waits for the device.
     inputs, out, seconds = _warm_in_place(work, budget)
-    sampler = work.backend.device_sampler(work.operation, inputs, out, work.repeat, seconds)
-    # Again, since the host's clock cannot see a short kernel speed up.
-    warm_up(sampler, budget)
-    if not work.backend.immutable:
-        work.poisoned(out)
-    samples, result = collect(sampler, seconds, budget)
-    return Timing(samples, work.fetch(result))
+    clock = work.backend.device_clock(work.operation, inputs, out, work.repeat, seconds)
+    if seconds < SETTLES_WITHIN_S:
+        warm_up(clock, budget)  # again, since the host's clock cannot see a short kernel speed up
+        if not work.backend.immutable:
+            work.poisoned(out)
+    samples, result = collect(clock, seconds, budget)
+    return Timing(samples, work.fetch(result), clock.caveats(median(samples)))
 
 
 def request(work: Work, budget: Budget) -> Timing:

@@ -17,7 +17,6 @@ from breakeven.measure.jobs import Job
 from breakeven.measure.sampling import Budget, collector_paused
 from breakeven.measure.store import Fixture, Stored
 from breakeven.measure.work import Work
-from breakeven.targets import Driver
 from breakeven.workloads import HostArray, SingleThreaded
 
 
@@ -111,9 +110,11 @@ def _settle_allocator() -> None:
 _session = Session()
 
 
-def start(driver: Driver) -> None:
-    """Import the library, outside every clock and time limit."""
-    backend_class(driver)
+def start(first: Job) -> None:
+    """Outside every clock and time limit, import the library; and start the device, unless that is timed."""
+    backend = backend_class(first.target.driver)
+    if first.scope != "cold":
+        backend(first.target, first.case.dtype)
 
 
 def measure(job: Job, fixture: Fixture, budget: Budget) -> Measurement:

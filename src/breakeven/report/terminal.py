@@ -83,8 +83,7 @@ def _rate(row: Row) -> str:
         return ""
     if flops and flops > COMPUTE_BOUND * moved:
         return format_rate(flops, "FLOP")
-    cached = row.device_cache_bytes and not rates.is_past_cache(row)
-    return format_rate(moved, "B") + (" (cached)" if cached else "")
+    return format_rate(moved, "B") + ("" if rates.is_past_cache(row) else " (may be cached)")
 
 
 def _repeats(repeat: int) -> list[str]:

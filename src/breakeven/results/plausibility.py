@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from breakeven import workloads
 from breakeven.cases import Shape, parse_shape
 from breakeven.dtypes import parse_dtype
-from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
 from breakeven.results.row import Row
 
 # Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
@@ -30,7 +30,6 @@ CPU_CORE = (7e9 * 2048, 300e9)
 MOST_CPU_CORES = 1024
 # Of the 16-bit rate, at most.
 SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
-LARGEST_CACHE = 2**30
 
 LONG_JOB_S = 2e-3
 HOST_OVER_DEVICE = 4
@@ -69,7 +68,7 @@ def _above_ceiling(point: Point) -> str | None:
         flops, bandwidth = (BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
     if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
         return "more FLOP/s than the device can do"
-    cache = row.device_cache_bytes or LARGEST_CACHE / CACHE_MULTIPLE
+    cache = cache_bytes(row)
     if point.moved >= CACHE_MULTIPLE * cache and (point.moved - cache) / point.seconds > bandwidth:
         return "more bytes a second than the device's memory can deliver"
     return None

@@ -4,6 +4,8 @@ from breakeven.results.row import Row
 
 # A smaller footprint is served partly from cache, and says little about memory.
 CACHE_MULTIPLE = 4
+# For a device that does not report its own, such as a TPU.
+LARGE_CACHE_BYTES = 2**28
 
 
 def _per_second(count: int | None, row: Row) -> float | None:
@@ -18,7 +20,11 @@ def bytes_per_second(row: Row) -> float | None:
     return _per_second(row.bytes, row)
 
 
+def cache_bytes(row: Row) -> int:
+    return row.device_cache_bytes or LARGE_CACHE_BYTES
+
+
 def is_past_cache(row: Row) -> bool:
     """Whether the row's bytes a second may be called memory bandwidth."""
     footprint = (row.bytes_in or 0) + (row.bytes_out or 0)
-    return bool(row.device_cache_bytes and footprint >= CACHE_MULTIPLE * row.device_cache_bytes)
+    return footprint >= CACHE_MULTIPLE * cache_bytes(row)

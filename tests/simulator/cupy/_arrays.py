@@ -2,7 +2,7 @@ import ml_dtypes  # noqa: F401
 import numpy as np
 import simulated_figures as figures
 import simulated_gpu as gpu
-from simulated_calls import real
+from simulated_calls import log, real
 
 
 class OutOfMemoryError(MemoryError):
@@ -35,7 +35,7 @@ def apply(function, *operands, out=None):
 
 
 def _operator(name, function):
-    return real(f"cupy.ndarray.{name}")(lambda self, other: function(self, other))
+    return lambda self, other: log(f"cupy.ndarray.{name}") or function(self, other)
 
 
 def _reduction(name):

@@ -1,0 +1,52 @@
+import check_device
+import pandas as pd
+import pytest
+from helpers import row
+from remote import SIMULATOR, TESTS
+
+CHECK = (TESTS / "staging.py", TESTS / "check_device.py")
+
+
+def test_it_passes_on_the_simulated_device_and_writes_one_file(shell):
+    shell.add_path(SIMULATOR)
+    done = shell.python(*CHECK, "--on", "cupy:cuda:1", "--side", "64", "--count", "65536")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (report,) = shell.folder.iterdir()
+    said = report.read_text()
+    assert said.count("\npass ") == 5 and "against cupyx.profiler.benchmark" in said
+    assert "median_s" in said and "Simulated GPU 1" in said
+
+
+def test_without_an_accelerator_it_says_so_and_fails(shell):
+    done = shell.python(*CHECK, "--on", "numpy")
+    assert done.returncode and "No accelerator" in done.stderr and not list(shell.folder.iterdir())
+
+
+SENSIBLE = {
+    ("gemm", "8x8x8", "kernel"): 1,
+    ("gemm", "64x64x64", "kernel"): 10,
+    ("gemm", "64x64x64", "resident"): 11,
+    ("gemm", "64x64x64", "request"): 20,
+    ("transfer.h2d", "1024", "resident"): 5,
+    ("transfer.h2d_pinned", "1024", "resident"): 3,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "failures"),
+    [
+        ({}, 0),
+        ({("gemm", "64x64x64", "resident"): 5}, 1),
+        ({("gemm", "64x64x64", "request"): 5}, 1),
+        ({("gemm", "8x8x8", "kernel"): 10}, 1),
+        ({("transfer.h2d_pinned", "1024", "resident"): 7}, 1),
+    ],
+)
+def test_each_kind_of_nonsense_fails(tmp_path, change, failures):
+    rows = [
+        vars(row("torch:cuda:0", [seconds], shape, workload=workload, scope=scope))
+        for (workload, shape, scope), seconds in (SENSIBLE | change).items()
+    ]
+    report = check_device.Report(tmp_path / "report.txt")
+    check_device.check_sense(report, pd.DataFrame(rows))
+    assert report.failures == failures
