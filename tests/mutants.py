@@ -9,7 +9,8 @@ CUDA, TORCH, CUPY = (f"backends/{name}.py" for name in ("cuda", "torch_backend",
 JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
 WORK, SCOPES, ENGINE = (f"measure/{name}.py" for name in ("work", "scopes", "engine"))
 
-ON_TORCH, ON_CUPY = (f"tests/test_simulated_device.py -k {name}" for name in ("torch", "cupy"))
+ON_TORCH = "tests/test_simulated_device.py -k torch"
+ON_CUPY = "tests/test_simulated_device.py tests/test_contract.py -k cupy"
 ON_JAX = "tests/test_jax.py"
 JAX_WAITS = "tests/test_contract.py -k ends_20_ms"
 ON_HOST = "tests/test_sampling.py tests/test_accuracy.py"

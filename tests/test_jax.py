@@ -14,7 +14,7 @@ from remote import Remote
 from breakeven import workloads
 from breakeven.arrays import empty_at
 from breakeven.backends import jax_clock
-from breakeven.backends.jax_backend import JaxCpu, compiled
+from breakeven.backends.jax_backend import JaxCpu, JaxTpu, compiled
 from breakeven.cases import Case
 from breakeven.dtypes import FLOAT32, FLOAT64, TF32
 from breakeven.errors import Unsupported
@@ -165,8 +165,6 @@ def test_an_aliased_upload_yields_no_bandwidth(monkeypatch):
 
 
 def downloads(target, repeat):
-    from breakeven.backends.jax_backend import JaxTpu
-
     arrays, copy_out = [], JaxTpu.copy_out
     JaxTpu.copy_out = lambda self, array, out: arrays.append(array) or copy_out(self, array, out)
     status = measure(job(case("transfer.d2h", 129), str(target), repeat=repeat)).status
@@ -185,3 +183,22 @@ def test_each_download_is_of_a_fresh_array_on_the_target_s_device():
 
 def test_a_gpu_s_memory_is_not_taken_up_front():
     assert Target("jax", "cuda").driver.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+def test_each_copy_and_each_loop_is_waited_for(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda backend: jax.devices("cpu"))
+    backend = JaxTpu(Target("jax", "tpu"), FLOAT32)
+    slope = jax_clock.Slope(compiled(jnp.sin, inputs=1), [jnp.ones(4)], jnp.ones(4), steps=4)
+    now = [0.0]
+
+    def pending(seconds):
+        return types.SimpleNamespace(block_until_ready=lambda: now.append(now[-1] + seconds))
+
+    monkeypatch.setattr(jax, "device_put", lambda array, memory: pending(1))
+    backend.copy_in(np.ones(4), None)
+    backend.copy_out_pinned(jnp.ones(4), None)
+    assert now == [0, 1, 2]
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[-1])
+    slope.short, slope.long = lambda *_: pending(2), lambda *_: pending(6)
+    assert slope()[0] == 1

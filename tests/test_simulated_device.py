@@ -1,12 +1,21 @@
 """From `breakeven run` to the CSV, on devices whose true figures are known."""
 
+import tempfile
+
+import numpy as np
 import pytest
 from conftest import Shell
-from helpers import case, device, job, measure
+from helpers import HASTY, case, device, job, measure
 from remote import SIMULATOR, Remote
 from simulator import simulated_figures as true
 
 import breakeven as be
+from breakeven import workloads
+from breakeven.dtypes import FLOAT32
+from breakeven.measure.discovery import backend_class
+from breakeven.measure.session import Session
+from breakeven.measure.store import Store
+from breakeven.measure.work import Work
 
 SIDE, COUNT = 64, 16384
 GEMM = f"{SIDE}x{SIDE}x{SIDE}"
@@ -153,13 +162,7 @@ def test_more_launches_than_the_queue_holds_do_not_hang(there):
 
 
 def reserved_after_a_smaller_case(target):
-    import tempfile
-
     import simulated_gpu as gpu
-    from helpers import HASTY
-
-    from breakeven.measure.session import Session
-    from breakeven.measure.store import Store
 
     with tempfile.TemporaryFile() as file:
         session, store = Session(), Store(file.fileno())
@@ -171,3 +174,15 @@ def reserved_after_a_smaller_case(target):
 
 def test_memory_is_freed_between_cases(there):
     assert there(reserved_after_a_smaller_case) < 2**20
+
+
+def is_idle_with_inputs_in_place(target):
+    import simulated_gpu as gpu
+
+    backend, add = backend_class(target.driver)(target, FLOAT32), workloads.installed()["elementwise.add"]
+    Work(backend, add, None, np.ones((2, COUNT), np.float32), (COUNT,), 1).inputs_in_place()
+    return gpu.DEVICES[target.index].stream.is_idle()
+
+
+def test_uploads_are_over_before_a_resident_clock_starts(there):
+    assert there(is_idle_with_inputs_in_place)
