@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from breakeven.cases import Shape
-from breakeven.dtypes import DType
+from breakeven.dtypes import FLOAT64, DType
 from breakeven.workloads import HostArray, Part
 
 # An output with more elements is compared with its reference in seeded pieces.
@@ -20,8 +20,16 @@ def norm(array: HostArray) -> float:
     return float(np.linalg.norm(array))
 
 
-def error_limit(dtype: DType, roundings: int = 4, terms: int = 0, transcendental: bool = False) -> float:
-    """A few roundings in the dtype, plus the random walk of a sum of `terms` in its accumulator."""
+def error_limit(
+    dtype: DType, roundings: int = 4, terms: int = 0, transcendental: bool = False, most_terms: int = 2**20
+) -> float:
+    """A few roundings in the dtype, plus the random walk of a sum of `terms` in its accumulator.
+
+    In float32 the walk stops at `most_terms`, or it would grow to excuse 16-bit inputs. No library
+    adds that many in one chain.
+    """
+    if dtype != FLOAT64:
+        terms = min(terms, most_terms)
     in_accumulator = 2 * math.sqrt(terms) + TRANSCENDENTAL_ROUNDINGS * transcendental
     return roundings * dtype.roundoff + in_accumulator * dtype.accumulator.roundoff
 

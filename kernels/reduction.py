@@ -27,7 +27,6 @@ def _to_scalar(
         flops=lambda shape: inputs * shape[0],
         sweep=lambda reach, dtype: sweeps.vectors(reach, dtype, inputs, dense),
         reference=reference,
-        error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=shape[0]),
         **details,
     )
 
@@ -54,12 +53,21 @@ def _softmax_reference(x: HostArray) -> HostArray:
     return powers / powers.sum(-1, keepdims=True)
 
 
-SUM = _to_scalar("reduction.sum", np.sum, inputs=1, dense=True, expected_norm=checks.norm)
+SUM = _to_scalar(
+    "reduction.sum",
+    np.sum,
+    inputs=1,
+    dense=True,
+    expected_norm=checks.norm,
+    # Every library sums pairwise or in blocks, whereas a BLAS dot runs a few long chains.
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=shape[0], most_terms=2**12),
+)
 DOT = _to_scalar(
     "reduction.dot",
     np.dot,
     inputs=2,
     dense=False,
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=shape[0]),
     expected_norm=lambda a, b: checks.norm(a) * checks.norm(b) / math.sqrt(len(a)),
 )
 SOFTMAX = _row_wise("reduction.softmax", _softmax_reference, flops=5, transcendental=True)

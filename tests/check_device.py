@@ -60,6 +60,8 @@ def run_contract(target):
         "--tb=short",
         "-p",
         "no:cacheprovider",
+        "-p",
+        "no:benchmark",
         TESTS / "test_contract.py",
     ]
     environment = os.environ | {"BREAKEVEN_CONTRACT_ON": target}

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,9 @@ from pathlib import Path
 import pytest
 
 PLUGINS = Path(__file__).parent / "plugins"
+
+# A test run started in the background would pass on its deafness to Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Shell:

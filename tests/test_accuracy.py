@@ -56,6 +56,15 @@ def test_a_sum_that_cancels_is_judged_against_its_expected_size():
     assert measure(job(case("reduction.sum", cancellation.argmin() + 1, "bfloat16"))).status == "ok"
 
 
+@pytest.mark.parametrize("count", [2**22, 2**25])
+def test_a_long_sum_s_limit_excuses_neither_16_bit_inputs_nor_a_missing_tail(count):
+    check = judge(case("reduction.sum", count))
+    (x,) = check.inputs
+    assert check(np.asarray(x.sum())).fault is None
+    assert check(np.asarray(x.astype("float16").astype("float32").sum())).fault
+    assert check(np.asarray(x[:-15].sum())).fault
+
+
 def test_a_sum_kept_in_float16_is_inaccurate(monkeypatch):
     implement(monkeypatch, "reduction.sum", lambda x, out: np.asarray(np.cumsum(x)[-1]))
     assert measure(job(case("reduction.sum", 200_000, "float16"))).status == "inaccurate"

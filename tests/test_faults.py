@@ -117,3 +117,25 @@ def test_resume_refuses_another_run_and_leaves_the_file_alone(tmp_path, options,
 def test_resume_needs_a_file(shell):
     done = shell.breakeven("run launch --on numpy --resume")
     assert done.returncode == 2 and "nothing to resume" in done.stderr
+
+
+def test_resume_finds_its_own_run_among_later_ones_and_says_so(shell):
+    first = "run launch --on numpy --passes 1 --machine box"
+    shell.breakeven(first)
+    shell.breakeven(f"{first} --dtype float64")
+    done = shell.breakeven(f"{first} --resume")
+    assert (
+        done.returncode == 0
+        and "resuming results/box.csv" in done.stderr
+        and ": 0 measurements left" in done.stderr
+    )
+
+
+def test_an_interrupted_pytest_run_claims_no_winners(faulty_shell, marker):
+    options = ["--breakeven-on=numpy", "--breakeven-machine=box", "-k", "faulty.hang and request"]
+    with faulty_shell.start("-m", "pytest", "--pyargs", "breakeven.bench", *options) as process:
+        wait_until(marker.read_text)
+        process.send_signal(signal.SIGINT)
+        said, _ = process.communicate()
+    assert "breakeven was interrupted" in said and "Wrote" not in said and is_gone(int(marker.read_text()))
+    assert results(faulty_shell).options.tolist()[0].endswith("(the rows that pytest selected)")

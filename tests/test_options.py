@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from breakeven.cases import format_shape, parse_shape
@@ -17,6 +18,9 @@ from breakeven.targets import parse_wish
         ({"on": "torhc:cuda"}, "did you mean 'torch:cuda'"),
         ({"on": "cupy:cpu"}, "did you mean 'numpy:cpu'"),
         ({"on": "torch:cuda:-1"}, "unknown target"),
+        ({"on": "gpu"}, "as in torch:cuda,cupy:cuda,jax:cuda"),
+        ({"params": "threads=1"}, "must be a dict"),
+        ({"machine": 3}, "printable text"),
         ({"dtype": "flaot32"}, "did you mean 'float32'"),
         ({"scope": "requests"}, "did you mean 'request'"),
         ({"impl": "defualt"}, "did you mean 'default'"),
@@ -57,6 +61,11 @@ def test_spellings_of_one_run_are_the_same_options():
         ["launch", "gemm"], on=["numpy", "torch:cuda"], shape=(8, 8, 8), dtype="f32,bfloat16"
     )
     assert str(first) == str(second)
+
+
+def test_numpy_s_shapes_and_dtypes_are_understood():
+    options = parse_options(shape=[(8, 8, 8), 16], dtype=[np.float32, np.dtype("float16")])
+    assert options.shapes == ((8, 8, 8), (16,)) and list(map(str, options.dtypes)) == ["float32", "float16"]
 
 
 def test_a_family_keeps_the_members_that_take_the_shape():

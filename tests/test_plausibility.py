@@ -35,7 +35,12 @@ def test_a_time_that_stops_growing_is_flagged_but_a_launch_bound_one_is_not():
 def test_waking_many_threads_is_no_fault():
     times = {"1024": 1e-6, "65536": 2e-5, "4194304": 2.2e-5}
     assert not any(suspects(*(row(shape=shape, medians=[seconds]) for shape, seconds in times.items())))
-    assert all(suspects(*(row(shape=shape, medians=[seconds * 100]) for shape, seconds in times.items())))
+    assert all(suspects(*(row(shape=shape, medians=[seconds * 1e4]) for shape, seconds in times.items())))
+
+
+def test_a_busy_machine_s_stalls_are_no_fault():
+    assert not any(suspects(row(shape="65536", medians=[8e-3]), row(shape="4194304", medians=[1e-4])))
+    assert not any(suspects(gemm(16, 1e-5), gemm(300, 5e-3, min_s=2e-5), gemm(1000, 6e-5)))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_device_time_far_below_host_time_is_flagged_on_a_long_job_only():
 def test_a_flagged_row_is_reported_and_does_not_win():
     rows = [gemm(8192, 1e-5, scope="request"), gemm(8192, 2.0, scope="request", target="numpy:cpu")]
     said = terminal.summary(flagged(rows), Path("box.csv"))
-    assert "suspect: more FLOP/s" in said and "unopposed" in said and "PFLOP/s" not in said
+    assert "suspect: more FLOP/s" in said and "no rival gave" in said and "PFLOP/s" not in said
 
 
 def test_every_run_is_checked(faulty_shell):

@@ -47,8 +47,9 @@ def test_without_timings_accuracy_is_still_checked(faulty_shell, flag, reason):
     assert not (faulty_shell.folder / "results").exists()
 
 
-def test_collecting_measures_nothing(shell):
-    done = shell.bench(f"{NUMPY} --collect-only -q")
+@pytest.mark.parametrize("flag", ["--collect-only", "--setup-plan"])
+def test_a_dry_run_measures_nothing(shell, flag):
+    done = shell.bench(f"{NUMPY} {flag} -q")
     assert "test_row[launch-1-float32-numpy:cpu-request]" in done.stdout
     assert not (shell.folder / "results").exists()
 

@@ -131,6 +131,12 @@ def test_nothing_is_written_over(tmp_path, name, message):
     assert (tmp_path / "old.csv").read_text() == "precious"
 
 
+def test_a_run_that_saved_nothing_does_not_block_its_name(tmp_path):
+    writer.create(tmp_path / "out.csv", "box")
+    writer.create(tmp_path / "out.csv", "box").save(row())
+    assert len(be.load(tmp_path / "out.csv")) == 1
+
+
 def test_published_files_open(published):
     for path in published.glob("*.csv"):
         assert len(be.load(path)) == len(pd.read_csv(path))

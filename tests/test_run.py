@@ -94,6 +94,7 @@ def test_a_fallback_row_says_what_was_asked_for_and_what_ran():
         "run --pases 1",
         "rnu",
         "run --on numpy --out .",
+        "run --on numpy --out new/",
     ],
 )
 def test_bad_input_is_one_line_and_exit_status_2(shell, line):

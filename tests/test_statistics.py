@@ -36,7 +36,17 @@ def test_faster_agrees_with_scipy_s_welch_test():
     for _ in range(300):
         first, second = (generator.lognormal(*generator.random(2), generator.integers(2, 9)) for _ in "12")
         welch = stats.ttest_ind(np.log(first), np.log(second), equal_var=False, alternative="less")
-        assert is_faster(first.tolist(), second.tolist()) == (welch.pvalue < 0.025)
+        apart = min(len(first), len(second)) >= 4 and first.max() < second.min()
+        assert is_faster(first.tolist(), second.tolist()) == (welch.pvalue < 0.025 or apart)
+
+
+def test_a_rival_s_stalled_pass_does_not_make_a_tie():
+    assert is_faster([1.0, 1.01, 0.99, 1.0, 1.02], [5.0, 5.0, 5.0, 5.0, 500.0])
+
+
+def test_equal_targets_are_called_unequal_at_most_5_times_in_100():
+    pairs = np.random.default_rng(3).lognormal(0, 0.3, size=(4000, 2, 5)).tolist()
+    assert np.mean([is_faster(a, b) or is_faster(b, a) for a, b in pairs]) <= 0.05
 
 
 def test_noiseless_passes_are_compared_by_value():

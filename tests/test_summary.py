@@ -39,7 +39,7 @@ def test_only_ok_rows_win(status):
 
 def test_a_fallback_is_no_rival_to_itself_and_never_a_gpu():
     said = summary(row("torch:cpu"), row("torch:cpu", SLOW, requested_target="torch:cuda"))
-    assert "unopposed" in said and "torch:cuda is absent, so torch:cpu ran" in said
+    assert "no rival gave" in said and "torch:cuda is absent, so torch:cpu ran" in said
     assert said.count("torch:cuda") == 1
 
 

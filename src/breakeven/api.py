@@ -15,6 +15,7 @@ from breakeven.report.progress import ProgressLine
 from breakeven.results import plausibility
 from breakeven.results.reader import read_records
 from breakeven.results.row import COLUMNS, Row
+from breakeven.results.writer import parse_path
 
 
 def _frame(records: Iterable[tuple[Row, dict[str, str]]]) -> pd.DataFrame:
@@ -71,10 +72,11 @@ def run(
     )
     if resume and out is None:
         raise BadInput("resume needs out, the file to complete")
+    path = parse_path(out)
     choices, _ = discovery.choose(options.on, options.fallback)
     ledger = Ledger(jobs.plan(options, choices), options)
-    if out is not None:
-        (ledger.resume if resume else ledger.create)(Path(out).expanduser())
+    if path:
+        (ledger.resume if resume else ledger.create)(path)
     with ProgressLine(in_logs=False) as progress:
         engine.execute(ledger, progress)
     return _frame((row, {}) for row in ledger.rows.values())

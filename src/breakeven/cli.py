@@ -2,7 +2,6 @@
 
 import signal
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -78,9 +77,7 @@ def run(
         str | None, typer.Option(metavar="cpu", help="Run absent devices' work here.")
     ] = None,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For one pass of one row.")] = 30,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Default: results/MACHINE.csv.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: results/MACHINE.csv.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Complete an interrupted run.")] = False,
     machine: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the host's name.")] = None,
 ) -> None:
@@ -90,6 +87,7 @@ def run(
     from breakeven.measure.options import parse_options, parse_params
     from breakeven.report import terminal, warnings
     from breakeven.report.progress import ProgressLine
+    from breakeven.results.writer import parse_path
 
     options = parse_options(
         workloads or None,
@@ -106,9 +104,13 @@ def run(
         time_limit=time_limit,
         machine=machine,
     )
+    wanted = parse_path(out)
     choices, skipped = discovery.choose(options.on, options.fallback)
     ledger = Ledger(jobs.plan(options, choices), options)
-    path = (ledger.resume if resume else ledger.create)(out and out.expanduser())
+    path = (ledger.resume if resume else ledger.create)(wanted)
+    if resume:
+        started = next(iter(ledger.rows.values())).started_at
+        _tell(f"resuming {path}, started {started}: {ledger.measurements_left} measurements left")
     try:
         print(terminal.machine(options.machine, (choice.device for choice in choices)), flush=True)
         for missing in skipped:
@@ -129,7 +131,9 @@ def run(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, it is not
+            signal.signal(stop, signal.default_int_handler)
     # A terminal that cannot show µ or ± must not cost the user their summary.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

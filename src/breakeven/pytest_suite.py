@@ -19,6 +19,7 @@ from breakeven.report import terminal, warnings
 from breakeven.report.progress import ProgressLine
 from breakeven.results import rates
 from breakeven.results.row import Row
+from breakeven.results.writer import parse_path
 
 PARAMETER = "breakeven_job"
 EXTRA_INFO = (
@@ -59,10 +60,11 @@ class Suite:
         self.jobs: dict[str, Job] = {}
         self.ledger: Ledger | None = None
         self.path: Path | None = None
-        self.out = Path(given.pop("out")).expanduser() if "out" in given else None
+        self.finished = False
         self.cautions: list[str] = []
         self.problem: BadInput | None = None
         try:
+            self.out = parse_path(given.pop("out", None))
             params = parse_params([given.pop("param")] if "param" in given else [])
             self.options = parse_options(params=params, **given)
             self.choices, self.skipped = discovery.choose(self.options.on, self.options.fallback)
@@ -96,7 +98,11 @@ class Suite:
         option = self.config.getoption
         selected = [self.jobs[name] for name in dict.fromkeys(filter(None, map(_job_of, session.items)))]
         stopping = session.testsfailed and not option("continue_on_collection_errors")
-        if not selected or stopping or option("collectonly") or option("benchmark_skip"):
+        if (
+            not selected
+            or stopping
+            or any(map(option, ["collectonly", "setuponly", "setupplan", "benchmark_skip"]))
+        ):
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
             return  # it does not know yet which tests it will be given
@@ -110,9 +116,13 @@ class Suite:
         self.cautions += [f"warning: {warning}" for warning in warnings.about_machine()]
         with ProgressLine() as progress:
             engine.execute(self.ledger, progress)
+        self.finished = True
 
     def _ledger(self, selected: Sequence[Job]) -> Ledger:
-        return Ledger(selected, replace(self.options, passes=1) if self.untimed_because else self.options)
+        passes = 1 if self.untimed_because else self.options.passes
+        return Ledger(
+            selected, replace(self.options, passes=passes, is_partial=len(selected) < len(self.jobs))
+        )
 
     def _outcome(self, job: Job) -> tuple[Row, list[float]]:
         ledger = self.ledger
@@ -152,7 +162,11 @@ class Suite:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self.ledger and self.path:
+        if self.path and not self.finished:
+            terminalreporter.write_line(
+                f"breakeven was interrupted: {self.path} holds all that was measured."
+            )
+        elif self.ledger and self.path:
             terminalreporter.section("breakeven")
             terminalreporter.write_line(
                 terminal.machine(self.options.machine, (job.device for job in self.ledger.rows))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from breakeven.dtypes import TF32, DType
-from breakeven.errors import unknown
+from breakeven.errors import BadInput, unknown
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,10 @@ def parse_wish(text: str) -> Wish:
         wish = Wish(match[1], kind, int(match[3]) if match[3] else None)
         if wish.drivers:
             return wish
+    if of_kind := [
+        str(each) for each in DRIVERS if each.kind == spelling.replace("gpu", "cuda").split(":")[0]
+    ]:
+        raise BadInput(f"unknown target {text!r}: name the library too, as in {','.join(of_kind)}")
     raise unknown("target", text, map(str, DRIVERS))
 
 

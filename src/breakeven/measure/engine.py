@@ -105,8 +105,7 @@ class Engine:
         return [job for job in self.ledger.rows if self.ledger.is_due(job, number)]
 
     def _announce(self, step: str) -> None:
-        rows = (row for row in self.ledger.rows.values() if not row.is_given_up)
-        self.progress(step, self.done, sum(self.options.passes - (row.passes or 0) for row in rows))
+        self.progress(step, self.done, self.ledger.measurements_left)
 
     def _give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
         for job in jobs:

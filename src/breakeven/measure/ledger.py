@@ -1,5 +1,6 @@
 """Turns jobs and their measurements into rows."""
 
+import contextlib
 import platform
 import re
 import uuid
@@ -87,9 +88,11 @@ class Ledger:
         return self.file.path
 
     def resume(self, out: Path | None) -> Path:
-        path = out or writer.latest_default(self.options.machine)
-        if not path.exists():
-            raise BadInput(f"nothing to resume: {path} does not exist")
+        path = out or self._latest_default()
+        if not path or not path.exists():
+            raise BadInput(
+                f"nothing to resume: found no {path or f'file of this machine in {writer.DEFAULT_FOLDER}'}"
+            )
         jobs = {row.identity: job for job, row in self.rows.items()}
         for saved, extras in reader.read_records(path):
             job = jobs.get(saved.identity)
@@ -104,6 +107,21 @@ class Ledger:
                 )
         self.file = writer.ResultFile(path, self._earlier.values())
         return path
+
+    def _latest_default(self) -> Path | None:
+        """The newest with these options; or else the newest, whose refusal will say what differs."""
+        files = writer.default_files(self.options.machine)
+        for path in files:
+            with contextlib.suppress(BadInput):
+                if all(row.options == str(self.options) for row, _ in reader.read_records(path)):
+                    return path
+        return next(iter(files), None)
+
+    @property
+    def measurements_left(self) -> int:
+        return sum(
+            self.options.passes - (row.passes or 0) for row in self.rows.values() if not row.is_given_up
+        )
 
     def _mismatch(self, saved: Row, job: Job | None, extras: dict[str, str]) -> str | None:
         if saved.options != str(self.options):

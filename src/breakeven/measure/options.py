@@ -3,7 +3,9 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from breakeven import host, workloads
 from breakeven.cases import Shape, format_shape, parse_scope, parse_shape
@@ -13,8 +15,9 @@ from breakeven.targets import Wish, parse_wish
 from breakeven.workloads import Workload
 
 T = TypeVar("T")
-# One value, a comma list, or several of either.
-Values: TypeAlias = str | int | Iterable[str | int] | None
+# One value, a comma list, or several of either. numpy's shapes and dtypes are values too.
+Value: TypeAlias = str | int | Shape | type | np.dtype[Any]
+Values: TypeAlias = Value | Iterable[Value] | None
 
 SUITES = ("quick", "full")
 DEFAULT_PASSES = 5
@@ -38,6 +41,7 @@ class Options:
     fallback: bool
     time_limit: float
     machine: str
+    is_partial: bool = False  # pytest selected only some of the rows
 
     def __str__(self) -> str:
         """As arguments of `breakeven run`, in one spelling, so that a resumed run can compare them."""
@@ -58,15 +62,26 @@ class Options:
                 *sorted(workload.name for workload in self.workloads),
                 *(flag + shlex.quote(values) for flag, values in lists.items() if values),
                 f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
+                *["(the rows that pytest selected)"] * self.is_partial,
             ]
         )
+
+
+def _is_shape(value: object) -> bool:
+    return (
+        isinstance(value, tuple) and bool(value) and all(isinstance(size, int | np.integer) for size in value)
+    )
+
+
+def _text(value: Any) -> str:
+    return format_shape(value) if _is_shape(value) else getattr(value, "__name__", str(value))
 
 
 def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
     if values is None:
         return ()
     given = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    items = [item.strip() for value in given for item in str(value).split(",")]
+    items = [item.strip() for value in given for item in _text(value).split(",")]
     if not items or not all(items):
         raise BadInput(f"an empty {what} in {values!r}")
     return tuple(dict.fromkeys(map(parse, items)))
@@ -82,6 +97,8 @@ def _positive(what: str) -> Callable[[str], int]:
 
 
 def _threads(params: Mapping[str, Values]) -> tuple[int, ...]:
+    if not isinstance(params, Mapping):
+        raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {params!r}")
     for key in params.keys() - {"threads"}:
         raise unknown("param", key, ["threads"])
     threads = _each("thread count", params.get("threads"), _positive("threads"))
@@ -113,7 +130,9 @@ def _fitting(names: Iterable[str], shapes: tuple[Shape, ...]) -> list[Workload]:
     for shape in shapes:
         if not any(each.takes(shape) for each in candidates):
             forms = " or ".join(dict.fromkeys(each.axes for each in candidates))
-            raise BadInput(f"shape {format_shape(shape)} fits no selected workload: they take {forms}")
+            raise BadInput(
+                f"shape {format_shape(shape)} fits no selected workload: theirs have the form {forms}"
+            )
     return list(fitting.values())
 
 
@@ -144,9 +163,7 @@ def parse_options(
     time_limit: float = DEFAULT_TIME_LIMIT_S,
     machine: str | None = None,
 ) -> Options:
-    if isinstance(shape, tuple) and len(shape) > 1 and all(isinstance(size, int) for size in shape):
-        shape = format_shape(shape)  # as numpy spells one shape; a list is several
-    shapes = _each("shape", shape, parse_shape)
+    shapes = _each("shape", _text(shape) if _is_shape(shape) else shape, parse_shape)
     chosen = _fitting(_each("workload", workload, str), shapes)
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
@@ -154,7 +171,7 @@ def parse_options(
         raise unknown("fallback", str(fallback), ["cpu"])
     if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
         raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
-    if machine is not None and not (machine.strip() and machine.isprintable()):
+    if machine is not None and not (isinstance(machine, str) and machine.strip() and machine.isprintable()):
         raise BadInput(f"the machine's name must be one line of printable text, not {machine!r}")
     return Options(
         workloads=tuple(chosen),

@@ -59,8 +59,8 @@ class Session:
             self.case = case
         return self.judge
 
-    def _set_up(self, job: Job, judge: Judge) -> Work:
-        self.backend = backend = backend_class(job.target.driver)(job.target, job.case.dtype)
+    def _set_up(self, driver: type[Backend], job: Job, judge: Judge) -> Work:
+        self.backend = backend = driver(job.target, job.case.dtype)
         operation = job.workload.implementations[job.target.library, job.impl](backend, job.case)
         self.single_threaded = isinstance(operation, SingleThreaded) and not job.target.is_accelerator
         if isinstance(operation, SingleThreaded):
@@ -69,13 +69,13 @@ class Session:
         return Work(backend, job.workload, operation, judge.inputs, shape, job.repeat)
 
     def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
-        judge = self._load(job.case, fixture)
+        judge, driver = self._load(job.case, fixture), backend_class(job.target.driver)
         with collector_paused():
             if job.scope == "cold":
-                timing = scopes.cold(lambda: self._set_up(job, judge))
+                timing = scopes.cold(lambda: self._set_up(driver, job, judge))
             else:
                 _settle_allocator()
-                timing = scopes.WARM[job.scope](self._set_up(job, judge), budget)
+                timing = scopes.WARM[job.scope](self._set_up(driver, job, judge), budget)
         assert self.backend
         notes = timing.notes + [f"throttled by {reason}" for reason in self.backend.throttling()]
         if min(timing.samples, default=1) <= 0:

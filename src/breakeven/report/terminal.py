@@ -1,6 +1,8 @@
 """What `devices` and `run` print. Plain text, so that no name or note is ever read as markup."""
 
 import math
+import shutil
+import sys
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,8 +25,13 @@ COMPUTE_BOUND = 4
 
 def wrapped(text: str) -> str:
     printable = "".join(character if character.isprintable() else "?" for character in text)
+    width = min(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
     return textwrap.fill(
-        printable, WIDTH, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False
+        printable,
+        width,
+        subsequent_indent="    ",
+        break_on_hyphens=False,
+        break_long_words=False,
     )
 
 
@@ -68,7 +75,13 @@ def _time(row: Row) -> str:
     if not (row.ci_low_s and row.ci_high_s):
         return f"{format_seconds(row.median_s)} ±?"
     factor = max(row.ci_high_s / row.median_s, row.median_s / row.ci_low_s)
-    spread = f"±{math.ceil(100 * (factor - 1))}%" if factor <= 1.99 else f"×/{factor:.2g}"
+    spread = (
+        f"±{math.ceil(100 * (factor - 1))}%"
+        if factor <= 1.99
+        else f"×/{factor:.2g}"
+        if factor < 10
+        else "×/>10"
+    )
     return f"{format_seconds(row.median_s)} {spread}"
 
 
@@ -108,7 +121,7 @@ def _margin(run: Sequence[Contest]) -> str:
     if largest.tied:
         return f"too close to call: {contender(largest.tied[0])}"
     if len(largest.rows) == 1:
-        return "unopposed"
+        return "no rival gave a valid time"
     return f"{three_digits(closest.margin)}x faster than {contender(closest.rows[1])}"
 
 

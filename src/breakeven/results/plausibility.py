@@ -34,8 +34,9 @@ SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "
 LONG_JOB_S = 2e-3
 HOST_OVER_DEVICE = 4
 MORE_WORK, MORE_TIME = 16, 1.25
-# Launches are no excuse for a time this far above the series' least, nor waking threads for one this long.
-ABOVE_FLOOR, THREADS_AWAKE_S = 3, 1e-3
+# Launches are no excuse for a time this far above the series' least. On a busy CPU, though, a threaded
+# call of any size can wait several of the scheduler's time slices.
+ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Point:
     row: Row
     shape: Shape
     seconds: float  # of one launch
+    least_s: float  # which a stall does not raise
     flops: int
     moved: int
 
@@ -56,7 +58,8 @@ def _point(row: Row) -> Point:
     workload = workloads.installed().get(row.workload)
     if not moved and workload and workload.takes(shape):
         flops, moved = workload.flops(shape), workload.elements_moved(shape) * parse_dtype(row.dtype).itemsize
-    return Point(row, shape, (row.median_s or math.inf) / row.repeat, flops, moved)
+    seconds = row.median_s or math.inf
+    return Point(row, shape, seconds / row.repeat, (row.min_s or seconds) / row.repeat, flops, moved)
 
 
 def _above_ceiling(point: Point) -> str | None:
@@ -79,8 +82,8 @@ def _stops_growing(series: Sequence[Point]) -> bool:
     largest = max(series, key=lambda point: (point.flops, point.moved))
     busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * min(point.seconds for point in series)
     return any(
-        point.seconds >= busy
-        and largest.seconds < MORE_TIME * point.seconds
+        point.least_s >= busy
+        and largest.seconds < MORE_TIME * point.least_s
         and max(largest.flops, largest.moved) >= MORE_WORK * max(point.flops, point.moved, 1)
         and all(large >= 2 * small for large, small in zip(largest.shape, point.shape, strict=False))
         for point in series
@@ -91,7 +94,7 @@ def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     points = [_point(row) for row in rows if row.status == "ok" and row.median_s and row.scope != "cold"]
     series: dict[object, list[Point]] = defaultdict(list)
     host_times = {
-        point.row.identity_without("scope"): point.seconds
+        point.row.identity_without("scope"): point.least_s
         for point in points
         if point.row.scope == "resident"
     }

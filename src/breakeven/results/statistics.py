@@ -23,9 +23,15 @@ def interval(pass_medians: Sequence[float]) -> tuple[float, float] | None:
 
 
 def is_faster(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Whether the first passes beat the second beyond the noise, by Welch's test on the logs."""
-    if min(len(first), len(second)) < 2:
+    """Whether the first passes beat the second beyond the noise, by Welch's test on the logs.
+
+    One stalled pass can blind that test, so it is also enough to win every pairing of four passes or
+    more, which chance does once in 70 times at most.
+    """
+    if (passes := min(len(first), len(second))) < 2:
         return False
+    if passes >= 4 and max(first) < min(second):
+        return True
     groups = [[math.log(each) for each in group] for group in (first, second)]
     gap = fmean(groups[1]) - fmean(groups[0])
     noises = [variance(group) / len(group) for group in groups]

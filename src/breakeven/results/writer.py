@@ -61,6 +61,12 @@ def _stem(machine: str) -> str:
     return re.sub(r"[^\w.-]+", "-", machine).strip(".-")[:60] or "machine"
 
 
+def parse_path(text: str | os.PathLike[str] | None) -> Path | None:
+    if text is not None and not os.path.basename(text):  # noqa: PTH119  (Path drops a final slash)
+        raise BadInput(f"{os.fspath(text)!r} names no file: give one, such as results/box.csv")
+    return None if text is None else Path(os.path.expanduser(text))  # noqa: PTH111  (Path raises on ~nobody)
+
+
 def create(out: Path | None, machine: str) -> ResultFile:
     if out is None:
         stem, stamp = _stem(machine), f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
@@ -71,14 +77,14 @@ def create(out: Path | None, machine: str) -> ResultFile:
     if not _claim(out):
         if not out.is_file():
             raise BadInput(f"cannot write {out}: it is not a regular file")
-        if out.stat().st_size:
+        # A run that was stopped before its first row leaves the header alone.
+        if out.stat().st_size > len(_line(COLUMNS)) or out.read_bytes() not in (b"", _line(COLUMNS)):
             raise BadInput(f"{out} already exists: choose another name, or finish its run with --resume")
     return ResultFile(out)
 
 
-def latest_default(machine: str) -> Path:
-    """The file that the last run without `--out` wrote."""
-    stem = _stem(machine)
-    pattern = re.compile(rf"{re.escape(stem)}(-\d{{8}}-\d{{6}}(-\d+)?)?")
+def default_files(machine: str) -> list[Path]:
+    """Those that runs without `--out` wrote, newest first."""
+    pattern = re.compile(rf"{re.escape(_stem(machine))}(-\d{{8}}-\d{{6}}(-\d+)?)?")
     files = [path for path in DEFAULT_FOLDER.glob("*.csv") if pattern.fullmatch(path.stem)]
-    return max(files, key=lambda path: path.stat().st_mtime, default=DEFAULT_FOLDER / f"{stem}.csv")
+    return sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)
