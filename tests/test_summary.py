@@ -23,12 +23,12 @@ def test_winners_are_given_by_range_of_size():
     assert "10–200 numpy:cpu 1.00 s ±? 2.00x faster than torch:cuda:0" in lines
     assert "3000 numpy:cpu 1.00 s ±? too close to call: torch:cuda:0" in lines
     assert "40000 torch:cuda:0 250 ms ±? 4.00x faster than numpy:cpu" in lines
-    assert lines[-1] == "Of 4 contested cases: numpy:cpu wins 2, torch:cuda:0 wins 1, 1 is too close to call."
+    assert lines[-1] == "4 contests: won by numpy:cpu (2), torch:cuda:0 (1); 1 is too close to call."
 
 
 def test_a_fast_kernel_does_not_win_a_slow_request():
     rows = [row(), row("torch:cuda:0", SLOW), row("torch:cuda:0", (1e-3, 1e-3), scope="kernel")]
-    assert summary(*rows).endswith("numpy:cpu wins 1.")
+    assert summary(*rows).endswith("won by numpy:cpu (1).")
 
 
 @pytest.mark.parametrize("status", ["inaccurate", "failed", "timeout"])

@@ -11,7 +11,7 @@ from rounds import alternate, ratio, resident_rows
 from breakeven import host
 
 ELEMENTS = 2**26  # 256 MiB of float32
-ROUNDS = 7
+ROUNDS = 15
 
 
 def _likwid(kernel, size, figure):

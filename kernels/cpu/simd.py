@@ -128,6 +128,20 @@ def store_part(typer: Any, array: Any, index: Any, count: Any, vector: Any) -> A
 
 
 @intrinsic
+def prefetch(typer: Any, array: Any, index: Any) -> Any:
+    """A hint, and so harmless past the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *arguments)[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        for_reading, every_level, data = I32(0), I32(3), I32(1)
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, for_reading, every_level, data])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def fence(typer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.fence("seq_cst")

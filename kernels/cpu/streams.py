@@ -14,7 +14,7 @@ from breakeven.dtypes import BFLOAT16, FLOAT16
 from breakeven.errors import Unsupported
 from breakeven.workloads import HostArray, Operation, SingleThreaded
 
-from .simd import fence, filled, lanes_of, load, load_part, store, store_part, stream, total
+from .simd import fence, filled, lanes_of, load, load_part, prefetch, store, store_part, stream, total
 
 COPY, ADD, TRIAD, SUM, DOT = range(5)
 # name -> formula, and the arrays that it reads or writes
@@ -30,6 +30,8 @@ KERNELS = {
 THREADED_BYTES = 512 * 1024
 # Sums move to float64 after this many vectors, so that their error does not grow with the length.
 BLOCK_LINES = 1024
+# Far enough ahead to cover memory's latency, and to cross the page ends where hardware prefetch stops.
+PREFETCH_LINES = 32
 
 inlined = numba.njit(inline="always")
 compiled = numba.njit(cache=True, nogil=True)
@@ -61,6 +63,8 @@ def map_span(
     _map_part(formula, a, b, out, start, first - start)
     if streaming:
         for i in range(first, last, lanes):
+            prefetch(a, i + PREFETCH_LINES * lanes)
+            prefetch(b, i + PREFETCH_LINES * lanes)
             stream(out, i, _combine(formula, a, load(a, i), load(b, i)))
         fence()
     else:

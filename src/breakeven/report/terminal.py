@@ -162,10 +162,11 @@ def _verdict(contests: Sequence[Contest]) -> str:
     if all(len(contest.best.pass_medians) < 2 for contest in opposed):
         return "One pass gives no interval, so every case is too close to call: use --passes 5."
     wins = Counter(contender(contest.best) for contest in opposed if not contest.tied)
-    parts = [f"{name} wins {count}" for name, count in wins.most_common()]
+    tally = ", ".join(f"{name} ({count})" for name, count in wins.most_common())
+    parts = [f"won by {tally}"] if wins else []
     if ties := len(opposed) - wins.total():
         parts.append(f"{ties} {'is' if ties == 1 else 'are'} too close to call")
-    return f"Of {len(opposed)} contested case{'s' * (len(opposed) > 1)}: {', '.join(parts)}."
+    return f"{len(opposed)} contest{'s' * (len(opposed) > 1)}: {'; '.join(parts)}."
 
 
 def summary(rows: Sequence[Row], path: Path) -> str:
