@@ -63,6 +63,12 @@ def test_warm_up_lasts_until_the_time_settles(clock):
     assert warm_up(host_sampler(call), BUDGET)[0] == pytest.approx(2.5e-3, rel=0.001)
 
 
+def test_warm_up_outlasts_a_run_of_stalls_that_earlier_passes_did_not_have(clock):
+    call = clock.taking(0.1, 0.1, 0.1, 0.1, 5e-3)
+    known = Budget(0.002, 0.008, known_s=5e-3)
+    assert warm_up(host_sampler(call), known)[0] == pytest.approx(5e-3, rel=0.001)
+
+
 def test_one_stall_does_not_stand_for_a_short_call(clock):
     samples, _ = collect(host_sampler(clock.taking(0.5, 1e-3)), 1e-3, BUDGET)
     assert np.median(samples) == pytest.approx(1e-3, rel=0.001)

@@ -32,7 +32,7 @@ COMPILE_CACHES = (
     "TRITON_CACHE_DIR",
 )
 BUDGETS = {
-    "quick": Budget(stretch_s=0.002, sampling_s=0.008),
+    "quick": Budget(stretch_s=0.002, sampling_s=0.006),
     "full": Budget(stretch_s=0.005, sampling_s=0.04),
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.

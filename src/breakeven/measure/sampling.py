@@ -19,13 +19,15 @@ LONG_CALL_S = 0.02
 # The time has settled when a stretch is no more than this much faster than the one before.
 SETTLED = 0.95
 MOST_STRETCHES = 8
+# Nor has it settled this far above earlier passes. A virtual machine's first use of a page can do that.
+STALLED = 3
 
 
 @dataclass(frozen=True)
 class Budget:
     stretch_s: float  # of warm-up
     sampling_s: float
-    known_s: float = 0.0  # a call's time in earlier passes
+    known_s: float = 0.0  # a call's least time in earlier passes
 
 
 @contextlib.contextmanager
@@ -74,7 +76,8 @@ def warm_up(sampler: Sampler, budget: Budget) -> tuple[float, Array]:
     for _ in range(MOST_STRETCHES):
         result = None
         now, result = _stretch(sampler, budget.stretch_s)
-        if now >= SETTLED * before or now >= LONG_CALL_S:
+        stalled = 0 < STALLED * budget.known_s < now
+        if not stalled and (now >= SETTLED * before or now >= LONG_CALL_S):
             break
         before = now
     return max(now, 1e-9), result
