@@ -11,22 +11,25 @@ from rounds import alternate, ratio, resident_rows
 from breakeven import host
 
 ELEMENTS = 2**26  # 256 MiB of float32
-ROUNDS = 15
+# A shared machine's bandwidth swings by half within seconds. Triad, which is level with its peer, gets
+# more rounds, and a likwid window about as short as ours.
+ROUNDS, TRIAD_ROUNDS = 15, 31
+SHORT_WINDOW = ("-i", "5")
 
 
-def _likwid(kernel, size, figure):
+def _likwid(kernel, size, figure, *options):
     flags = Path("/proc/cpuinfo").read_text().split()
     vectors = "avx512" if "avx512f" in flags else "avx"
     command = ["likwid-bench", "-t", kernel.format(vectors), "-W", f"N:{size}B:{host.usable_cores()}"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stdout
     return float(re.search(rf"^{figure}/s:\s+(\S+)", printed, re.MULTILINE)[1]) * 1e6
 
 
-def _compare(title, unit, ours, theirs):
+def _compare(title, unit, ours, theirs, rounds=ROUNDS):
     if not shutil.which("likwid-bench"):
         print(f"{title}: skipped, as likwid-bench is missing (Debian: apt-get install likwid)")
         return
-    read = alternate(ROUNDS, ours=ours, likwid=theirs)
+    read = alternate(rounds, ours=ours, likwid=theirs)
     rates = ", ".join(f"{name} {median(values) / 1e9:.1f} {unit}" for name, values in read.items())
     print(f"{title}: {rates}; {ratio(read['ours'], read['likwid'])}")
 
@@ -41,7 +44,8 @@ def triad():
         "numba:cpu triad",
         "GB/s",
         lambda: _best_rate("elementwise.triad", ELEMENTS, "numba", "bytes"),
-        lambda: _likwid("stream_sp_mem_{}", 12 * ELEMENTS, "MByte"),
+        lambda: _likwid("stream_sp_mem_{}", 12 * ELEMENTS, "MByte", *SHORT_WINDOW),
+        TRIAD_ROUNDS,
     )
 
 
