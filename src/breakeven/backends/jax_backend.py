@@ -137,11 +137,15 @@ class _JaxAccelerator(_Jax):
         return LoopClock(operation, inputs, out, repeat, seconds)
 
 
+def _gpus() -> dict[int, Any]:
+    """By CUDA's own numbering, which holds even where only one is visible."""
+    return {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
+
+
 class JaxCuda(_JaxAccelerator):
     @classmethod
     def devices(cls) -> list[Device]:
         # jax's own memory figure is its allocator's cap, three quarters of the card.
-        gpus = {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
         return [
             cuda_device(
                 Target("jax", "cuda", index),
@@ -151,14 +155,13 @@ class JaxCuda(_JaxAccelerator):
                 int(gpu.compute_capability.partition(".")[0]),
                 VERSIONS,
             )
-            for index, gpu in gpus.items()
+            for index, gpu in _gpus().items()
         ]
 
     def _start(self) -> Any:
         # Or jax would start every GPU, and `cold` would pay for them all.
         jax.config.update("jax_cuda_visible_devices", str(self.target.index))
-        gpus = {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
-        return gpus[self.target.index]
+        return _gpus()[self.target.index]
 
     def throttling(self) -> list[str]:
         return nvml.throttling(self.target.index)

@@ -164,7 +164,7 @@ class Ledger:
         judged = zip(self.rows, plausibility.flagged(list(self.rows.values())), strict=True)
         changed = {job: row for job, row in judged if row is not self.rows[job]}
         self.rows |= changed
-        if self.file:
+        if self.file and changed:
             self.file.save(*changed.values())
 
     def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:

@@ -69,20 +69,19 @@ def _device_facts(device: Device) -> Iterator[str]:
         yield f"{device.threads} thread{'s' * (device.threads > 1)}"
 
 
+def _spread(factor: float) -> str:
+    if factor <= 1.99:
+        return f"±{math.ceil(100 * (factor - 1))}%"
+    return f"×/{factor:.2g}" if factor < 10 else "×/>10"
+
+
 def _time(row: Row) -> str:
     if not row.median_s:
         return ""
     if not (row.ci_low_s and row.ci_high_s):
         return f"{format_seconds(row.median_s)} ±?"
     factor = max(row.ci_high_s / row.median_s, row.median_s / row.ci_low_s)
-    spread = (
-        f"±{math.ceil(100 * (factor - 1))}%"
-        if factor <= 1.99
-        else f"×/{factor:.2g}"
-        if factor < 10
-        else "×/>10"
-    )
-    return f"{format_seconds(row.median_s)} {spread}"
+    return f"{format_seconds(row.median_s)} {_spread(factor)}"
 
 
 def _error(rows: Iterable[Row]) -> str:
