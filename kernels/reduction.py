@@ -41,6 +41,7 @@ def _row_wise(
         output=lambda shape: shape,
         flops=lambda shape: flops * math.prod(shape),
         sweep=sweeps.rows,
+        series=sweeps.row_series,
         reference=reference,
         error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, shape[1], transcendental),
         parts=lambda shape: checks.leading_parts(shape, inputs=1),

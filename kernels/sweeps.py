@@ -9,7 +9,7 @@ from breakeven.workloads import Reach
 
 # Far beyond any accelerator's cache, and enough to make its launch cost vanish.
 ACCELERATOR_FOOTPRINT = 2**30
-ROW_LENGTH = 1024
+ROW_LENGTH, SHORT_ROW_LENGTH = 1024, 64
 
 
 def largest(reach: Reach, dtype: DType, arrays: int) -> int:
@@ -25,14 +25,33 @@ def vectors(reach: Reach, dtype: DType, arrays: int, dense: bool = False) -> lis
     top = largest(reach, dtype, arrays)
     if reach.full:
         counts = {top, *(4**power for power in range(3, 20))}
-    elif dense:
-        counts = {4**4, 4**6, 4**8, 4**9, 4**10, 4**11, top}
-        if top > 4**13:  # too wide a gap to place a crossover in
-            counts.add(4**12)
     else:
-        counts = {4**5, 4**9, top}
+        # All launch, all cache, and the most that the allocator serves without fresh pages: the cost
+        # model needs a point on each plateau.
+        counts = {4**5, 4**9, 4**11, top}
+        if dense:
+            counts |= {4**7, 4**12 if top > 4**13 else 4**10}
     return [(count,) for count in sorted(counts) if count <= top]
 
 
+def transfers(reach: Reach, dtype: DType) -> list[Shape]:
+    """Every plan pays for a link at sizes of its own. Without one, the two ends are enough."""
+    sizes = vectors(reach, dtype, 2, dense=True)
+    if reach.accelerator_bytes:
+        return [(1,), *sizes]
+    return sizes if reach.full else [sizes[0], sizes[-1]]
+
+
 def rows(reach: Reach, dtype: DType) -> list[Shape]:
-    return [(count // ROW_LENGTH, ROW_LENGTH) for (count,) in vectors(reach, dtype, 2) if count >= ROW_LENGTH]
+    counts = [count for (count,) in vectors(reach, dtype, 2) if count >= ROW_LENGTH]
+    # A GPU has other kernels for short rows.
+    short = [4**9, 4**11] if reach.full or reach.accelerator_bytes else []
+    return [
+        *((count // ROW_LENGTH, ROW_LENGTH) for count in counts),
+        *((count // SHORT_ROW_LENGTH, SHORT_ROW_LENGTH) for count in short),
+    ]
+
+
+def row_series(shape: Shape) -> str:
+    count, length = shape
+    return "short rows" if length <= SHORT_ROW_LENGTH and count >= ROW_LENGTH else ""

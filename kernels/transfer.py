@@ -1,14 +1,17 @@
 """Copies to, from and within a device. On a CPU, into and out of the library's own array."""
 
+from dataclasses import replace
+
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
 from breakeven.workloads import Memory, Operation, Workload
 
+from . import sweeps
 from .elementwise import COPY, elementwise
 
 
 def _transfer(name: str, source: Memory, destination: Memory) -> Workload:
-    return elementwise(
+    copy = elementwise(
         f"transfer.{name}",
         COPY.reference,
         is_copy=True,
@@ -16,6 +19,7 @@ def _transfer(name: str, source: Memory, destination: Memory) -> Workload:
         destination=destination,
         scopes=("kernel", "resident"),
     )
+    return replace(copy, sweep=sweeps.transfers)
 
 
 H2D = _transfer("h2d", Memory.HOST, Memory.DEVICE)

@@ -22,6 +22,7 @@ from breakeven.cases import format_shape
 from breakeven.errors import BadInput
 from breakeven.measure import discovery
 from breakeven.report import terminal, warnings
+from breakeven.report.layout import wrapped
 from breakeven.report.units import format_seconds
 from breakeven.targets import DRIVERS, parse_wish
 
@@ -176,7 +177,7 @@ def main():
         )
     )
     for remark in [*(f"{each.driver}: {each}" for each in missing), *warnings.about_machine()]:
-        report.say(terminal.wrapped(f"note  {remark}"))
+        report.say(wrapped(f"note  {remark}"))
     targets, side, count = [str(each.target) for each in devices], arguments.side, arguments.count
     try:
         check_contract(report, targets)

@@ -7,6 +7,7 @@ from pathlib import Path
 import clocks
 import costs
 import hardware
+import placing
 
 from breakeven.report import warnings
 
@@ -18,6 +19,10 @@ FIGURES = {
     "add": clocks.small_add,
     "quick": costs.quick_suite,
     "help": costs.help_page,
+    "predict": placing.prediction,
+    "fit": placing.fitting_cost,
+    "plan": placing.planning_cost,
+    "regret": placing.regret,
 }
 
 if unknown := set(sys.argv[1:]) - set(FIGURES):

@@ -1,21 +1,25 @@
-"""Where should this work run? The public interface is `run` and `load`; submodules are internal."""
+"""Where should this work run? `__all__` is the public interface; submodules are internal."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from breakeven.api import load, run
+    from breakeven.assertion import assert_placement
+    from breakeven.machine import Machine
+    from breakeven.placement.question import Step
 
-__all__ = ["load", "run"]
+__all__ = ["Machine", "Step", "assert_placement", "load", "run"]
 __version__ = "0.1.0"
+
+_HOMES = {"Machine": "machine", "Step": "placement.question", "assert_placement": "assertion"}
 
 
 def __getattr__(name: str) -> object:
     # Deferred, so that `--help`, workers and unrelated pytest runs do not pay for pandas.
     if name not in __all__:
         raise AttributeError(f"module 'breakeven' has no attribute {name!r}")
-    from breakeven import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module(f"breakeven.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

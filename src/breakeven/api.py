@@ -1,9 +1,8 @@
-"""The Python interface."""
+"""Measuring and loading, from Python."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -12,23 +11,9 @@ from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
 from breakeven.report.progress import ProgressLine
-from breakeven.results import plausibility
-from breakeven.results.reader import read_records
-from breakeven.results.row import COLUMNS, Row
+from breakeven.results.frames import to_frame
+from breakeven.results.reader import judged, read_records
 from breakeven.results.writer import parse_path
-
-
-def _frame(records: Iterable[tuple[Row, dict[str, str]]]) -> pd.DataFrame:
-    lines: list[dict[str, Any]] = [vars(row) | extras for row, extras in records]
-
-    def column(name: str) -> pd.Series:
-        values = [line[name] for line in lines]
-        if COLUMNS.get(name) is int:
-            # Only a case far too large to run has counts beyond 64 bits.
-            return pd.Series(values, dtype="Int64" if max(filter(None, values), default=0) < 2**63 else float)
-        return pd.Series(values, dtype=COLUMNS.get(name, str))
-
-    return pd.DataFrame({name: column(name) for name in (lines[0] if lines else COLUMNS)})
 
 
 def run(
@@ -79,7 +64,7 @@ def run(
         (ledger.resume if resume else ledger.create)(path)
     with ProgressLine(in_logs=False) as progress:
         engine.execute(ledger, progress)
-    return _frame((row, {}) for row in ledger.rows.values())
+    return to_frame((row, {}) for row in ledger.rows.values())
 
 
 def load(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -88,7 +73,5 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
     A damaged file raises ValueError, which names the line and the cause.
     """
     records = list(read_records(Path(path).expanduser()))
-    rows = [row for row, _ in records]
-    if not any(row.suspect or row.run_id for row in rows):  # typed or converted, and so never judged
-        rows = plausibility.flagged(rows)
-    return _frame(zip(rows, (extras for _, extras in records), strict=True))
+    rows = judged([row for row, _ in records])
+    return to_frame(zip(rows, (extras for _, extras in records), strict=True))

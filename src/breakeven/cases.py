@@ -1,7 +1,11 @@
 """A case is a workload, a shape and a dtype. A scope is what the clock covers."""
 
+import functools
+import math
 import re
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 from breakeven.dtypes import DType
 from breakeven.errors import BadInput, unknown
@@ -25,6 +29,35 @@ def format_shape(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
+def is_shape(value: object) -> bool:
+    return isinstance(value, tuple) and bool(value) and all(isinstance(size, Integral) for size in value)
+
+
+def spelling(value: Any) -> str:
+    """As on the command line, where Python also allows a tuple for a shape and numpy's own dtypes."""
+    return format_shape(value) if is_shape(value) else getattr(value, "__name__", str(value))
+
+
+def parse_count(what: str, given: object) -> int:
+    text = str(given)
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
+        raise BadInput(f"{what} must be a whole number from 1 to 999999999, not {text!r}")
+    return int(text)
+
+
+def parse_share(what: str, given: object) -> float:
+    """From "10%" or 0.1. A bare 10 could mean either, and is refused."""
+    text = str(given).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < (math.inf if text.endswith("%") else 1):
+        raise BadInput(f"{what} must be a percentage such as 10%, or a fraction below 1, not {given!r}")
+    return share
+
+
+@functools.lru_cache(maxsize=2**16)
 def parse_shape(text: str) -> Shape:
     sizes = [size.strip() for size in re.split("[xX×]", text)]
     # 18 digits keep every size within 64 bits.

@@ -16,6 +16,7 @@ from breakeven.measure.jobs import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import parse_options, parse_params
 from breakeven.report import terminal, warnings
+from breakeven.report.layout import wrapped
 from breakeven.report.progress import ProgressLine
 from breakeven.results import rates
 from breakeven.results.row import Row
@@ -172,5 +173,5 @@ class Suite:
                 terminal.machine(self.options.machine, (job.device for job in self.ledger.rows))
             )
             for caution in self.cautions:
-                terminalreporter.write_line(terminal.wrapped(caution))
+                terminalreporter.write_line(wrapped(caution))
             terminalreporter.write_line("\n" + terminal.summary(list(self.ledger.rows.values()), self.path))

@@ -14,6 +14,9 @@ from breakeven.workloads import Memory, Reach, Workload
 
 # For an accelerator that does not report its memory.
 ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
+# A short operation needs many repeats to stand out from the wait; a long one would only take long.
+MANY_REPEATS, FEW_REPEATS = 32, 4
+LONG_FLOPS, LONG_ELEMENTS = 2**32, 2**24
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,20 @@ def _thread_counts(choice: Choice, options: Options) -> Sequence[int | None]:
     return options.threads if options.threads and not choice.device.target.is_accelerator else [None]
 
 
+def _repeats(case: Case, scope: str, choice: Choice, options: Options, reach: Reach) -> Sequence[int]:
+    """An accelerator's second `resident` row gives the cost of each further operation.
+
+    One `request` row, on every target, then checks that arithmetic against the clock.
+    """
+    workload = workloads.installed()[case.workload]
+    if options.repeats or options.scopes or "request" not in workload.scopes:
+        return options.repeats or [1]
+    gives_slope = scope == "resident" and choice.device.target.is_accelerator
+    checks = scope == "request" and reach.accelerator_bytes and case.shape == workload.quick_cold
+    is_long = workload.flops(case.shape) > LONG_FLOPS or workload.elements_moved(case.shape) > LONG_ELEMENTS
+    return [1, FEW_REPEATS if is_long else MANY_REPEATS] if gives_slope or checks else [1]
+
+
 def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
     """Leave out what cannot run, unless something that was named would then go unanswered."""
     left_out = {each.family for each in workloads.installed().values() if each not in options.workloads}
@@ -125,9 +142,8 @@ def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
     jobs = [
         Job(case, choice.device.target, choice.requested, scope, impl, repeat, threads, choice.device)
         for case, scopes in _cases(options, reach)
-        for choice, scope, impl, repeat in itertools.product(
-            choices, scopes, options.impls or ["default"], options.repeats or [1]
-        )
+        for choice, scope, impl in itertools.product(choices, scopes, options.impls or ["default"])
+        for repeat in _repeats(case, scope, choice, options, reach)
         for threads in _thread_counts(choice, options)
     ]
     if not (jobs := _worth_a_row(jobs, options)):

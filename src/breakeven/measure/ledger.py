@@ -19,7 +19,7 @@ from breakeven.errors import BadInput
 from breakeven.measure.jobs import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
-from breakeven.results import plausibility, reader, statistics, writer
+from breakeven.results import merge, plausibility, reader, writer
 from breakeven.results.row import Row, join_pairs
 
 # What a resumed run must share with the one that it completes.
@@ -170,16 +170,11 @@ class Ledger:
     def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
         self.samples[job] += samples
         medians = [*row.pass_medians, median(samples)]
-        low, high = statistics.interval(medians) or (None, None)
         # Samples from before a resume are gone. The larger of the two tails bounds the joint one.
         earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
         return replace(
-            row,
-            median_s=median(medians),
-            ci_low_s=low,
-            ci_high_s=high,
+            merge.with_passes(row, medians),
             min_s=min(row.min_s or np.inf, *samples),
             p95_s=max(float(np.quantile(self.samples[job], 0.95)), earlier_tail or 0, median(medians)),
             samples=(row.samples or 0) + len(samples),
-            pass_medians_s=" ".join(map(repr, medians)),
         )

@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from breakeven import host, workloads
-from breakeven.cases import Shape, format_shape, parse_scope, parse_shape
+from breakeven.cases import Shape, format_shape, is_shape, parse_count, parse_scope, parse_shape, spelling
 from breakeven.dtypes import DType, parse_dtype
 from breakeven.errors import BadInput, unknown
 from breakeven.targets import Wish, parse_wish
@@ -67,33 +68,14 @@ class Options:
         )
 
 
-def _is_shape(value: object) -> bool:
-    return (
-        isinstance(value, tuple) and bool(value) and all(isinstance(size, int | np.integer) for size in value)
-    )
-
-
-def _text(value: Any) -> str:
-    return format_shape(value) if _is_shape(value) else getattr(value, "__name__", str(value))
-
-
 def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
     if values is None:
         return ()
     given = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    items = [item.strip() for value in given for item in _text(value).split(",")]
+    items = [item.strip() for value in given for item in spelling(value).split(",")]
     if not items or not all(items):
         raise BadInput(f"an empty {what} in {values!r}")
     return tuple(dict.fromkeys(map(parse, items)))
-
-
-def _positive(what: str) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
-            raise BadInput(f"{what} must be a whole number from 1 to 999999999, not {text!r}")
-        return int(text)
-
-    return parse
 
 
 def _threads(params: Mapping[str, Values]) -> tuple[int, ...]:
@@ -101,7 +83,7 @@ def _threads(params: Mapping[str, Values]) -> tuple[int, ...]:
         raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {params!r}")
     for key in params.keys() - {"threads"}:
         raise unknown("param", key, ["threads"])
-    threads = _each("thread count", params.get("threads"), _positive("threads"))
+    threads = _each("thread count", params.get("threads"), partial(parse_count, "threads"))
     if max(threads, default=0) > host.visible_cores():
         raise BadInput(f"threads={max(threads)} is more than this machine's {host.visible_cores()} cores")
     return threads
@@ -163,7 +145,7 @@ def parse_options(
     time_limit: float = DEFAULT_TIME_LIMIT_S,
     machine: str | None = None,
 ) -> Options:
-    shapes = _each("shape", _text(shape) if _is_shape(shape) else shape, parse_shape)
+    shapes = _each("shape", spelling(shape) if is_shape(shape) else shape, parse_shape)
     chosen = _fitting(_each("workload", workload, str), shapes)
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
@@ -180,10 +162,10 @@ def parse_options(
         dtypes=_each("dtype", dtype, parse_dtype),
         scopes=_each("scope", scope, parse_scope),
         impls=_impls(impl, chosen or workloads.installed().values()),
-        repeats=_each("repeat", repeat, _positive("repeat")),
+        repeats=_each("repeat", repeat, partial(parse_count, "repeat")),
         threads=_threads(params or {}),
         suite=suite,
-        passes=_positive("passes")(str(passes)),
+        passes=parse_count("passes", passes),
         fallback=fallback is not None,
         time_limit=float(time_limit),
         machine=(machine or host.name()).strip(),

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
@@ -23,7 +23,16 @@ class Series(NamedTuple):
     scope: str
 
 
-def contender(row: Row) -> str:
+class Contending(Protocol):
+    @property
+    def target(self) -> str: ...
+    @property
+    def impl(self) -> str: ...
+    @property
+    def params(self) -> str: ...
+
+
+def contender(row: Contending) -> str:
     return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))
 
 

@@ -1,9 +1,5 @@
-"""What `devices` and `run` print. Plain text, so that no name or note is ever read as markup."""
+"""What `devices` and `run` print."""
 
-import math
-import shutil
-import sys
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,38 +7,14 @@ from pathlib import Path
 from breakeven import host
 from breakeven.placement import winners
 from breakeven.placement.winners import Contest, Series, contender
-from breakeven.report.units import format_bytes, format_rate, format_seconds, three_digits
+from breakeven.report.layout import Lines, sections, table, wrapped
+from breakeven.report.units import format_bytes, format_error, format_rate, format_time, three_digits
 from breakeven.results import rates
 from breakeven.results.row import Row
 from breakeven.targets import Device
 
-WIDTH = 100
 # A run this small is shown whole.
 MOST_LISTED_ROWS = 30
-# Above this many FLOPs a byte, arithmetic is the rate of interest.
-COMPUTE_BOUND = 4
-
-
-def wrapped(text: str) -> str:
-    printable = "".join(character if character.isprintable() else "?" for character in text)
-    width = min(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
-    return textwrap.fill(
-        printable,
-        width,
-        subsequent_indent="    ",
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-
-
-def _table(lines: Sequence[str | Sequence[str]]) -> str:
-    """Aligns the lines that are cells; a string is a heading between them."""
-    widths = [
-        max(map(len, column)) for column in zip(*(x for x in lines if not isinstance(x, str)), strict=True)
-    ]
-    return "\n".join(
-        line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines
-    )
 
 
 def machine(name: str, devices: Iterable[Device]) -> str:
@@ -55,7 +27,7 @@ def machine(name: str, devices: Iterable[Device]) -> str:
     ]
     unique = {device.target: device for device in devices}.values()
     lines = [(f"  {device.target}", ", ".join(_device_facts(device))) for device in unique]
-    return wrapped(f"{name}: {', '.join(facts)}") + "\n" + _table(lines)
+    return wrapped(f"{name}: {', '.join(facts)}") + "\n" + table(lines)
 
 
 def _device_facts(device: Device) -> Iterator[str]:
@@ -69,31 +41,19 @@ def _device_facts(device: Device) -> Iterator[str]:
         yield f"{device.threads} thread{'s' * (device.threads > 1)}"
 
 
-def _spread(factor: float) -> str:
-    if factor <= 1.99:
-        return f"±{math.ceil(100 * (factor - 1))}%"
-    return f"×/{factor:.2g}" if factor < 10 else "×/>10"
-
-
 def _time(row: Row) -> str:
-    if not row.median_s:
-        return ""
-    if not (row.ci_low_s and row.ci_high_s):
-        return f"{format_seconds(row.median_s)} ±?"
-    factor = max(row.ci_high_s / row.median_s, row.median_s / row.ci_low_s)
-    return f"{format_seconds(row.median_s)} {_spread(factor)}"
+    return format_time(row.median_s, row.ci_low_s, row.ci_high_s) if row.median_s else ""
 
 
 def _error(rows: Iterable[Row]) -> str:
-    error = max((row.error for row in rows if row.error is not None), default=None)
-    return "" if error is None else f"{error:.0e}" if error else "0"
+    return format_error(max((row.error for row in rows if row.error is not None), default=None))
 
 
 def _rate(row: Row) -> str:
     flops, moved = rates.flops_per_second(row), rates.bytes_per_second(row)
     if not moved or row.scope == "cold":
         return ""
-    if flops and flops > COMPUTE_BOUND * moved:
+    if flops and flops > rates.COMPUTE_BOUND * moved:
         return format_rate(flops, "FLOP")
     return format_rate(moved, "B") + ("" if rates.is_past_cache(row) else " (may be cached)")
 
@@ -106,13 +66,13 @@ def _every_row(rows: Sequence[Row]) -> str:
     cases: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         cases[", ".join([row.workload, row.shape, row.dtype, *_repeats(row.repeat)])].append(row)
-    lines: list[str | Sequence[str]] = [("  Target", "Scope", "Time", "Rate", "Error")]
+    lines: Lines = [("  Target", "Scope", "Time", "Rate", "Error")]
     for case, members in cases.items():
         lines.append(case)
         for row in members:
             rate = "suspect" if row.suspect else _rate(row) if row.status == "ok" else row.status
             lines.append((f"  {contender(row)}", row.scope, _time(row), rate, _error([row])))
-    return _table(lines)
+    return table(lines)
 
 
 def _margin(run: Sequence[Contest]) -> str:
@@ -125,7 +85,7 @@ def _margin(run: Sequence[Contest]) -> str:
 
 
 def _winners(contests: dict[Series, list[Contest]]) -> str:
-    lines: list[str | Sequence[str]] = [("  Sizes", "Fastest", "Time", "Least margin", "Error")]
+    lines: Lines = [("  Sizes", "Fastest", "Time", "Least margin", "Error")]
     for series, by_size in contests.items():
         name = ", ".join(filter(None, [series.workload, series.kind, series.dtype, *_repeats(series.repeat)]))
         lines.append(name if series.scope == "request" else f"{name} ({series.scope})")
@@ -134,7 +94,7 @@ def _winners(contests: dict[Series, list[Contest]]) -> str:
             sizes = "–".join(dict.fromkeys([best[0].shape, best[-1].shape]))
             lines.append((f"  {sizes}", contender(best[-1]), _time(best[-1]), _margin(run), _error(best)))
     title = "Winners by request time, unless marked. Time is for the largest size, with its 95% interval."
-    return f"{title}\n{_table(lines)}"
+    return f"{title}\n{table(lines)}"
 
 
 def _remarks(rows: Sequence[Row]) -> Iterator[str]:
@@ -171,11 +131,11 @@ def _verdict(contests: Sequence[Contest]) -> str:
 def summary(rows: Sequence[Row], path: Path) -> str:
     contests = winners.contests(rows)
     measured = [row for row in rows if row.median_s]
-    sections = [
+    parts = [
         _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",
         _winners(contests) if contests else "",
         "\n".join(map(wrapped, _remarks(rows))),
         f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n"
         + wrapped(_verdict([each for by_size in contests.values() for each in by_size])),
     ]
-    return "\n\n".join(filter(None, sections))
+    return sections(parts)

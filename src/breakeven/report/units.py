@@ -1,5 +1,6 @@
 """Three significant digits, with a unit."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -18,6 +19,23 @@ def _scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
 
 def format_seconds(seconds: float) -> str:
     return _scaled(seconds * 1e9, ["ns", "µs", "ms", "s"])
+
+
+def _spread(factor: float) -> str:
+    if factor <= 1.99:
+        return f"±{math.ceil(100 * (factor - 1))}%"
+    return f"×/{factor:.2g}" if factor < 10 else "×/>10"
+
+
+def format_time(seconds: float, low: float | None, high: float | None) -> str:
+    """With the wider side of its interval."""
+    if not (low and high and low < high):
+        return f"{format_seconds(seconds)} ±?"
+    return f"{format_seconds(seconds)} {_spread(max(high / seconds, seconds / low))}"
+
+
+def format_error(error: float | None) -> str:
+    return "" if error is None else f"{error:.0e}" if error else "0"
 
 
 def format_bytes(count: float) -> str:

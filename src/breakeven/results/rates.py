@@ -6,6 +6,8 @@ from breakeven.results.row import Row
 CACHE_MULTIPLE = 4
 # For a device that does not report its own, such as a TPU.
 LARGE_CACHE_BYTES = 2**28
+# Above this many FLOPs a byte, arithmetic is the rate of interest.
+COMPUTE_BOUND = 4
 
 
 def _per_second(count: int | None, row: Row) -> float | None:

@@ -6,14 +6,18 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from breakeven.cases import format_shape, parse_scope, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.errors import BadInput, unknown
+from breakeven.results import plausibility
 from breakeven.results.cells import unguard
 from breakeven.results.row import COLUMNS, FORMAT, REQUIRED, SOURCES, STATUSES, Row
-from breakeven.results.table import read_table
+from breakeven.results.table import Table, read_table
+
+# A row, and its cells in columns that are not ours.
+Record: TypeAlias = tuple[Row, dict[str, str]]
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
@@ -102,18 +106,29 @@ def _values(columns: list[str], parsers: list[Callable[[str], Any]], cells: list
     return values
 
 
-def read_records(path: Path) -> Iterator[tuple[Row, dict[str, str]]]:
-    """Each row, and its cells in columns that are not ours."""
-    table = read_table(path)
+def parse_table(table: Table) -> Iterator[Record]:
     parsers: list[Callable[[str], Any]] = [
         functools.cache(_parser(column, table.delimiter != ",")) for column in table.columns
     ]
-    for line, cells in table.records:
+    for place, cells in table.records:
         try:
             values = _values(table.columns, parsers, cells)
         except BadInput as error:
-            raise BadInput(f"{path}, line {line}: {error}") from None
+            raise BadInput(f"{table.where} {place}: {error}") from None
         extras = {
             column: values.pop(column, "") for column in table.columns if column and column not in COLUMNS
         }
-        yield Row(**{"machine": path.stem, "requested_target": values["target"]} | values), extras
+        yield Row(**{"machine": table.name, "requested_target": values["target"]} | values), extras
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    return parse_table(read_table(path))
+
+
+def judged(rows: list[Row]) -> list[Row]:
+    """With `suspect` filled in, if they were typed or converted, and so never judged by a run."""
+    return rows if any(row.suspect or row.run_id for row in rows) else plausibility.flagged(rows)
+
+
+def read_rows(path: Path) -> list[Row]:
+    return judged([row for row, _ in read_records(path)])

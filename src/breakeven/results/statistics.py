@@ -1,5 +1,6 @@
 """Statistics on pass medians. The process is the unit: samples within one are not independent."""
 
+import functools
 import math
 from collections.abc import Sequence
 from statistics import fmean, median, stdev, variance
@@ -7,17 +8,18 @@ from statistics import fmean, median, stdev, variance
 from scipy.special import stdtrit
 
 
-def _t_quantile(freedom: float) -> float:
-    """For a two-sided 95% interval."""
-    return float(stdtrit(freedom, 0.975))
+@functools.lru_cache(maxsize=256)
+def _t_quantile(freedom: float, coverage: float = 0.95) -> float:
+    """For a two-sided interval."""
+    return float(stdtrit(freedom, (1 + coverage) / 2))
 
 
-def interval(pass_medians: Sequence[float]) -> tuple[float, float] | None:
+def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[float, float] | None:
     """Student's t on the logs, stretched where an outlier would leave the median outside it."""
     if len(pass_medians) < 2:
         return None
     logs = [math.log(each) for each in pass_medians]
-    reach = _t_quantile(len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    reach = _t_quantile(len(logs) - 1, coverage) * stdev(logs) / math.sqrt(len(logs))
     centre, middle = fmean(logs), median(pass_medians)
     return min(math.exp(centre - reach), middle), max(math.exp(centre + reach), middle)
 

@@ -17,12 +17,14 @@ MOST_TITLE_LINES = 20
 
 @dataclass(frozen=True)
 class Table:
+    name: str  # of the machine, where the rows do not say
+    where: str  # what goes before a record's number in a message
     columns: list[str]
     delimiter: str
-    records: Iterator[tuple[int, list[str]]]  # line number, cells
+    records: Iterator[tuple[object, list[str]]]  # line number, cells
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -35,7 +37,7 @@ def _text(path: Path) -> str:
             continue
         if "\0" not in text:
             return text
-    raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV")
+    raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as plain text or CSV")
 
 
 def _column(heading: str) -> str:
@@ -55,7 +57,7 @@ def _records(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iter
 
 
 def read_table(path: Path) -> Table:
-    lines = io.StringIO(_text(path), newline="").readlines()
+    lines = io.StringIO(read_text(path), newline="").readlines()
     if not lines:
         raise BadInput(f"{path} is empty")
 
@@ -71,4 +73,4 @@ def read_table(path: Path) -> Table:
         raise BadInput(f"{path}, line {number + 1}: the header has no column {', '.join(missing)}")
     if twice := [column for column in columns if column and columns.count(column) > 1]:
         raise BadInput(f"{path}, line {number + 1}: the header has the column {twice[0]} twice")
-    return Table(columns, delimiter, records)
+    return Table(path.stem, f"{path}, line", columns, delimiter, records)

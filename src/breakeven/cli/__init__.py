@@ -1,0 +1,47 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import breakeven
+from breakeven.cli import measuring, placing
+from breakeven.cli.common import BAD_INPUT, tell
+from breakeven.errors import BadInput
+from breakeven.report.layout import printable
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (measuring.devices, measuring.run, placing.place):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Where should this work run? Times the same workloads on every CPU, GPU and TPU of this machine,
+    checks each answer against FP64, and names the winners.
+    """
+    if version or not context.invoked_subcommand:
+        print(f"breakeven {breakeven.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, it is not
+            signal.signal(stop, signal.default_int_handler)
+    # A terminal that cannot show µ or ± must not cost the user their summary.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        status = app(prog_name="breakeven", standalone_mode=False)
+    except Exception as error:
+        # typer's usage errors have no public base class that every supported version shares.
+        if not isinstance(error, BadInput) and not hasattr(error, "format_message"):
+            raise
+        tell(printable(f"error: {error.format_message() if hasattr(error, 'format_message') else error}"))
+        status = BAD_INPUT
+    sys.exit(status)

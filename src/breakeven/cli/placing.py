@@ -1,0 +1,101 @@
+"""`breakeven place`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from breakeven.cli.common import comma_list, print_json
+from breakeven.errors import BadInput
+
+
+def _refuse(situation: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise BadInput(f"--{name.replace('_', '-')} does not go with {situation}")
+
+
+def place(
+    work: Annotated[
+        str,
+        typer.Argument(metavar="WORKLOAD|PLAN.toml", help="One workload, such as gemm, or a chain of steps."),
+    ],
+    results: Annotated[
+        list[Path], typer.Option(metavar="FILE.csv", help="What `run` wrote. May be given several times.")
+    ],
+    shape: Annotated[
+        str | None, typer.Option("--shape", metavar="SHAPE", help="Default: ranges of the measured ones.")
+    ] = None,
+    mix: Annotated[
+        list[str] | None, comma_list("SHAPE=SHARE", "Several shapes, each with its frequency.")
+    ] = None,
+    dtype: Annotated[
+        str | None,
+        typer.Option("--dtype", metavar="DTYPE", help="Default: float32; with --max-error, the fastest."),
+    ] = None,
+    repeat: Annotated[
+        int | None, typer.Option(metavar="K", help="Operations for each upload and download.")
+    ] = None,
+    max_error: Annotated[
+        float | None, typer.Option(metavar="E", help="The largest error against FP64.")
+    ] = None,
+    data_on: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="Where the inputs are: cpu (default), cuda:0, ...")
+    ] = None,
+    result_on: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="Where the result must go. Default: cpu.")
+    ] = None,
+    resident_weights: Annotated[
+        bool, typer.Option("--resident-weights", help="Only the first input has to move.")
+    ] = False,
+    move_every_step: Annotated[
+        bool, typer.Option("--move-every-step", help="Every operation pays its own transfers.")
+    ] = False,
+    stream: Annotated[int | None, typer.Option(metavar="N", help="N requests, pipelined.")] = None,
+    on: Annotated[list[str] | None, comma_list("TARGET", "Consider only these.")] = None,
+    machine: Annotated[str | None, typer.Option(metavar="NAME", help="Of several in the file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+) -> None:
+    """Say where work belongs, and when that flips. It needs a result file and no device."""
+    from breakeven.dtypes import parse_dtype
+    from breakeven.placement import mix as mixes
+    from breakeven.placement import plan_file, question
+    from breakeven.placement.catalogue import Catalogue
+    from breakeven.report import answers
+    from breakeven.results.reader import read_rows
+
+    flags = {
+        "data_on": data_on,
+        "result_on": result_on,
+        "max_error": max_error,
+        "move_every_step": move_every_step or None,
+        "resident_weights": resident_weights,
+        "stream": stream,
+        "among": on,
+    }
+    terms, count = question.parse_terms(**flags), 1 if repeat is None else repeat
+    dtype = None if dtype is None else parse_dtype(dtype).name
+
+    def catalogue() -> Catalogue:
+        return Catalogue([row for path in results for row in read_rows(path.expanduser())], machine)
+
+    if work.lower().endswith(".toml") or "/" in work:
+        _refuse("a plan, whose steps state their own", shape=shape, mix=mix or None, repeat=repeat)
+        _refuse("a plan", stream=stream)
+        steps, settings = plan_file.read_plan(Path(work), dtype)
+        settings |= {name: value for name, value in flags.items() if value is not None}
+        answer = answers.for_plan(catalogue(), steps, question.parse_terms(**settings), work)
+    elif mix:
+        _refuse("--mix", shape=shape, stream=stream)
+        shares = [(question.Step(work, each, dtype, count), share) for each, share in mixes.parse_mix(mix)]
+        answer = answers.for_mix(catalogue(), shares, terms)
+    elif shape is not None:
+        step = question.Step(work, shape, dtype, count)
+        answer = answers.for_operation(catalogue(), step, terms)
+    else:
+        workload = question.parse_workload(work)
+        answer = answers.for_sizes(catalogue(), workload, dtype, count, terms)
+    if as_json:
+        print_json(answer.document)
+    else:
+        print(answer.text)

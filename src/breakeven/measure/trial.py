@@ -1,0 +1,93 @@
+"""Measures a placement here and now, with the CPU standing in for a device that is absent."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from breakeven import workloads
+from breakeven.cases import parse_shape
+from breakeven.measure import discovery, engine, jobs
+from breakeven.measure.discovery import Choice
+from breakeven.measure.jobs import Job
+from breakeven.measure.ledger import Ledger
+from breakeven.measure.options import DEFAULT_PASSES, parse_options
+from breakeven.placement.question import Step
+from breakeven.report.progress import ProgressLine
+from breakeven.results.row import Row
+from breakeven.targets import parse_wish
+
+
+@dataclass(frozen=True)
+class Trial:
+    rows: list[Row]
+    fault: str | None = None  # a placed step went wrong
+    doubt: str | None = None  # why the rows' times settle nothing
+
+
+def _jobs(step: Step, choices: Sequence[Choice], scopes: str, repeats: Iterable[int]) -> list[Job]:
+    options = parse_options(
+        step.workload, shape=step.shape, dtype=step.dtype or "float32", scope=scopes, repeat=repeats
+    )
+    return [job for choice in choices for job in jobs.plan(options, [choice])]
+
+
+def _transfers(step: Step, choices: Sequence[Choice]) -> Iterator[Job]:
+    workload, shape = workloads.installed()[step.workload], parse_shape(step.shape)
+    counts = [*map(math.prod, workload.inputs(shape)), workload.elements_out(shape)]
+    options = parse_options(
+        "transfer.h2d,transfer.d2h", shape=counts, dtype=_storage(step.dtype or "float32"), scope="resident"
+    )
+    for choice in choices:
+        if choice.device.target.is_accelerator:
+            yield from jobs.plan(options, [choice])
+
+
+def _storage(dtype: str) -> str:
+    return "float32" if dtype == "tf32" else dtype
+
+
+def _run(planned: Iterable[Job], passes: int) -> dict[Job, Row]:
+    ledger = Ledger(list(dict.fromkeys(planned)), replace(parse_options(), passes=passes))
+    with ProgressLine(in_logs=False) as progress:
+        engine.execute(ledger, progress)
+    return ledger.rows
+
+
+def _said(row: Row) -> str:
+    standing_in = f", standing in for {row.requested_target}," * (row.requested_target != row.target)
+    return f"{row.label}{standing_in} is {row.status}: {row.note}"
+
+
+def _check(rows: list[Row], max_error: float | None, doubt: str) -> Trial:
+    for row in rows:
+        if row.is_fault:
+            return Trial(rows, fault=_said(row))
+        if max_error is not None and (row.error or 0) > max_error:
+            return Trial(rows, fault=f"{row.label} has an error of {row.error:.2g}, above {max_error:g}")
+    if unrun := [row for row in rows if row.is_given_up]:
+        return Trial(rows, doubt=f"{doubt}, and {_said(unrun[0])}")
+    worst = max(row.error or 0 for row in rows)
+    return Trial(rows, doubt=f"{doubt}. Every step's result agrees with FP64, within {worst:.1g}")
+
+
+def measure(steps: Sequence[Step], on: Sequence[str], max_error: float | None) -> Trial:
+    """`on` has each step's target."""
+    placed = {name: discovery.choose([parse_wish(name)], fallback=True)[0] for name in dict.fromkeys(on)}
+    stand_ins = {
+        choice.requested: choice.device.target
+        for choices in placed.values()
+        for choice in choices
+        if choice.requested != str(choice.device.target)
+    }
+    doubts = [f"{absent} is absent, so {target} ran in its place" for absent, target in stand_ins.items()]
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        doubts.append("xdist runs tests side by side")
+    if doubts:
+        pairs = zip(steps, on, strict=True)
+        planned = (job for step, name in pairs for job in _jobs(step, placed[name], "request", [step.repeat]))
+        return _check(list(_run(planned, 1).values()), max_error, f"{'; '.join(doubts)}: no time was judged")
+    everyone, _ = discovery.choose([], fallback=False)
+    timed = [job for step in steps for job in _jobs(step, everyone, "resident,request", {1, step.repeat})]
+    copies = [job for step in steps for job in _transfers(step, everyone)]
+    return Trial(list(_run([*timed, *copies], DEFAULT_PASSES).values()))

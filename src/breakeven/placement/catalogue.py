@@ -1,0 +1,170 @@
+"""One machine's rows, arranged for questions: who can run what, and what moving data costs."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from breakeven import workloads
+from breakeven.cases import Shape, format_shape, parse_shape
+from breakeven.dtypes import FLOAT32, parse_dtype
+from breakeven.errors import BadInput, unknown
+from breakeven.placement.estimate import NOTHING, Estimate, stand_in
+from breakeven.placement.profile import Profile
+from breakeven.placement.question import HOST, Location, Terms, location_of, selects
+from breakeven.results.merge import merged
+from breakeven.results.row import Row
+from breakeven.targets import DRIVERS
+
+UP, DOWN = "transfer.h2d", "transfer.d2h"
+# A row that moves no more elements than this is all launch.
+IDLE_ELEMENTS = 4096
+
+
+class Lacking(BadInput):
+    """The file does not hold what the question needs. The message ends with the command that measures it."""
+
+
+def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
+    names = list(dict.fromkeys(row.machine for row in rows))
+    if not names:
+        raise Lacking("there are no rows. To measure some: breakeven run")
+    if wanted is None and names[1:]:
+        raise BadInput(f"the rows are of several machines, so choose one with --machine: {', '.join(names)}")
+    if wanted is not None and wanted not in names:
+        raise unknown("machine", wanted, names)
+    return [row for row in rows if wanted in (None, row.machine)]
+
+
+def _under_their_own_names(rows: Iterable[Row]) -> list[Row]:
+    """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
+    return merged(
+        row if row.requested_target == row.target else replace(row, requested_target=row.target)
+        for row in rows
+    )
+
+
+class Catalogue:
+    def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
+        self.rows = _under_their_own_names(one_machine(rows, machine))
+        self.machine = self.rows[0].machine
+        self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
+        self.memory_bytes: dict[str, int] = {}
+        self._idle_s: dict[str, dict[str, float]] = defaultdict(dict)
+        self._by_workload: dict[str, list[Row]] = defaultdict(list)
+        self._profiles: dict[str, list[Profile]] = {}
+        self._links: dict[tuple[str, str], Profile | None] = {}
+        for row in self.rows:
+            self._index(row)
+        self.workloads = sorted(self._by_workload)
+
+    def _index(self, row: Row) -> None:
+        if size := row.device_memory_bytes:
+            device = self.locations[row.target].device
+            self.memory_bytes[device] = min(size, self.memory_bytes.get(device, size))
+        workload, shape = workloads.installed().get(row.workload), parse_shape(row.shape)
+        if not workload:
+            return
+        if not workload.takes(shape):
+            raise BadInput(f"the row {row.label} is wrong: that workload's shapes are {workload.axes}")
+        self._by_workload[row.workload].append(row)
+        computes = workload.source == workload.destination
+        if row.can_win and row.median_s and computes and workload.elements_moved(shape) <= IDLE_ELEMENTS:
+            idle = self._idle_s[row.target]
+            idle[row.scope] = min(row.median_s, idle.get(row.scope, math.inf))
+
+    def profiles(self, workload: str) -> list[Profile]:
+        if workload not in self._profiles:
+            groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+            for row in self._by_workload[workload]:
+                groups[row.target, row.dtype, row.impl, row.params].append(row)
+            self._profiles[workload] = [
+                Profile(workloads.installed()[workload], groups[key], self._idle_s[key[0]])
+                for key in sorted(groups)
+            ]
+        return self._profiles[workload]
+
+    def targets(self, among: Sequence[str]) -> list[str]:
+        for wanted in among:
+            if not any(selects(wanted, target) for target in self.locations):
+                known = ", ".join(self.locations)
+                raise self.lacking(f"rows of the target {wanted!r}, only of {known}", on=[wanted])
+        return [each for each in self.locations if not among or any(selects(x, each) for x in among)]
+
+    def check(self, terms: Terms) -> None:
+        for location in (terms.data_on, terms.result_on):
+            if location != HOST and not self.holders(location):
+                known = ", ".join(self.locations)
+                raise self.lacking(f"rows of the device {location}, only of {known}")
+
+    def holders(self, location: Location) -> list[str]:
+        return [target for target, own in self.locations.items() if location.holds(own)]
+
+    def _link(self, direction: str, target: str) -> Profile | None:
+        """One library's own copies, with the byte count as the shape: a link does not know dtypes."""
+        if (direction, target) not in self._links:
+            rows = [
+                replace(row, shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
+                for row in self._by_workload[direction]
+                if row.target == target and row.scope in ("resident", "kernel")
+            ]
+            rows.sort(key=lambda row: (row.impl == "default", not row.params, row.dtype == FLOAT32.name))
+            workload = workloads.installed()[direction]
+            self._links[direction, target] = Profile(workload, rows, {}) if rows else None
+        return self._links[direction, target]
+
+    def _copy(self, direction: str, target: str, size: int) -> Estimate | None:
+        if link := self._link(direction, target):
+            return None if link.objection((size,)) else link.in_place((size,))
+        link = self._link(f"{direction}_pinned", target)
+        pinned = link.in_place((size,)) if link else None
+        return pinned and stand_in(pinned)
+
+    def transfer(self, direction: str, location: Location, size: int) -> Estimate | None:
+        """`size` bytes between the host and there. Where no library is named, by the fastest."""
+        if location == HOST:
+            return NOTHING
+        known = filter(None, [self._copy(direction, target, size) for target in self.holders(location)])
+        return min(known, key=lambda each: each.seconds, default=None)
+
+    def command(
+        self,
+        names: Iterable[str] = (),
+        shape: Shape | None = None,
+        dtype: str | None = None,
+        on: Iterable[str] = (),
+        more: Iterable[str] = (),
+    ) -> str:
+        on = list(on)
+        runnable = all(any(f"{each}:".startswith(f"{driver}:") for driver in DRIVERS) for each in on)
+        flags = {
+            "--shape": shape and format_shape(shape),
+            "--dtype": dtype,
+            "--on": runnable and ",".join(on),
+        }
+        words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
+        return shlex.join(["breakeven", "run", *names, *words, *more, "--machine", self.machine])
+
+    def lacking(
+        self,
+        what: str,
+        names: Iterable[str] = (),
+        shape: Shape | None = None,
+        dtype: str | None = None,
+        on: Iterable[str] = (),
+        more: Iterable[str] = (),
+    ) -> Lacking:
+        command = self.command(names, shape, dtype, on, more)
+        return Lacking(f"{self.machine} has no {what}. Measure there, and add that file's rows: {command}")
+
+    def lacking_rows(self, name: str, shape: Shape | None, dtype: str | None, targets: list[str]) -> Lacking:
+        others = sorted({each.dtype.name for each in self.profiles(name) if each.target in targets})
+        on = [] if targets == list(self.locations) else targets
+        what = [dtype, name, "rows", on and f"of {', '.join(on)}", others and f"(only {', '.join(others)})"]
+        return self.lacking(" ".join(str(each) for each in what if each), [name], shape, dtype, on)
+
+    def lacking_transfers(self, locations: Iterable[Location]) -> Lacking:
+        targets = sorted({target for each in locations for target in self.holders(each)})
+        what = f"valid transfer times of {', '.join(targets)}, and the answer depends on them"
+        return self.lacking(what, [UP, DOWN], on=targets)

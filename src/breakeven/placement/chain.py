@@ -1,0 +1,190 @@
+"""A chain of steps: what each costs on each target, and the assignment with the least total time."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from breakeven import workloads
+from breakeven.cases import Shape, parse_shape
+from breakeven.dtypes import FLOAT32, parse_dtype
+from breakeven.errors import BadInput
+from breakeven.placement import planner
+from breakeven.placement.catalogue import DOWN, UP, Catalogue
+from breakeven.placement.entrants import Entrants, NoEntrant, entrants, footprint
+from breakeven.placement.estimate import NOTHING, Estimate, stand_in, times, total
+from breakeven.placement.profile import Profile
+from breakeven.placement.question import HOST, Location, Step, Terms, selects
+
+
+class Option(NamedTuple):
+    """One way to do a step, or to hold the data before the first or after the last."""
+
+    home: Location
+    work: Estimate
+    enter: Estimate | None  # None where the file does not say
+    leave: Estimate | None
+    profile: Profile | None = None
+    weights: int = 0
+    scratch: int = 0
+
+
+class Term(NamedTuple):
+    """One time that an assignment pays."""
+
+    stage: int
+    choice: int
+    part: str  # a field of Option
+
+
+Price = Callable[[Term, Estimate], float]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """An option for each stage: the data's start, every step, and the result's end."""
+
+    options: list[Option]
+    terms: dict[Term, Estimate]
+    priced_s: float
+    is_exact: bool
+
+    @functools.cached_property
+    def time(self) -> Estimate:
+        return total(*self.terms.values())
+
+
+def _counts(step: Step) -> tuple[int, int]:
+    """The elements of its first input, and of its output."""
+    workload, shape = workloads.installed()[step.workload], parse_shape(step.shape)
+    return math.prod(workload.inputs(shape)[0]), workload.elements_out(shape)
+
+
+def _sizes(step: Step) -> tuple[int, int]:
+    taken, given = _counts(step)
+    itemsize = parse_dtype(step.dtype or FLOAT32.name).itemsize
+    return taken * itemsize, given * itemsize
+
+
+def check_chain(steps: Sequence[Step]) -> None:
+    if not steps:
+        raise BadInput("a plan needs at least one step")
+    for number, step in enumerate(steps, start=1):
+        if not isinstance(step, Step):
+            raise BadInput(f"step {number} is {step!r}, not a breakeven.Step")
+    for number, (before, step) in enumerate(itertools.pairwise(steps), start=2):
+        if (given := _counts(before)[1]) != (taken := _counts(step)[0]):
+            raise BadInput(
+                f"step {number} ({step}) does not chain: its first input has {taken} elements, "
+                f"and step {number - 1} gives {given}"
+            )
+
+
+class Chain:
+    def __init__(self, catalogue: Catalogue, steps: Sequence[Step], terms: Terms) -> None:
+        check_chain(steps)
+        catalogue.check(terms)
+        if terms.stream > 1:
+            raise BadInput("a stream is placed for one operation, not for a plan")
+        self.catalogue, self.steps, self.terms = catalogue, steps, terms
+        self._transfer = functools.cache(catalogue.transfer)
+        self.entrants: dict[Step, Entrants] = {}
+        targets, options = catalogue.targets(terms.among), {}
+        for number, step in enumerate(steps, start=1):
+            if step not in options:
+                try:
+                    options[step] = list(self._options(step, targets))
+                except BadInput as error:
+                    raise type(error)(f"step {number}: {error}") from None
+        start = self._ends(terms.data_on, DOWN, _sizes(steps[0])[0])
+        end = self._ends(terms.result_on, UP, _sizes(steps[-1])[1])
+        self.stages = [start, *(options[step] for step in steps), end]
+
+    def _ends(self, location: Location, direction: str, size: int) -> list[Option]:
+        copy, locations = self._transfer(direction, location, size), self.catalogue.locations
+        homes = dict.fromkeys(locations[each] for each in self.catalogue.holders(location)) or [HOST]
+        return [Option(home, NOTHING, copy, copy) for home in homes]
+
+    def _options(self, step: Step, targets: list[str]) -> Iterator[Option]:
+        dtype, shape, sizes = step.dtype or FLOAT32.name, parse_shape(step.shape), _sizes(step)
+        self.entrants[step] = entrants(self.catalogue, step, dtype, targets, self.terms.max_error)
+        # The CPU first, so that it gets the ties.
+        for profile in sorted(self.entrants[step].profiles, key=lambda each: each.is_accelerator):
+            home, work, enter, leave = self._times(profile, shape, step.repeat, *sizes)
+            yield Option(
+                home, work, enter, leave, profile, footprint(profile, shape) - sum(sizes), sum(sizes)
+            )
+
+    def _times(
+        self, profile: Profile, shape: Shape, repeat: int, taken: int, given: int
+    ) -> tuple[Location, Estimate, Estimate | None, Estimate | None]:
+        home, first = profile.location, profile.in_place(shape)
+        enter, leave = self._transfer(UP, home, taken), self._transfer(DOWN, home, given)
+        round_trip = total(enter, first, leave) if enter and first and leave else None
+        # A step that returns to the host anyway is at most a whole request.
+        returns = self.terms.move_every_step or (
+            len(self.steps) == 1 and self.terms.data_on == self.terms.result_on == HOST
+        )
+        if returns and not round_trip and (request := profile.time("request", shape)):
+            round_trip = stand_in(request)
+        if round_trip and self.terms.move_every_step:
+            return HOST, times(repeat, round_trip), NOTHING, NOTHING
+        further = (profile.further(shape) if repeat > 1 else None) or first or round_trip
+        if round_trip and further and not (enter and first and leave):
+            return HOST, total(round_trip, times(repeat - 1, further)), NOTHING, NOTHING
+        if not (first and further):
+            what = f"resident time of {profile.workload.name} on {profile.target}"
+            raise self.catalogue.lacking(what, [profile.workload.name], shape, profile.dtype.name)
+        if self.terms.move_every_step:
+            raise self.catalogue.lacking_transfers([home])
+        return home, total(first, times(repeat - 1, further)), enter, leave
+
+    def _moves(self, stage: int, choices: Sequence[int], price: Price | None) -> Iterator[planner.Move]:
+        for choice in choices:
+            option = self.stages[stage][choice]
+            parts = {"work": option.work, "enter": option.enter or NOTHING, "leave": option.leave or NOTHING}
+            work, enter, leave = [
+                price(Term(stage, choice, part), time) if price else time.seconds
+                for part, time in parts.items()
+            ]
+            device = option.profile.location.device if option.profile else ""
+            yield planner.Move(option.home, work, enter, leave, device, option.weights, option.scratch)
+
+    def _allowed(self, on: Sequence[str] | None) -> list[Sequence[int]]:
+        allowed: list[Sequence[int]] = [range(len(options)) for options in self.stages]
+        takes = functools.cache(selects)
+        for stage, wanted in enumerate(on or [], start=1):
+            profiles = enumerate(option.profile for option in self.stages[stage])
+            allowed[stage] = [choice for choice, each in profiles if each and takes(wanted, each.target)]
+            if not allowed[stage]:
+                step = self.steps[stage - 1]
+                raise self.entrants[step].refusal(self.catalogue, step, step.dtype or FLOAT32.name, wanted)
+        return allowed
+
+    def cheapest(self, on: Sequence[str] | None = None, price: Price | None = None) -> Assignment:
+        """`on` confines each step to a target. An unknown transfer is tried as free, and raises if taken."""
+        allowed = self._allowed(on)
+        moves = [list(self._moves(stage, choices, price)) for stage, choices in enumerate(allowed)]
+        if not (path := planner.cheapest(moves, self.catalogue.memory_bytes)):
+            raise NoEntrant("the weights of all the steps together do not fit in memory")
+        choices = [each[index] for each, index in zip(allowed, path.choices, strict=True)]
+        options = [each[choice] for each, choice in zip(self.stages, choices, strict=True)]
+        paid = [Term(stage, choice, "work") for stage, choice in enumerate(choices)]
+        for stage, (before, after) in enumerate(itertools.pairwise(options)):
+            if before.home != after.home:
+                paid += [Term(stage, choices[stage], "leave"), Term(stage + 1, choices[stage + 1], "enter")]
+        terms = {term: getattr(options[term.stage], term.part) for term in paid}
+        if unknown := [options[term.stage].home for term, time in terms.items() if time is None]:
+            raise self.catalogue.lacking_transfers(unknown)
+        return Assignment(options, terms, path.seconds, path.is_exact)
+
+    def regret(self, chosen: Assignment) -> tuple[float, float]:
+        """The least and the most that its time over the best assignment's can be, within the intervals.
+
+        What a rival shares with it moves with it, and so cancels.
+        """
+        lucky = self.cheapest(price=lambda term, time: time.low if term in chosen.terms else time.high)
+        unlucky = self.cheapest(price=lambda term, time: time.high if term in chosen.terms else time.low)
+        return chosen.time.low / lucky.priced_s, chosen.time.high / unlucky.priced_s

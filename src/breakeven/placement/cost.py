@@ -1,0 +1,120 @@
+"""The complete time of one operation on one contender, and where that time goes."""
+
+import math
+from dataclasses import dataclass, replace
+
+from breakeven.cases import Shape
+from breakeven.placement.catalogue import DOWN, UP, Catalogue
+from breakeven.placement.estimate import NOTHING, Estimate, stand_in, times, total
+from breakeven.placement.profile import Profile
+from breakeven.placement.question import HOST, Location, Terms
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Seconds. `launch` is None where the rows cannot tell it from `compute`."""
+
+    upload: float
+    launch: float | None
+    compute: float
+    download: float
+    other: float  # allocation, page faults and a CPU library's own copies
+
+    def scaled(self, factor: float) -> "Parts":
+        return replace(self, **{name: value * factor for name, value in vars(self).items() if value})
+
+    @property
+    def seconds(self) -> float:
+        return sum(filter(None, vars(self).values()))
+
+
+class Trip:
+    """The copies that bring the inputs to a contender, and take its result away."""
+
+    def __init__(self, catalogue: Catalogue, profile: Profile, shape: Shape, terms: Terms) -> None:
+        self.upload = self.download = NOTHING
+        self.unknown: set[Location] = set()
+        workload, itemsize, here = profile.workload, profile.dtype.itemsize, profile.location
+        if not terms.data_on.holds(here):
+            for each in workload.inputs(shape)[: 1 if terms.resident_weights else None]:
+                self._move(catalogue, terms.data_on, here, math.prod(each) * itemsize)
+        if not terms.result_on.holds(here):
+            self._move(catalogue, here, terms.result_on, workload.elements_out(shape) * itemsize)
+
+    def _move(self, catalogue: Catalogue, source: Location, destination: Location, size: int) -> None:
+        down, up = catalogue.transfer(DOWN, source, size), catalogue.transfer(UP, destination, size)
+        self.download, self.upload = total(self.download, down or NOTHING), total(self.upload, up or NOTHING)
+        self.unknown |= {place for place, copy in [(source, down), (destination, up)] if not copy}
+
+
+class Cost:
+    """If `is_complete` is false, the rows lack a term, and every time is only a lower bound."""
+
+    def __init__(self, catalogue: Catalogue, profile: Profile, shape: Shape, terms: Terms) -> None:
+        self.profile, self.shape, self.terms = profile, shape, terms
+        self.trip, self.in_place = Trip(catalogue, profile, shape, terms), profile.in_place(shape)
+        can_add_up = bool(self.in_place) and not self.trip.unknown
+        self.spares_weights = (
+            terms.resident_weights and profile.is_accelerator and len(profile.workload.inputs(shape)) > 1
+        )
+        request = None
+        if terms.data_on == terms.result_on == HOST and not (self.spares_weights and can_add_up):
+            adds_up_from_rows = can_add_up and profile.measured("resident", shape)
+            request = (profile.measured if adds_up_from_rows else profile.time)("request", shape)
+        self.is_request, self.is_complete = bool(request), bool(request) or can_add_up
+        self.once = request or total(self.trip.upload, self.in_place or NOTHING, self.trip.download)
+        if request and self.spares_weights:
+            self.once = stand_in(request)  # which uploads the weights too
+        self.slope = profile.further(shape)
+        self.further = self.slope or self.in_place or self.once
+
+    def by_arithmetic(self, repeat: int) -> Estimate:
+        if self.terms.move_every_step:
+            return times(repeat, self.once)
+        return total(self.once, times(repeat - 1, self.further))
+
+    def by_clock(self, repeat: int) -> Estimate | None:
+        applies = self.is_request and repeat > 1 and not self.terms.move_every_step
+        return self.profile.measured("request", self.shape, repeat) if applies else None
+
+    def request(self, repeat: int) -> Estimate:
+        return self.by_clock(repeat) or self.by_arithmetic(repeat)
+
+    def at(self, repeat: int) -> Estimate:
+        """Of the whole stream: the first request passes every stage, and the slowest paces the rest."""
+        request, later = self.request(repeat), self.terms.stream - 1
+        if not later or not (parts := self.parts(repeat)):
+            return times(1 + later, request)
+        busy = parts.compute + (parts.launch or 0)
+        if self.profile.is_accelerator:  # the thread that downloads also allocates
+            stages = parts.upload, busy, parts.download + parts.other
+        else:
+            stages = parts.upload, busy + parts.other, parts.download
+        return times(1 + later * max(stages) / request.seconds, request)
+
+    def _moving(self, overhead: float) -> tuple[float, float]:
+        """The upload and the download within what a request adds to `resident`."""
+        if self.trip.unknown:
+            workload = self.profile.workload
+            up, down = float(workload.elements_in(self.shape)), float(workload.elements_out(self.shape))
+            factor = overhead / (up + down)
+        else:
+            up, down = self.trip.upload.seconds, self.trip.download.seconds
+            factor = min(1, overhead / (up + down)) if up + down else 0
+        return up * factor, down * factor
+
+    def parts(self, repeat: int) -> Parts | None:
+        """Of one request. None if only its total is known."""
+        if not self.in_place:
+            return None
+        launches = 1 if self.terms.move_every_step else repeat
+        first = min(self.in_place.seconds, self.once.seconds)
+        overhead = self.once.seconds - first
+        upload, download = self._moving(overhead)
+        busy = first + (launches - 1) * self.further.seconds
+        kernel, idle = self.profile.time("kernel", self.shape), self.profile.idle_s.get("resident")
+        compute = min(busy, launches * (kernel.seconds if kernel else max(0.0, first - (idle or 0))))
+        launch = busy - compute if kernel or idle else None
+        other = overhead - upload - download
+        parts = Parts(upload, launch, compute if kernel or idle else busy, download, other * (other > 1e-15))
+        return parts.scaled(self.request(repeat).seconds / parts.seconds)

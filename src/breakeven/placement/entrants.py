@@ -1,0 +1,76 @@
+"""Who may take a step at all, and why the others may not."""
+
+from dataclasses import dataclass
+
+from breakeven import workloads
+from breakeven.cases import Shape, parse_shape
+from breakeven.errors import BadInput
+from breakeven.placement.catalogue import Catalogue
+from breakeven.placement.profile import Profile
+from breakeven.placement.question import Step
+
+
+class NoEntrant(BadInput):
+    """Every target that was measured is ruled out."""
+
+
+@dataclass(frozen=True)
+class Entrants:
+    profiles: list[Profile]
+    left_out: dict[str, str]  # target -> why, for those with no entrant
+    unmeasured: list[str]  # the targets that could run it, and were never asked to
+
+    def refusal(self, catalogue: Catalogue, step: Step, dtype: str | None, wanted: str) -> BadInput:
+        """Why no entrant is on the wanted target."""
+        targets = catalogue.targets([wanted])
+        for target in sorted(self.left_out.keys() & targets):
+            return NoEntrant(f"{target} cannot take {step}: {self.left_out[target]}")
+        return catalogue.lacking_rows(step.workload, parse_shape(step.shape), dtype, targets)
+
+
+def footprint(profile: Profile, shape: Shape) -> int:
+    workload = profile.workload
+    return (workload.elements_in(shape) + workload.elements_out(shape)) * profile.dtype.itemsize
+
+
+def _objection(catalogue: Catalogue, profile: Profile, shape: Shape, max_error: float | None) -> str | None:
+    have = catalogue.memory_bytes.get(profile.location.device)
+    if have and (need := footprint(profile, shape)) > have:
+        return f"it needs {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB"
+    if fault := profile.objection(shape):
+        return fault
+    if max_error is None:
+        return None
+    if (error := profile.error(shape)) is None:
+        return "its error was not measured"
+    return f"its error in {profile.dtype}, {error:.2g}, is above {max_error:g}" if error > max_error else None
+
+
+def _could_run(step: Step, dtype: str | None, target: str) -> bool:
+    library, workload = target.partition(":")[0], workloads.installed()[step.workload]
+    on_cpu_in_tf32 = dtype == "tf32" and target.endswith(":cpu")
+    return (library, "default") in workload.implementations and not on_cpu_in_tf32
+
+
+def entrants(
+    catalogue: Catalogue, step: Step, dtype: str | None, targets: list[str], max_error: float | None
+) -> Entrants:
+    """With no dtype, every dtype of the file competes. Raises if nobody is left."""
+    shape = parse_shape(step.shape)
+    profiles = [each for each in catalogue.profiles(step.workload) if each.target in targets]
+    chosen = [each for each in profiles if dtype in (None, each.dtype.name)]
+    if not chosen:
+        raise catalogue.lacking_rows(step.workload, shape, dtype, targets)
+    # The most precise last, so that its reason is the one that stands.
+    chosen.sort(key=lambda each: -each.dtype.roundoff)
+    objections = {each: _objection(catalogue, each, shape, max_error) for each in chosen}
+    fit = [each for each, objection in objections.items() if not objection]
+    left_out = {each.target: objection for each, objection in objections.items() if objection}
+    for each in fit:
+        left_out.pop(each.target, None)
+    if not fit:
+        reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
+        again = catalogue.command([step.workload], shape, dtype or "float32,float64")
+        raise NoEntrant(f"no target can take {step} ({reasons}). To measure it anew: {again}")
+    asked = {each.target for each in chosen}
+    return Entrants(fit, left_out, [x for x in targets if x not in asked and _could_run(step, dtype, x)])

@@ -1,0 +1,101 @@
+"""A mix of shapes, each with its frequency: one target for all, or each shape to its own."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from breakeven.errors import BadInput
+from breakeven.placement.catalogue import Catalogue
+from breakeven.placement.estimate import Estimate, times, total
+from breakeven.placement.question import Step, Terms
+from breakeven.placement.race import Race
+
+TAIL = 0.95
+
+
+@dataclass(frozen=True)
+class Service:
+    """Requests are served one at a time, each in its typical time."""
+
+    mean_s: float
+    low: float
+    high: float
+    p95_s: float
+    requests_per_s: float
+    basis: str
+
+
+@dataclass(frozen=True)
+class Route:
+    shape: str
+    share: float
+    best: str
+    dtype: str
+    seconds: float
+    low: float
+    high: float
+    basis: str
+    decisive: bool
+
+
+@dataclass(frozen=True)
+class Mix:
+    best: str | None  # None if no target can take every shape
+    single: dict[str, Service]
+    routed: Service
+    routes: list[Route]
+
+
+def parse_mix(texts: Iterable[str]) -> list[tuple[str, float]]:
+    """From SHAPE=FREQUENCY,... Counts, shares and percentages all do."""
+    pairs = []
+    for item in ",".join(texts).split(","):
+        shape, _, text = item.partition("=")
+        try:
+            frequency = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        except ValueError:
+            frequency = math.nan
+        if not 0 < frequency < 1e100:
+            raise BadInput(f"malformed mix entry {item!r}: write a shape and its frequency, as in 1024=90")
+        pairs.append((shape, frequency))
+    return pairs
+
+
+def _service(shares: Sequence[float], latencies: Sequence[Estimate]) -> Service:
+    mean = total(*map(times, shares, latencies))
+    ascending = sorted((each.seconds, share) for each, share in zip(latencies, shares, strict=True))
+    seconds, weights = zip(*ascending, strict=True)
+    reached = zip(seconds, itertools.accumulate(weights), strict=True)
+    tail = next(latency for latency, share in reached if share >= TAIL - 1e-9)
+    return Service(mean.seconds, mean.low, mean.high, tail, 1 / mean.seconds, mean.basis)
+
+
+def place_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Terms) -> Mix:
+    races = [Race(catalogue, step, terms) for step, _ in steps]
+    shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
+    by_target = [
+        {cost.profile.target: cost.at(race.step.repeat) for cost in race.standings} for race in races
+    ]
+    single = {
+        target: _service(shares, [each[target] for each in by_target])
+        for target in by_target[0]
+        if all(target in each for each in by_target)
+    }
+    fastest = [next(iter(each.values())) for each in by_target]
+    routes = [
+        Route(
+            race.step.shape,
+            share,
+            race.standings[0].profile.target,
+            race.standings[0].profile.dtype.name,
+            time.seconds,
+            time.low,
+            time.high,
+            time.basis,
+            race.is_decisive,
+        )
+        for race, share, time in zip(races, shares, fastest, strict=True)
+    ]
+    single = dict(sorted(single.items(), key=lambda pair: pair[1].mean_s))
+    return Mix(next(iter(single), None), single, _service(shares, fastest), routes)

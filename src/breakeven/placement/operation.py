@@ -1,0 +1,145 @@
+"""Where one operation belongs, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from breakeven.placement import bounds, cold
+from breakeven.placement.catalogue import DOWN, UP
+from breakeven.placement.cost import Cost, Parts
+from breakeven.placement.race import Race
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A target's best contender."""
+
+    target: str
+    dtype: str
+    impl: str
+    params: str
+    seconds: float
+    low: float
+    high: float
+    basis: str
+    error: float | None
+    parts: Parts | None  # of one request
+    bound: str | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The fields are the keys of `breakeven place --json`."""
+
+    best: str
+    dtype: str
+    impl: str
+    params: str
+    seconds: float
+    low: float
+    high: float
+    basis: str
+    decisive: bool
+    runner_up: str | None
+    margin: float | None
+    reason: str
+    candidates: dict[str, float]
+    details: list[Candidate]
+    break_even_repeat: int | None
+    break_even_requests: int | None
+    left_out: dict[str, str]
+    notes: list[str]
+
+
+def candidate(race: Race, cost: Cost) -> Candidate:
+    profile, time, parts = cost.profile, cost.at(race.step.repeat), cost.parts(race.step.repeat)
+    return Candidate(
+        target=profile.target,
+        dtype=profile.dtype.name,
+        impl=profile.impl,
+        params=profile.params,
+        seconds=time.seconds,
+        low=time.low,
+        high=time.high,
+        basis=time.basis,
+        error=profile.error(race.shape),
+        parts=parts,
+        bound=bounds.bound(race.catalogue, cost, parts)[0] if parts else None,
+    )
+
+
+def _reason(race: Race, break_even_repeat: int | None) -> str:
+    """About the best accelerator, whether it won or lost; without one, about the winner."""
+    subject = next((cost for cost in race.standings if cost.profile.is_accelerator), race.standings[0])
+    target = subject.profile.target
+    if not (parts := subject.parts(race.step.repeat)):
+        return f"only the total time of {target} is known, so the rows do not say what bounds it"
+    name, share = bounds.bound(race.catalogue, subject, parts)
+    remedy = bounds.REMEDIES[name]
+    if name == "transfer" and not subject.profile.is_accelerator:
+        remedy = "make and keep the data on the host"
+    elif name == "transfer" and break_even_repeat and break_even_repeat > race.step.repeat:
+        remedy = f"keep the data there for {break_even_repeat} operations or more"
+    return f"{target} is {name}-bound ({share:.0%} of its time), so {remedy}"
+
+
+def _notes(race: Race) -> Iterator[str]:
+    step, terms, command = race.step, race.terms, race.catalogue.command
+    for cost in race.standings:
+        profile, target = cost.profile, cost.profile.target
+        case = [step.workload], race.shape, profile.dtype.name, [target]
+        if clocked := cost.by_clock(step.repeat):
+            miss = cost.by_arithmetic(step.repeat).seconds / clocked.seconds - 1
+            yield f"{target} was clocked at {step.repeat} repeats; the arithmetic alone gives {miss:+.0%}."
+        elif profile.is_accelerator and not (cost.slope or terms.move_every_step):
+            yield (
+                f"{target} has no repeat rows, so each further operation is charged a whole wait, an upper "
+                f"bound. To measure it: {command(*case, ['--repeat', '1,32'])}"
+            )
+        if not cost.parts(step.repeat):
+            yield f"To see where the time of {target} goes: {command(*case)}"
+        if cost.is_request and cost.spares_weights:
+            yield (
+                f"{target} is charged for uploading the weights too, as its transfers are unknown. "
+                f"To measure them: {command([UP, DOWN], on=[target])}"
+            )
+    best = race.standings[0].profile
+    if best.is_accelerator and race.standings[1:] and not cold.start(race.catalogue, best, race.shape):
+        measure = command([step.workload], race.shape, best.dtype.name, more=["--scope", "cold,request"])
+        yield f"The cold start of {best.target} is unknown, and not charged. To measure it: {measure}"
+    if unmeasured := race.entrants.unmeasured:
+        measure = command([step.workload], race.shape, race.dtype, unmeasured)
+        yield f"Not measured on {', '.join(unmeasured)}. To add: {measure}"
+    if terms.stream > 1:
+        yield "A stream's time assumes that uploads, work and downloads overlap fully."
+
+
+def decide(race: Race) -> Decision:
+    details = [candidate(race, cost) for cost in race.standings]
+    best, runner_up = details[0], next(iter(details[1:]), None)
+    break_even_repeat = race.break_even_repeat()
+    timed = {each.target for each in details}
+    hopeless = {
+        cost.profile.target: "its transfers are unknown, and it loses even without them"
+        for cost in race.incomplete
+        if cost.profile.target not in timed
+    }
+    return Decision(
+        best=best.target,
+        dtype=best.dtype,
+        impl=best.impl,
+        params=best.params,
+        seconds=best.seconds,
+        low=best.low,
+        high=best.high,
+        basis=best.basis,
+        decisive=race.is_decisive,
+        runner_up=runner_up.target if runner_up else None,
+        margin=runner_up.seconds / best.seconds if runner_up else None,
+        reason=_reason(race, break_even_repeat),
+        candidates={each.target: each.seconds for each in details},
+        details=details,
+        break_even_repeat=break_even_repeat,
+        break_even_requests=cold.break_even_requests(race),
+        left_out=race.entrants.left_out | hopeless,
+        notes=list(_notes(race)),
+    )

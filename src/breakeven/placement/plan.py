@@ -1,0 +1,111 @@
+"""A chain's assignment, as people and programs read it."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from breakeven.errors import BadInput
+from breakeven.placement.catalogue import DOWN, UP
+from breakeven.placement.chain import Assignment, Chain
+from breakeven.placement.question import HOST
+
+
+@dataclass(frozen=True)
+class PlacedStep:
+    workload: str
+    shape: str
+    dtype: str
+    repeat: int
+    target: str
+    impl: str
+    params: str
+    seconds: float  # of the work alone
+    low: float
+    high: float
+    basis: str
+    transfer_s: float  # that bring its input there
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The fields are the keys of `breakeven place PLAN.toml --json`."""
+
+    seconds: float
+    low: float
+    high: float
+    basis: str
+    steps: list[PlacedStep]
+    result_transfer_s: float
+    candidates: dict[str, float]  # the whole chain on one target
+    exact: bool
+    notes: list[str]
+
+
+def _single_targets(chain: Chain) -> dict[str, float]:
+    seconds = {}
+    for target in chain.catalogue.targets(chain.terms.among):
+        with contextlib.suppress(BadInput):
+            seconds[target] = chain.cheapest([target] * len(chain.steps)).priced_s
+    return dict(sorted(seconds.items(), key=lambda pair: pair[1]))
+
+
+def _notes(chain: Chain, chosen: Assignment, steps: list[PlacedStep]) -> Iterator[str]:
+    command = chain.catalogue.command
+    if not chosen.is_exact:
+        yield "There are too many ways to fit the weights: this plan fits, but may not be the very best."
+    if any(before.dtype != after.dtype for before, after in itertools.pairwise(steps)):
+        yield "The dtype changes between steps, and the conversion is not charged."
+    for option in chain.stages[1] if not chain.terms.move_every_step else []:
+        if option.profile and option.profile.is_accelerator and option.home == HOST:
+            target = option.profile.target
+            yield (
+                f"{target} is charged a whole request, weights included, as its transfers are unknown. "
+                f"To measure them: {command([UP, DOWN], on=[target])}"
+            )
+    for step, entrants in chain.entrants.items():
+        yield from (f"{target} cannot take {step}: {why}." for target, why in entrants.left_out.items())
+    unmeasured = {
+        (step.workload, step.dtype, tuple(entrants.unmeasured)): None
+        for step, entrants in chain.entrants.items()
+        if entrants.unmeasured
+    }
+    for name, dtype, on in unmeasured:
+        yield f"{name} was not measured on {', '.join(on)}. To add: {command([name], None, dtype, on)}"
+
+
+def describe(chain: Chain, chosen: Assignment) -> Plan:
+    arrivals = [0.0] * (len(chosen.options) + 1)
+    for term, time in chosen.terms.items():
+        if term.part != "work":
+            arrivals[term.stage + (term.part == "leave")] += time.seconds
+    steps = [
+        PlacedStep(
+            workload=step.workload,
+            shape=step.shape,
+            dtype=option.profile.dtype.name,
+            repeat=step.repeat,
+            target=option.profile.target,
+            impl=option.profile.impl,
+            params=option.profile.params,
+            seconds=option.work.seconds,
+            low=option.work.low,
+            high=option.work.high,
+            basis=option.work.basis,
+            transfer_s=arrival,
+        )
+        for step, option, arrival in zip(chain.steps, chosen.options[1:], arrivals[1:], strict=False)
+        if option.profile
+    ]
+    time = chosen.time
+    return Plan(
+        seconds=time.seconds,
+        low=time.low,
+        high=time.high,
+        basis=time.basis,
+        steps=steps,
+        result_transfer_s=arrivals[-2],
+        candidates=_single_targets(chain),
+        exact=chosen.is_exact,
+        notes=list(_notes(chain, chosen, steps)),
+    )

@@ -1,0 +1,62 @@
+"""Reads a plan: a TOML file with a [[step]] table for each step."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from breakeven.errors import BadInput, unknown
+from breakeven.placement.chain import check_chain
+from breakeven.placement.question import Step, parse_terms
+from breakeven.results.table import read_text
+
+SETTINGS = ("data_on", "result_on", "max_error", "move_every_step")
+REQUIRED, OPTIONAL = ("workload", "shape"), ("dtype", "repeat")
+
+
+def _check_keys(table: dict[str, Any], valid: Iterable[str]) -> None:
+    for key in table:
+        if key not in valid:
+            raise unknown("key", key, valid)
+
+
+def _step(table: dict[str, Any], dtype: str | None) -> Step:
+    for key in table.keys() & set(SETTINGS):
+        raise BadInput(f"{key} is a setting of the whole plan: put it above the first [[step]]")
+    _check_keys(table, (*REQUIRED, *OPTIONAL))
+    for key in REQUIRED:
+        if key not in table:
+            raise BadInput(f"{key} is missing")
+    shape = table["shape"]
+    sizes = tuple(shape) if isinstance(shape, list) else shape
+    return Step(table["workload"], sizes, table.get("dtype", dtype), table.get("repeat", 1))
+
+
+def _steps(tables: object, dtype: str | None) -> list[Step]:
+    if not (isinstance(tables, list) and tables and all(isinstance(each, dict) for each in tables)):
+        raise BadInput("it has no steps: start each with [[step]], in double brackets")
+    steps = []
+    for number, table in enumerate(tables, start=1):
+        try:
+            steps.append(_step(table, dtype))
+        except BadInput as error:
+            raise BadInput(f"step {number}: {error}") from None
+    check_chain(steps)
+    return steps
+
+
+def read_plan(path: Path, dtype: str | None = None) -> tuple[list[Step], dict[str, Any]]:
+    """The steps, with `dtype` where they name none, and the plan's own settings."""
+    text = read_text(path)
+    try:
+        settings = tomllib.loads(text)
+        _check_keys(settings, ("step", *SETTINGS))
+        steps = _steps(settings.pop("step", None), dtype)
+        parse_terms(**settings)
+    except tomllib.TOMLDecodeError as error:
+        hint = ": use straight quotes" * bool(re.search("[“”‘’]", text))  # noqa: RUF001
+        raise BadInput(f"{path} is not valid TOML: {error}{hint}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    return steps, settings

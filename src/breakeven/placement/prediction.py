@@ -1,0 +1,47 @@
+"""One time, of one target in one scope."""
+
+from breakeven.cases import Shape, format_shape
+from breakeven.errors import BadInput
+from breakeven.placement import cold
+from breakeven.placement.catalogue import Catalogue
+from breakeven.placement.cost import Cost
+from breakeven.placement.estimate import Estimate, total
+from breakeven.placement.profile import Profile
+from breakeven.placement.question import Terms
+from breakeven.workloads import Workload
+
+
+def _time(catalogue: Catalogue, profile: Profile, shape: Shape, scope: str) -> Estimate | None:
+    if measured := profile.measured(scope, shape):
+        return measured
+    if scope in ("kernel", "resident") or profile.workload.source != profile.workload.destination:
+        return profile.time(scope, shape)
+    if not (cost := Cost(catalogue, profile, shape, Terms())).is_complete:
+        return None
+    if scope == "request":
+        return cost.once
+    start = cold.start(catalogue, profile, shape)
+    return start and total(start, cost.once)
+
+
+def predict(
+    catalogue: Catalogue, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
+) -> Estimate:
+    """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
+    targets = catalogue.targets([on] if on else [])
+    profiles = [
+        each
+        for each in catalogue.profiles(workload.name)
+        if each.target in targets and each.dtype.name == dtype
+    ]
+    if not profiles:
+        raise catalogue.lacking_rows(workload.name, shape, dtype, targets)
+    if len(named := sorted({each.target for each in profiles})) > 1:
+        raise BadInput(f"several targets have these rows, so name one with on=: {', '.join(named)}")
+    case = f"{workload.name} {format_shape(shape)} {dtype} on {named[0]}"
+    if not (fit := [each for each in profiles if not each.objection(shape)]):
+        raise BadInput(f"there is no valid time for {case}: {profiles[0].objection(shape)}")
+    if not (known := list(filter(None, (_time(catalogue, each, shape, scope) for each in fit)))):
+        scopes = ["--scope", "cold,request" if scope == "cold" else scope]
+        raise catalogue.lacking(f"{scope} time of {case}", [workload.name], shape, dtype, named, scopes)
+    return min(known, key=lambda each: each.seconds)

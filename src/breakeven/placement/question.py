@@ -1,0 +1,145 @@
+"""What is to be placed, and on what terms. The command line, plan files and Python all come through here."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from breakeven import workloads
+from breakeven.cases import Shape, format_shape, parse_count, parse_shape, spelling
+from breakeven.dtypes import parse_dtype
+from breakeven.errors import BadInput, unknown
+from breakeven.workloads import Workload
+
+
+class Location(NamedTuple):
+    """A device, and the library whose array holds the data there; empty for any library."""
+
+    device: str
+    library: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.library}:{self.device}".lstrip(":")
+
+    def holds(self, other: "Location") -> bool:
+        return self.device == other.device and self.library in ("", other.library)
+
+
+HOST = Location("cpu")
+
+
+def _device(text: str) -> str:
+    kind, _, index = text.partition(":")
+    return "cpu" if kind in ("cpu", "host") else f"{'cuda' if kind == 'gpu' else kind}:{index or 0}"
+
+
+def location_of(target: str) -> Location:
+    """Where a target's arrays are. All CPU targets share the host's memory."""
+    library, _, device = target.partition(":")
+    if not device:
+        raise BadInput(f"the target {target!r} names no device: write library:device, as in torch:cuda:0")
+    return HOST if _device(device) == "cpu" else Location(_device(device), library)
+
+
+def parse_location(what: str, given: object) -> Location:
+    text = str(given).strip().lower()
+    if re.fullmatch(r"cpu|host|(cuda|gpu|tpu)(:[0-9]+)?|\w+:[0-9]+", text):
+        return Location(_device(text))
+    if re.fullmatch(r"[^:]+:[a-z]\w*(:[0-9]+)?", text):
+        return location_of(text)
+    raise BadInput(f"{what} must be a device such as cpu, cuda:0 or torch:cuda:0, not {given!r}")
+
+
+def selects(wanted: str, target: str) -> bool:
+    """`wanted` is a target, or any run of its parts: torch, torch:cuda, cuda, cuda:1, cpu."""
+    in_full = f":{target.partition(':')[0]}:{location_of(target).device}:"
+    return wanted == target or f":{wanted}:".replace(":gpu:", ":cuda:") in in_full
+
+
+def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str) else given or []
+    return tuple(each.strip().lower() for text in texts for each in str(text).split(","))
+
+
+def parse_workload(name: object) -> Workload:
+    members = workloads.select([str(name).strip()])
+    if members[1:]:
+        raise BadInput(f"{name} is a family: name one of {', '.join(each.name for each in members)}")
+    return members[0]
+
+
+def parse_shape_of(workload: Workload, given: Any) -> Shape:
+    shape = parse_shape(spelling(given))
+    if not workload.takes(shape):
+        raise BadInput(
+            f"{workload.name} takes a shape of the form {workload.axes}, not {format_shape(shape)}"
+        )
+    return shape
+
+
+@dataclass(frozen=True, init=False)
+class Step:
+    """`repeat` launches of one workload on the same inputs. Without a dtype, the question decides."""
+
+    workload: str
+    shape: str
+    dtype: str | None
+    repeat: int
+
+    def __init__(self, workload: str, shape: str | int | Shape, dtype: Any = None, repeat: int = 1) -> None:
+        found = parse_workload(workload)
+        vars(self).update(
+            workload=found.name,
+            shape=format_shape(parse_shape_of(found, shape)),
+            dtype=None if dtype is None else parse_dtype(spelling(dtype)).name,
+            repeat=parse_count("repeat", repeat),
+        )
+        if found.source != found.destination:
+            raise BadInput(f"{found.name} is not placed: transfers are charged wherever data changes device")
+
+    def __str__(self) -> str:
+        repeats = f", {self.repeat} repeats" * (self.repeat > 1)
+        return " ".join(filter(None, [self.workload, self.shape, self.dtype])) + repeats
+
+
+@dataclass(frozen=True)
+class Terms:
+    data_on: Location = HOST
+    result_on: Location = HOST
+    max_error: float | None = None
+    among: tuple[str, ...] = ()
+    move_every_step: bool = False
+    resident_weights: bool = False
+    stream: int = 1
+
+
+def _error_bound(given: object) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not 0 <= float(given) < math.inf:
+        raise BadInput(f"the largest error must be a number from 0 upwards, such as 1e-3, not {given!r}")
+    return float(given)
+
+
+def _switch(what: str, given: object) -> bool:
+    if not isinstance(given, bool):
+        raise BadInput(f"{what} must be true or false, not {given!r}")
+    return given
+
+
+def parse_terms(**given: Any) -> Terms:
+    """What is None keeps its default."""
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "data_on": lambda value: parse_location("data_on", value),
+        "result_on": lambda value: parse_location("result_on", value),
+        "max_error": _error_bound,
+        "among": parse_targets,
+        "move_every_step": lambda value: _switch("move_every_step", value),
+        "resident_weights": lambda value: _switch("resident_weights", value),
+        "stream": lambda value: parse_count("stream", value),
+    }
+    for name in given.keys() - parsers.keys():
+        raise unknown("option", name, parsers)
+    return Terms(**{name: parsers[name](value) for name, value in given.items() if value is not None})

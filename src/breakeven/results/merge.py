@@ -1,0 +1,48 @@
+"""Joined runs hold some rows twice. This makes one of each."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from breakeven.results.row import Row
+from breakeven.results.statistics import interval
+
+
+def with_passes(row: Row, medians: Sequence[float]) -> Row:
+    low, high = interval(medians) or (None, None)
+    return replace(
+        row,
+        median_s=median(medians),
+        ci_low_s=low,
+        ci_high_s=high,
+        pass_medians_s=" ".join(map(repr, medians)),
+    )
+
+
+def _standing(row: Row) -> tuple[bool, ...]:
+    """A wrong answer is never forgotten. Otherwise a valid time displaces a fault, and a clock a guess."""
+    return row.status == "inaccurate", row.can_win, row.source != "estimated"
+
+
+def _one_of(twins: Sequence[Row]) -> Row:
+    best = max(map(_standing, twins))
+    rows = [row for row in dict.fromkeys(twins) if _standing(row) == best]
+    if len(rows) == 1 or not rows[-1].can_win:
+        return rows[-1]
+    medians = [each for row in rows for each in row.pass_medians or [row.median_s or 0.0]]
+    return replace(
+        with_passes(rows[-1], medians),
+        passes=len(medians),
+        samples=sum(row.samples or 0 for row in rows) or None,
+        min_s=min((row.min_s for row in rows if row.min_s), default=None),
+        p95_s=max((row.p95_s for row in rows if row.p95_s), default=None),
+        error=max((row.error for row in rows if row.error is not None), default=None),
+    )
+
+
+def merged(rows: Iterable[Row]) -> list[Row]:
+    twins: dict[object, list[Row]] = defaultdict(list)
+    for row in rows:
+        twins[row.identity].append(row)
+    return [_one_of(each) if each[1:] else each[0] for each in twins.values()]
