@@ -145,7 +145,7 @@ def measure(report, targets, side, count):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "rows.csv")
         names = "gemm,elementwise.triad,transfer"
-        rows = be.run(names, on=targets, shape=shapes, passes=2, machine="check-device", out=out)
+        rows = be.run(names, on=targets, shape=shapes, repeat=1, passes=2, machine="check-device", out=out)
         report.attach(out.read_text(encoding="utf-8"))
     return rows
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from breakeven import cli
+
 PLUGINS = Path(__file__).parent / "plugins"
 
 # A test run started in the background would pass on its deafness to Ctrl-C.
@@ -51,6 +53,20 @@ class Shell:
 @pytest.fixture
 def shell(tmp_path):
     return Shell(tmp_path)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """The command line in this process, which saves a second of imports a call."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["breakeven", *map(str, arguments)])
+        monkeypatch.setattr(signal, "signal", lambda *handler: None)
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        return subprocess.CompletedProcess(arguments, end.value.code or 0, *capsys.readouterr())
+
+    return command
 
 
 @pytest.fixture

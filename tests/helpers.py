@@ -1,5 +1,7 @@
 import tempfile
 
+import pandas as pd
+
 from breakeven import workloads
 from breakeven.cases import Case, parse_shape
 from breakeven.dtypes import parse_dtype
@@ -71,3 +73,16 @@ def row(target="numpy:cpu", medians=(1.0, 1.01, 0.99), shape="1024", **columns):
         "pass_medians_s": " ".join(map(repr, medians)),
     }
     return Row(target=target, shape=shape, **defaults | columns)
+
+
+def typed(text, **columns):
+    """Rows from lines of `workload shape target scope seconds [column=value ...]`; float32 by default."""
+    names = ("workload", "shape", "target", "scope", "median_s")
+    lines = [line.split() for line in text.strip().splitlines()]
+    return pd.DataFrame(
+        {"dtype": "float32"}
+        | columns
+        | dict(zip(names, words, strict=False))
+        | dict(word.split("=", 1) for word in words[len(names) :])
+        for words in lines
+    )

@@ -1,6 +1,7 @@
 """The manual names all that the product has, and its examples run."""
 
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,16 @@ from staging import CHECKOUT
 import breakeven as be
 from breakeven import cli, workloads
 from breakeven.cases import SCOPES
+from breakeven.placement.mix import Mix
+from breakeven.placement.operation import Decision
+from breakeven.placement.plan import Plan
 from breakeven.report import terminal
 from breakeven.results.reader import read_records
 from breakeven.results.row import COLUMNS, STATUSES
 
-OPTIONS = [each.opts[0] for each in typer.main.get_command(cli.app).commands["run"].params[1:]]
+
+def options(command):
+    return [each.opts[0] for each in typer.main.get_command(cli.app).commands[command].params[1:]]
 
 
 def page(name):
@@ -30,7 +36,11 @@ def example(name, language):
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
         ("measuring.md", [*workloads.installed(), *SCOPES]),
-        ("usage.md", OPTIONS),
+        ("usage.md", options("run")),
+        (
+            "placement.md",
+            [*options("place"), *(each.name for kind in (Decision, Plan, Mix) for each in fields(kind))],
+        ),
     ],
 )
 def test_nothing_is_undocumented(name, words):
@@ -40,6 +50,17 @@ def test_nothing_is_undocumented(name, words):
 def test_the_python_example_runs(shell):
     done = shell.python("-c", example("usage.md", "python"))
     assert done.returncode == 0 and "request" in done.stdout
+
+
+def test_the_placement_examples_run(command, monkeypatch, tmp_path):
+    monkeypatch.chdir(CHECKOUT / "examples/placement")
+    (tmp_path / "shown.toml").write_text(example("placement.md", "toml"))
+    shown = f"breakeven place {tmp_path / 'shown.toml'} --results hypothetical-gpu.csv"
+    for line in [*example("placement.md", "sh").splitlines(), shown]:
+        assert command(*line.split()[1:]).returncode == 0, line
+    names = {}
+    exec("".join(re.findall("```python\n(.*?)```", page("placement.md"), re.DOTALL)), names)
+    names["test_scoring_belongs_on_the_gpu"]()
 
 
 def test_the_typed_file_opens(tmp_path):

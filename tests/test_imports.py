@@ -7,6 +7,7 @@ import breakeven
 
 FRAMEWORKS = {"torch", "jax", "cupy", "numba"}
 SOURCE = Path(breakeven.__file__).parent
+RESULTS = Path(__file__).parents[1] / "results/epyc-2core.csv"
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,7 @@ SOURCE = Path(breakeven.__file__).parent
     [
         ("import breakeven.cli, breakeven.pytest_plugin", {"numpy", "pandas", "scipy", *FRAMEWORKS}),
         ("import breakeven as be; be.run('launch', on='torch:cpu', passes=1)", FRAMEWORKS),
+        (f"import breakeven as be; be.Machine({str(RESULTS)!r}).place(be.Step('launch', 1))", FRAMEWORKS),
         ("import breakeven.measure.session, breakeven.kernels", {"pandas", "scipy", *FRAMEWORKS}),
     ],
 )

@@ -46,6 +46,15 @@ def test_a_gpu_gets_sizes_that_fill_it_and_the_cpu_must_run_them_too():
     assert {job.requested for job in planned if job.scope == "kernel"} == {"torch:cuda:0"}
 
 
+def test_accelerators_get_repeat_rows_and_one_request_checks_them_on_every_target():
+    planned = jobs("numpy:cpu", "torch:cuda:0")
+    repeated = [job for job in planned if job.repeat > 1]
+    slopes = {(job.case, job.requested) for job in repeated if job.scope == "resident"}
+    assert slopes == {(job.case, "torch:cuda:0") for job in planned if job.scope == "request"}
+    assert [job.requested for job in repeated if job.scope != "resident"] == ["numpy:cpu", "torch:cuda:0"]
+    assert {job.repeat for job in jobs(*CPUS)} == {1}
+
+
 def test_the_full_suite_has_every_dtype_of_every_workload():
     planned = {(job.case.workload, job.case.dtype) for job in jobs("cupy:cuda:0", suite="full")}
     assert planned == {(each.name, dtype) for each in workloads.installed().values() for dtype in each.dtypes}

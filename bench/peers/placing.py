@@ -132,11 +132,12 @@ def _fresh_cases(generator):
 
 def regret():
     machine, seed = be.Machine(be.run()), random.randrange(10**6)
-    chosen, times = [], []
-    for name, shape in _fresh_cases(random.Random(seed)):
-        chosen.append(machine.place(be.Step(name, shape)).best)
-        rows = be.run(name, shape=shape, scope="request").query("status == 'ok'")
-        times.append(dict(zip(rows.target, rows.median_s, strict=True)))
+    cases, chosen, times = list(_fresh_cases(random.Random(seed))), [], []
+    for name in dict.fromkeys(name for name, _ in cases):
+        rows = be.run(name, shape=[shape for each, shape in cases if each == name], scope="request")
+        for shape, rivals in rows.query("status == 'ok'").groupby("shape"):
+            chosen.append(machine.place(be.Step(name, shape)).best)
+            times.append(dict(zip(rivals.target, rivals.median_s, strict=True)))
 
     def over_best(choices):
         return fmean(each[choice] / min(each.values()) for choice, each in zip(choices, times, strict=True))
@@ -144,6 +145,6 @@ def regret():
     singles = {target: over_best([target] * len(times)) for target in set.intersection(*map(set, times))}
     best = min(singles, key=singles.get)
     print(
-        f"{len(times)} fresh cases (seed {seed}), time over the best: as placed {over_best(chosen):.3f}, always "
-        f"numpy {singles['numpy:cpu']:.2f}, always the best single target ({best}) {singles[best]:.2f}"
+        f"{len(times)} fresh cases (seed {seed}), time over the best: as placed {over_best(chosen):.3f}, "
+        f"always numpy {singles['numpy:cpu']:.2f}, always the best single target ({best}) {singles[best]:.2f}"
     )

@@ -34,12 +34,13 @@ def _of_operation(catalogue: Catalogue, step: Step, on: str, terms: Terms) -> Re
     race = Race(catalogue, step, terms)
     chosen = race.best_on(on)
     ours = chosen.at(step.repeat)
-    rivals = [cost.at(step.repeat) for cost in [*race.standings, *race.incomplete] if cost is not chosen]
+    rivals = [cost.at(step.repeat) for cost in race.standings if cost is not chosen]
+    at_least = [cost.at(step.repeat) for cost in race.incomplete]
     decision = operation.decide(race)
     return Regret(
         ours.seconds / decision.seconds,
-        ours.low / min([ours.low, *(each.high for each in rivals if each.seconds >= decision.seconds)]),
-        ours.high / min([ours.high, *(each.low for each in rivals)]),
+        ours.low / min([ours.low, *(each.high for each in rivals)]),
+        ours.high / min([ours.high, *(each.low for each in rivals + at_least)]),
         sections([decisions.candidates(decision.details), paragraphs(decisions.left_out(decision))]),
     )
 
@@ -50,7 +51,8 @@ def _of_chain(catalogue: Catalogue, steps: Sequence[Step], on: Sequence[str], te
     ours, best = plan.describe(chain, chosen), plan.describe(chain, chain.cheapest())
     tables = ["As placed:", decisions.steps(ours), "The best:", decisions.steps(best)]
     evidence = sections([*tables, decisions.single_targets(best)])
-    return Regret(ours.seconds / best.seconds, *chain.regret(chosen), evidence)
+    least, most = chain.regret(chosen, "low", "high"), chain.regret(chosen, "high", "low")
+    return Regret(ours.seconds / best.seconds, least, most, evidence)
 
 
 def _judge(catalogue: Catalogue, work: Step | list[Step], on: list[str], terms: Terms, share: float) -> None:
@@ -78,7 +80,7 @@ def _judge(catalogue: Catalogue, work: Step | list[Step], on: list[str], terms: 
 
 def _judge_live(work: Step | list[Step], on: list[str], terms: Terms, share: float) -> None:
     __tracebackhide__ = True
-    outcome = trial.measure([work] if isinstance(work, Step) else work, on, terms.max_error)
+    outcome = trial.measure([work] if isinstance(work, Step) else work, on, terms)
     if outcome.fault:
         raise AssertionError(outcome.fault)
     if outcome.doubt:

@@ -100,7 +100,8 @@ def _repeats(case: Case, scope: str, choice: Choice, options: Options, reach: Re
     if options.repeats or options.scopes or "request" not in workload.scopes:
         return options.repeats or [1]
     gives_slope = scope == "resident" and choice.device.target.is_accelerator
-    checks = scope == "request" and reach.accelerator_bytes and case.shape == workload.quick_cold
+    is_typical = (case.shape, case.dtype) == (workload.quick_cold, workload.quick_dtypes[0])
+    checks = scope == "request" and reach.accelerator_bytes and is_typical
     is_long = workload.flops(case.shape) > LONG_FLOPS or workload.elements_moved(case.shape) > LONG_ELEMENTS
     return [1, FEW_REPEATS if is_long else MANY_REPEATS] if gives_slope or checks else [1]
 

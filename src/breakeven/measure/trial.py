@@ -12,7 +12,7 @@ from breakeven.measure.discovery import Choice
 from breakeven.measure.jobs import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, parse_options
-from breakeven.placement.question import Step
+from breakeven.placement.question import Step, Terms, selects
 from breakeven.report.progress import ProgressLine
 from breakeven.results.row import Row
 from breakeven.targets import parse_wish
@@ -71,7 +71,7 @@ def _check(rows: list[Row], max_error: float | None, doubt: str) -> Trial:
     return Trial(rows, doubt=f"{doubt}. Every step's result agrees with FP64, within {worst:.1g}")
 
 
-def measure(steps: Sequence[Step], on: Sequence[str], max_error: float | None) -> Trial:
+def measure(steps: Sequence[Step], on: Sequence[str], terms: Terms) -> Trial:
     """`on` has each step's target."""
     placed = {name: discovery.choose([parse_wish(name)], fallback=True)[0] for name in dict.fromkeys(on)}
     stand_ins = {
@@ -86,8 +86,13 @@ def measure(steps: Sequence[Step], on: Sequence[str], max_error: float | None) -
     if doubts:
         pairs = zip(steps, on, strict=True)
         planned = (job for step, name in pairs for job in _jobs(step, placed[name], "request", [step.repeat]))
-        return _check(list(_run(planned, 1).values()), max_error, f"{'; '.join(doubts)}: no time was judged")
+        return _check(
+            list(_run(planned, 1).values()), terms.max_error, f"{'; '.join(doubts)}: no time was judged"
+        )
     everyone, _ = discovery.choose([], fallback=False)
+    everyone = [
+        x for x in everyone if any(selects(each, x.requested) for each in terms.among or [x.requested])
+    ]
     timed = [job for step in steps for job in _jobs(step, everyone, "resident,request", {1, step.repeat})]
     copies = [job for step in steps for job in _transfers(step, everyone)]
     return Trial(list(_run([*timed, *copies], DEFAULT_PASSES).values()))

@@ -1,5 +1,6 @@
 """One machine's rows, arranged for questions: who can run what, and what moving data costs."""
 
+import itertools
 import math
 import shlex
 from collections import defaultdict
@@ -113,6 +114,12 @@ class Catalogue:
             workload = workloads.installed()[direction]
             self._links[direction, target] = Profile(workload, rows, {}) if rows else None
         return self._links[direction, target]
+
+    def expect_transfers(self, sizes: Iterable[int]) -> None:
+        shapes = [(size,) for size in sizes]
+        for key in itertools.product([UP, DOWN, f"{UP}_pinned", f"{DOWN}_pinned"], self.locations):
+            if link := self._link(*key):
+                link.expect(shapes)
 
     def _copy(self, direction: str, target: str, size: int) -> Estimate | None:
         if link := self._link(direction, target):

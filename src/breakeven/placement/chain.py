@@ -39,7 +39,7 @@ class Term(NamedTuple):
     part: str  # a field of Option
 
 
-Price = Callable[[Term, Estimate], float]
+Price = Callable[[int, int, str, Estimate], float]  # a term's fields, and its time
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,13 @@ def _sizes(step: Step) -> tuple[int, int]:
     return taken * itemsize, given * itemsize
 
 
+def _move(option: Option, price: Callable[[str, Estimate], float]) -> planner.Move:
+    enter, leave = price("enter", option.enter or NOTHING), price("leave", option.leave or NOTHING)
+    device = option.profile.location.device if option.profile else ""
+    work = price("work", option.work)
+    return planner.Move(option.home, work, enter, leave, device, option.weights, option.scratch)
+
+
 def check_chain(steps: Sequence[Step]) -> None:
     if not steps:
         raise BadInput("a plan needs at least one step")
@@ -90,6 +97,11 @@ class Chain:
             raise BadInput("a stream is placed for one operation, not for a plan")
         self.catalogue, self.steps, self.terms = catalogue, steps, terms
         self._transfer = functools.cache(catalogue.transfer)
+        catalogue.expect_transfers({size for step in steps for size in _sizes(step)})
+        for name in {step.workload for step in steps}:
+            shapes = [parse_shape(step.shape) for step in steps if step.workload == name]
+            for profile in catalogue.profiles(name):
+                profile.expect(shapes)
         self.entrants: dict[Step, Entrants] = {}
         targets, options = catalogue.targets(terms.among), {}
         for number, step in enumerate(steps, start=1):
@@ -101,6 +113,7 @@ class Chain:
         start = self._ends(terms.data_on, DOWN, _sizes(steps[0])[0])
         end = self._ends(terms.result_on, UP, _sizes(steps[-1])[1])
         self.stages = [start, *(options[step] for step in steps), end]
+        self._plain_moves = self._moves(lambda stage, choice, part, time: time.seconds)
 
     def _ends(self, location: Location, direction: str, size: int) -> list[Option]:
         copy, locations = self._transfer(direction, location, size), self.catalogue.locations
@@ -141,16 +154,11 @@ class Chain:
             raise self.catalogue.lacking_transfers([home])
         return home, total(first, times(repeat - 1, further)), enter, leave
 
-    def _moves(self, stage: int, choices: Sequence[int], price: Price | None) -> Iterator[planner.Move]:
-        for choice in choices:
-            option = self.stages[stage][choice]
-            parts = {"work": option.work, "enter": option.enter or NOTHING, "leave": option.leave or NOTHING}
-            work, enter, leave = [
-                price(Term(stage, choice, part), time) if price else time.seconds
-                for part, time in parts.items()
-            ]
-            device = option.profile.location.device if option.profile else ""
-            yield planner.Move(option.home, work, enter, leave, device, option.weights, option.scratch)
+    def _moves(self, price: Price) -> list[list[planner.Move]]:
+        return [
+            [_move(option, functools.partial(price, stage, choice)) for choice, option in enumerate(options)]
+            for stage, options in enumerate(self.stages)
+        ]
 
     def _allowed(self, on: Sequence[str] | None) -> list[Sequence[int]]:
         allowed: list[Sequence[int]] = [range(len(options)) for options in self.stages]
@@ -166,7 +174,8 @@ class Chain:
     def cheapest(self, on: Sequence[str] | None = None, price: Price | None = None) -> Assignment:
         """`on` confines each step to a target. An unknown transfer is tried as free, and raises if taken."""
         allowed = self._allowed(on)
-        moves = [list(self._moves(stage, choices, price)) for stage, choices in enumerate(allowed)]
+        priced = self._moves(price) if price else self._plain_moves
+        moves = [[each[choice] for choice in choices] for each, choices in zip(priced, allowed, strict=True)]
         if not (path := planner.cheapest(moves, self.catalogue.memory_bytes)):
             raise NoEntrant("the weights of all the steps together do not fit in memory")
         choices = [each[index] for each, index in zip(allowed, path.choices, strict=True)]
@@ -180,11 +189,23 @@ class Chain:
             raise self.catalogue.lacking_transfers(unknown)
         return Assignment(options, terms, path.seconds, path.is_exact)
 
-    def regret(self, chosen: Assignment) -> tuple[float, float]:
-        """The least and the most that its time over the best assignment's can be, within the intervals.
+    def regret(self, chosen: Assignment, ours: str, theirs: str) -> float:
+        """Its time over the best rival's, with its own terms at one end of their intervals (`ours`, "low"
+        or "high") and the rival's at the other. A term that both pay has one value, `theirs`.
 
-        What a rival shares with it moves with it, and so cancels.
+        Dinkelbach's iteration: each round finds the rival that most beats the ratio so far.
         """
-        lucky = self.cheapest(price=lambda term, time: time.low if term in chosen.terms else time.high)
-        unlucky = self.cheapest(price=lambda term, time: time.high if term in chosen.terms else time.low)
-        return chosen.time.low / lucky.priced_s, chosen.time.high / unlucky.priced_s
+        ratio = 1.0
+
+        def price(stage: int, choice: int, part: str, time: Estimate) -> float:
+            shared = (
+                getattr(time, ours) - getattr(time, theirs) if (stage, choice, part) in chosen.terms else 0
+            )
+            return ratio * getattr(time, theirs) + shared
+
+        while True:
+            rival = self.cheapest(price=price)
+            own = sum(getattr(time, theirs if x in rival.terms else ours) for x, time in chosen.terms.items())
+            if (found := own / getattr(rival.time, theirs)) <= ratio * (1 + 1e-12):
+                return ratio
+            ratio = found

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from breakeven.cases import Shape
 from breakeven.placement import roofline
 from breakeven.placement.estimate import Estimate, weakest
-from breakeven.placement.gaussian import GaussianProcess
+from breakeven.placement.gaussian import Floats, GaussianProcess
 from breakeven.workloads import Workload
 
 # Matrix units work on tiles of this side, or of one that divides it.
@@ -23,74 +22,78 @@ DRIFT = 0.15
 
 
 class Description(NamedTuple):
-    """A shape as the model sees it. All but the first two are in doublings."""
+    """Shapes as the model sees them, a line for each. All but the first two are in doublings."""
 
-    flops: float
-    moved: float
-    sizes: tuple[float, ...]
-    proportions: tuple[float, ...]
-    features: tuple[float, ...]
+    flops: Floats
+    moved: Floats
+    sizes: Floats
+    proportions: Floats
+    features: Floats
 
 
-@functools.lru_cache(maxsize=2**14)
-def _describe(workload: Workload, shape: Shape) -> Description:
-    flops, moved, output = workload.flops(shape), workload.elements_moved(shape), workload.output(shape)
-    sizes = features = tuple(map(math.log2, shape))
-    if len(shape) > 1:
-        padded = [size + -size % TILE for size in output]
-        features += tuple(map(math.log2, [(flops + 1) / moved, moved, math.prod(padded)]))
+@functools.lru_cache(maxsize=64)  # every target is asked about the same shapes
+def _describe(workload: Workload, shapes: tuple[Shape, ...]) -> Description:
+    flops, moved, outputs = (
+        np.array(list(map(count, shapes)), float)
+        for count in (workload.flops, workload.elements_moved, workload.output)
+    )
+    sizes = features = np.log2(np.array(shapes, float))
+    if sizes.shape[1] > 1:
+        padded = outputs + -outputs % TILE
+        totals = np.log2([(flops + 1) / moved, moved, padded.prod(1)]).T
         # A side far below a tile gets a kernel of its own.
-        features += tuple(
-            PADDING_WEIGHT * math.log2(whole / size) * (2 * size > TILE)
-            for whole, size in zip(padded, output, strict=True)
-        )
-    proportions = tuple(first - second for first, second in itertools.combinations(sizes, 2))
-    return Description(float(flops), float(moved), sizes, proportions, features)
+        waste = PADDING_WEIGHT * np.log2(padded / outputs) * (2 * outputs > TILE)
+        features = np.hstack([sizes, totals, waste])
+    pairs = np.array(list(itertools.combinations(range(sizes.shape[1]), 2)), int).reshape(-1, 2)
+    return Description(flops, moved, sizes, sizes[:, pairs[:, 0]] - sizes[:, pairs[:, 1]], features)
 
 
 class Box:
     """The least and the greatest value seen on each axis."""
 
-    def __init__(self, points: list[tuple[float, ...]]) -> None:
-        self.limits = [(min(axis), max(axis)) for axis in zip(*points, strict=True)]
+    def __init__(self, points: Floats) -> None:
+        self.least, self.greatest = points.min(0), points.max(0)
 
-    def nearest(self, point: tuple[float, ...]) -> list[float]:
-        pairs = zip(point, self.limits, strict=True)
-        return [low if x < low else high if x > high else x for x, (low, high) in pairs]
+    def nearest(self, points: Floats) -> Floats:
+        return np.minimum(np.maximum(points, self.least), self.greatest)
 
-    def distance(self, point: tuple[float, ...]) -> float:
-        return round(math.dist(point, self.nearest(point)), 9)
+    def distance(self, points: Floats) -> Floats:
+        return np.sqrt(((points - self.nearest(points)) ** 2).sum(1)).round(9)
 
 
 class Curve:
     def __init__(self, workload: Workload, known: Mapping[Shape, Estimate], launch_s: float | None) -> None:
         """`launch_s` is the same target's time for doing next to nothing, where that was measured."""
-        self._workload = workload
-        self._basis = weakest({each.basis for each in known.values()})
-        shapes, times = [_describe(workload, shape) for shape in sorted(known)], map(known.get, sorted(known))
-        seconds, low, high = np.array([(each.seconds, each.low, each.high) for each in times if each]).T
-        self._least_s, self._least_moved = float(seconds.min()), min(each.moved for each in shapes)
-        work = [(each.flops, each.moved, time) for each, time in zip(shapes, seconds, strict=True)]
+        self._workload, self._basis = workload, weakest({each.basis for each in known.values()})
+        shapes = tuple(sorted(known))
+        seen = _describe(workload, shapes)
+        seconds, low, high = np.array([(known[x].seconds, known[x].low, known[x].high) for x in shapes]).T
+        self._least_s, self._least_moved = seconds.min(), seen.moved.min()
+        work = np.array([seen.flops, seen.moved, seconds])
         if launch_s and launch_s < self._least_s:
-            work.append((0, 1, launch_s))
-        self._roofline = roofline.fit(*np.array(work).T)
-        guesses = [self._roofline.seconds(each.flops, each.moved) for each in shapes]
-        pairs = list(zip(shapes, map(math.log2, guesses), strict=True))
-        points = [(*each.features, guess) for each, guess in pairs]
-        self._features, self._sizes = Box(points), Box([each.sizes for each in shapes])
-        self._ground = Box([(*each.proportions, guess) for each, guess in pairs])
+            work = np.column_stack([work, [0, 1, launch_s]])
+        self._roofline = roofline.fit(*work)
+        guesses, points, ground = self._locate(seen)
+        self._features, self._ground, self._sizes = Box(points), Box(ground), Box(seen.sizes)
         variances = (np.log(high / low) / 4) ** 2  # a 90% interval of a few passes spans four deviations
-        self._correction = GaussianProcess(np.array(points), np.log(seconds / guesses), variances)
+        self._correction = GaussianProcess(points, np.log(seconds / guesses), variances)
 
-    def at(self, shape: Shape) -> Estimate:
-        seen = _describe(self._workload, shape)
-        guess = self._roofline.seconds(seen.flops, seen.moved)
+    def _locate(self, seen: Description) -> tuple[Floats, Floats, Floats]:
+        """The roofline's times; what the correction learns from; and what says how new a shape is."""
+        guesses = self._roofline.seconds(seen.flops, seen.moved)
+        length = np.log2(guesses)[:, None]
+        return guesses, np.hstack([seen.features, length]), np.hstack([seen.proportions, length])
+
+    def at(self, shapes: tuple[Shape, ...]) -> list[Estimate]:
+        seen = _describe(self._workload, shapes)
+        guesses, points, ground = self._locate(seen)
         # Beyond the rows, the correction stays as it was at their edge: past the cache is past the cache.
-        point = self._features.nearest((*seen.features, math.log2(guess)))
-        correction, reach = self._correction.predict(np.array(point))
-        beyond = self._ground.distance((*seen.proportions, math.log2(guess)))
-        seconds, spread = guess * math.exp(correction), math.exp(math.hypot(reach, DRIFT * beyond))
+        corrections, reaches = self._correction.predict(self._features.nearest(points))
+        beyond = self._ground.distance(ground)
+        seconds, spreads = guesses * np.exp(corrections), np.exp(np.hypot(reaches, DRIFT * beyond))
         # The smallest row may have been all launch.
-        high = max(seconds * spread, self._least_s * (seen.moved < self._least_moved))
-        basis = "extrapolated" if beyond or self._sizes.distance(seen.sizes) else "interpolated"
-        return Estimate(seconds, seconds / spread, high, weakest([self._basis, basis]))
+        high = np.maximum(seconds * spreads, self._least_s * (seen.moved < self._least_moved))
+        bases = [weakest([self._basis, basis]) for basis in ("interpolated", "extrapolated")]
+        outside = (beyond + self._sizes.distance(seen.sizes) > 0).tolist()
+        columns = seconds.tolist(), (seconds / spreads).tolist(), high.tolist(), [bases[x] for x in outside]
+        return list(map(Estimate, *columns))

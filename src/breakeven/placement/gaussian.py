@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.blas import dtrsv
 from scipy.optimize import minimize
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
@@ -20,7 +21,7 @@ PRIOR_POINTS = 4
 # Fewer points cannot tell the settings apart; more would cost time and teach little.
 FEWEST_TUNING, MOST_TUNING = 30, 300
 # Beyond this many, each prediction consults only its nearest points.
-MOST_AT_ONCE, NEIGHBOURS = 500, 64
+MOST_AT_ONCE, NEIGHBOURS = 500, 48
 # Of the Student's t that the noise is taken to follow, so that a stalled row does not bend the curve.
 NOISE_FREEDOM, REWEIGHTINGS = 3, 4
 
@@ -76,14 +77,14 @@ class GaussianProcess:
                 logs = _tune(points[some], values[some], noises[some], logs)
         self._lengths, (self._signal, noise) = np.exp(logs[:-2]), np.exp(2 * logs[-2:])
         self._points, self._values, self._noises = points / self._lengths, values, noise + noises
-        self._norms = (self._points**2).sum(1)
+        self._norms, self._doubled = (self._points**2).sum(1), np.ascontiguousarray(2 * self._points.T)
         self._typical_noise = float(np.median(self._noises))
         self._whole: tuple[Floats, Floats] | None = None
         if count <= MOST_AT_ONCE:
             misses = self._condition(robustly=count >= FEWEST_TUNING)
         else:
-            guesses = np.array([self._posterior(self._points[each], left_out=each) for each in some])
-            misses = np.abs(values[some] - guesses[:, 0]) / guesses[:, 1]
+            means, deviations = np.array([self._from_neighbours(self._points[each], each) for each in some]).T
+            misses = np.abs(values[some] - means) / deviations
         if count >= FEWEST_TUNING:
             # One quantile alone is jumpy. And the settings were tuned on these points, which flatters them.
             around = np.quantile(misses, COVERAGE + np.linspace(-0.08, 0.06, 15))
@@ -106,23 +107,33 @@ class GaussianProcess:
         variances = 1 / (whitener**2).sum(0)
         return np.abs(whitener.T @ self._whole[1]) * variances / np.sqrt(variances - noises + self._noises)
 
-    def _posterior(self, scaled: Floats, left_out: int | None = None) -> tuple[float, float]:
-        distances = np.sqrt(np.abs(self._norms - self._points @ (2 * scaled) + scaled @ scaled))
+    def _likeness(self, scaled: Floats, chosen: Any = slice(None)) -> Floats:
+        squares = self._norms[chosen] - scaled @ self._doubled[:, chosen] + (scaled * scaled).sum(1)[:, None]
+        return np.exp(-np.sqrt(np.abs(squares)))
+
+    def _posterior(self, likeness: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """The means and deviations, from whitened covariances (a line a point) and whitened values."""
+        unexplained = self._signal * np.maximum(0, 1 - self._signal * (likeness * likeness).sum(1))
+        return self._signal * (likeness @ values), np.sqrt(unexplained + self._typical_noise)
+
+    def _from_neighbours(self, point: Floats, left_out: Any = slice(0)) -> Floats:
+        farness = self._norms - point @ self._doubled
+        farness[left_out] = math.inf
+        nearest = np.argpartition(farness, NEIGHBOURS)[:NEIGHBOURS]
+        smooth = self._signal * np.exp(-_distances(self._points[nearest]))
+        lower = np.linalg.cholesky(smooth + np.diag(self._noises[nearest]))
+        likeness, values = (
+            dtrsv(lower, each, lower=True)
+            for each in (*self._likeness(point[None], nearest), self._values[nearest])
+        )
+        return np.ravel(self._posterior(likeness[None], values))
+
+    def predict(self, points: Floats) -> tuple[Floats, Floats]:
+        """The values, and how far to either side their intervals reach."""
+        scaled = points / self._lengths
         if self._whole:
             whitener, values = self._whole
-            likeness = whitener @ np.exp(-distances)
+            means, deviations = self._posterior(self._likeness(scaled) @ whitener.T, values)
         else:
-            if left_out is not None:
-                distances[left_out] = math.inf
-            nearest = np.argpartition(distances, NEIGHBOURS)[:NEIGHBOURS]
-            smooth = self._signal * np.exp(-_distances(self._points[nearest]))
-            lower = cholesky(smooth + np.diag(self._noises[nearest]), lower=True, check_finite=False)
-            both = np.column_stack([np.exp(-distances[nearest]), self._values[nearest]])
-            likeness, values = solve_triangular(lower, both, lower=True, check_finite=False).T
-        unexplained = self._signal * max(0.0, 1 - self._signal * float(likeness @ likeness))
-        return self._signal * float(likeness @ values), math.sqrt(unexplained + self._typical_noise)
-
-    def predict(self, point: Floats) -> tuple[float, float]:
-        """The value, and how far to either side the interval reaches."""
-        mean, deviation = self._posterior(point / self._lengths)
-        return mean, self._reach * deviation
+            means, deviations = np.array(list(map(self._from_neighbours, scaled))).T
+        return means, self._reach * deviations

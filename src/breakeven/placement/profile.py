@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from breakeven.cases import Shape, format_shape, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.placement import estimate
@@ -15,10 +17,20 @@ from breakeven.workloads import Workload
 
 # An unmeasured shape is given the worst error of this many measured neighbours.
 ERROR_WITNESSES = 3
+MOST_REMEMBERED = 10_000
 
 
-def _apart(first: Shape, second: Shape) -> float:
-    return math.hypot(*(math.log(a / b) for a, b in zip(first, second, strict=True)))
+class Neighbourhood:
+    """Finds the shapes nearest to another, by ratios of their sizes."""
+
+    def __init__(self, shapes: Iterable[Shape]) -> None:
+        self._shapes = sorted(shapes)
+        self._logs = np.log(np.array(self._shapes, float))
+
+    def nearest(self, shape: Shape, count: int) -> list[Shape]:
+        gaps = self._logs - np.log(np.array(shape, float))
+        farness = np.einsum("ij,ij->i", gaps, gaps)
+        return [self._shapes[each] for each in np.argpartition(farness, min(count, len(gaps)) - 1)[:count]]
 
 
 def _fault(row: Row) -> str:
@@ -63,9 +75,12 @@ class Profile:
             if row.status == "inaccurate" or not deciding or (row.repeat == 1 and row.scope in deciding)
         }
         self.shapes = {*self._faults, *(shape for by_shape in self.valid.values() for shape in by_shape)}
+        self._tried, self._checked = Neighbourhood(self.shapes), Neighbourhood(self._errors)
         slopes = {shape: self._measured_further(shape) for shape in self.shapes}
         self._slopes = {shape: slope for shape, slope in slopes.items() if slope}
         self._curves: dict[str, Curve | None] = {}
+        self._expected: dict[Shape, None] = {}
+        self._predicted: dict[str, dict[Shape, Estimate]] = defaultdict(dict)
 
     def repeats(self, scope: str, shape: Shape) -> dict[int, Row]:
         return self.valid.get(scope, {}).get(shape, {})
@@ -74,7 +89,11 @@ class Profile:
         row = self.repeats(scope, shape).get(repeat)
         return of_row(row) if row else None
 
-    def curve(self, scope: str) -> Curve | None:
+    def expect(self, shapes: Iterable[Shape]) -> None:
+        """Predicting these together, when the first is asked for, is many times faster."""
+        self._expected = dict.fromkeys(shapes)
+
+    def _curve(self, scope: str) -> Curve | None:
         if scope not in self._curves:
             known = {shape: of_row(rows[1]) for shape, rows in self.valid.get(scope, {}).items() if 1 in rows}
             self._curves[scope] = Curve(self.workload, known, self.idle_s.get(scope)) if known else None
@@ -84,8 +103,13 @@ class Profile:
         """Of one launch."""
         if measured := self.measured(scope, shape):
             return measured
-        curve = self.curve(scope)
-        return curve.at(shape) if curve else None
+        predicted = self._predicted[scope]
+        if shape not in predicted and (curve := self._curve(scope)):
+            shapes = self._expected if shape in self._expected else (shape,)
+            if len(predicted) > MOST_REMEMBERED + len(self._expected):
+                predicted.clear()
+            predicted.update(zip(shapes, curve.at(tuple(shapes)), strict=True))
+        return predicted.get(shape)
 
     def in_place(self, shape: Shape) -> Estimate | None:
         """The `resident` time, or the nearest thing to it. A row of this very shape comes first."""
@@ -121,7 +145,7 @@ class Profile:
         if shape in self.shapes or not self._errors:
             return self._errors.get(shape)
         limit = self.workload.error_limit
-        witnesses = sorted(self._errors, key=lambda each: _apart(each, shape))[:ERROR_WITNESSES]
+        witnesses = self._checked.nearest(shape, ERROR_WITNESSES)
         return max(
             self._errors[each] * max(1, limit(shape, self.dtype) / limit(each, self.dtype))
             for each in witnesses
@@ -133,7 +157,7 @@ class Profile:
             return _fault(self._faults[shape])
         if shape in self.shapes or not self._faults:
             return None
-        nearest = min(sorted(self.shapes), key=lambda each: _apart(each, shape))
+        (nearest,) = self._tried.nearest(shape, 1)
         flops, moved = self.workload.flops, self.workload.elements_moved
         for other, row in self._faults.items():
             if row.status == "out_of_memory":

@@ -1,18 +1,17 @@
 """Launch cost plus roofline: the time of an operation from its FLOPs and the elements that it moves."""
 
-import math
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import leastsq
 
 from breakeven.placement.gaussian import Floats
 
-Amount = TypeVar("Amount", float, Floats)
-
 # Misses beyond this share count linearly, so that a few odd rows do not tilt the fit.
 ORDINARY_MISS = 0.1
-# How hard the costs and the two overlaps are pulled towards the first guess, where the rows leave them open.
+# For the logs of the three costs and the two overlaps: how far each may move from the first guess, and
+# how hard it is pulled back where the rows leave it open.
+REACH = np.array([20, 20, 20, 1, 1])
 PULLS = np.array([0.001, 0.001, 0.001, 0.05, 0.05])
 # A lone row says nothing of the launch cost, which is then guessed to be this share of it.
 LONE_LAUNCH = 0.01
@@ -20,7 +19,7 @@ LONE_LAUNCH = 0.01
 FEWEST_FOR_OVERLAPS = 8
 
 
-def _overlapped(first: Amount, second: Amount | float, overlap: float) -> Amount:
+def _overlapped(first: Floats, second: Floats | float, overlap: float) -> Floats:
     """Their sum when `overlap` is 1, and ever nearer the larger as it grows."""
     return (first**overlap + second**overlap) ** (1 / overlap)
 
@@ -32,7 +31,7 @@ class Roofline(NamedTuple):
     memory_overlap: float = 2.0
     launch_overlap: float = 1.0
 
-    def seconds(self, flops: Amount, moved: Amount) -> Amount:
+    def seconds(self, flops: Floats, moved: Floats) -> Floats:
         busy = _overlapped(self.flop_s * flops, self.element_s * moved, self.memory_overlap)
         return _overlapped(busy, self.launch_s, self.launch_overlap)
 
@@ -41,12 +40,15 @@ def fit(flops: Floats, moved: Floats, seconds: Floats) -> Roofline:
     launch = seconds.min() * (LONE_LAUNCH if len(seconds) == 1 else 1)
     guess = np.log(Roofline(launch, (seconds / (flops + 1)).min(), (seconds / moved).min()))
     start = guess if len(seconds) >= FEWEST_FOR_OVERLAPS else guess[:3]
-    reach = np.array([20, 20, 20, 1, 1])[: len(start)]
+    reach, pulls = REACH[: len(start)], PULLS[: len(start)]
 
-    def misses(logs: Floats) -> Floats:
-        predicted = Roofline(*np.exp(logs)).seconds(flops, moved)
-        return np.concatenate([np.log(predicted / seconds), (logs - start) * PULLS[: len(start)]])
+    def roofline(shifts: Floats) -> Roofline:
+        return Roofline(*np.exp(start + np.clip(shifts, -reach, reach)).tolist())
 
-    bounds = start - reach, start + reach
-    found = least_squares(misses, start, bounds=bounds, loss="soft_l1", f_scale=ORDINARY_MISS, ftol=1e-4)
-    return Roofline(*map(math.exp, found.x))
+    def misses(shifts: Floats) -> Floats:
+        miss = np.log(roofline(shifts).seconds(flops, moved) / seconds)
+        softened = miss * np.sqrt(2 / (1 + np.hypot(1, miss / ORDINARY_MISS)))
+        return np.concatenate([softened, shifts * pulls])
+
+    # With full output, it does not warn when the rows leave a cost open.
+    return roofline(leastsq(misses, np.zeros(len(start)), ftol=1e-4, full_output=True)[0])

@@ -27,8 +27,8 @@ def to_frame(records: Iterable[Record]) -> pd.DataFrame:
 
 def _cells(column: pd.Series) -> list[str]:
     return [
-        "" if absent else guard(value) if isinstance(value, str) else str(value)
-        for value, absent in zip(column.tolist(), column.isna().tolist(), strict=True)
+        "" if absent else guard(text) if text.startswith("'") else text
+        for text, absent in zip(map(str, column.tolist()), column.isna().tolist(), strict=True)
     ]
 
 
@@ -38,6 +38,6 @@ def from_frame(frame: pd.DataFrame) -> list[Row]:
         raise BadInput(f"the rows have no column {', '.join(missing)}")
     columns = [column for column in COLUMNS if column in frame.columns]
     cells = map(list, zip(*(_cells(frame[column]) for column in columns), strict=True))
-    table = Table("this machine", "row", columns, ",", zip(frame.index, cells, strict=True))
+    table = Table("unnamed", "row", columns, ",", zip(frame.index, cells, strict=True))
     rows = [row for row, _ in parse_table(table)]
     return rows if "suspect" in columns else judged(rows)

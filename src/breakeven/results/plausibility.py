@@ -34,7 +34,7 @@ SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "
 LONG_JOB_S = 2e-3
 HOST_OVER_DEVICE = 4
 MORE_WORK, MORE_TIME = 16, 1.25
-# Launches are no excuse for a time this far above the series' least. On a busy CPU, though, a threaded
+# Launches are no excuse for a time this far above the smallest case's. On a busy CPU, though, a threaded
 # call of any size can wait several of the scheduler's time slices.
 ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
 
@@ -79,8 +79,8 @@ def _above_ceiling(point: Point) -> str | None:
 
 def _stops_growing(series: Sequence[Point]) -> bool:
     """Whether the largest case takes no longer than a far smaller one that is not bound by its launch."""
-    largest = max(series, key=lambda point: (point.flops, point.moved))
-    busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * min(point.seconds for point in series)
+    smallest, largest = (each(series, key=lambda point: (point.flops, point.moved)) for each in (min, max))
+    busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * smallest.seconds
     return any(
         point.least_s >= busy
         and largest.seconds < MORE_TIME * point.least_s
