@@ -44,7 +44,7 @@ SENSIBLE = {
 )
 def test_each_kind_of_nonsense_fails(tmp_path, change, failures):
     rows = [
-        vars(row("torch:cuda:0", [seconds], shape, workload=workload, scope=scope))
+        row("torch:cuda:0", [seconds], shape, workload=workload, scope=scope)
         for (workload, shape, scope), seconds in (SENSIBLE | change).items()
     ]
     report = check_device.Report(tmp_path / "report.txt")

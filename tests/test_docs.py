@@ -15,7 +15,7 @@ from breakeven.placement.mix import Mix
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
 from breakeven.report import terminal
-from breakeven.results.reader import read_records
+from breakeven.results.reader import read_rows
 from breakeven.results.row import COLUMNS, STATUSES
 
 
@@ -69,7 +69,7 @@ def test_the_typed_file_opens(tmp_path):
 
 
 def test_the_readme_shows_lines_that_the_committed_rows_give():
-    rows = [row for row, _ in read_records(CHECKOUT / "results/epyc-2core.csv")]
+    rows = read_rows(CHECKOUT / "results/epyc-2core.csv")
     printed = terminal.summary(rows, Path("results/epyc-2core.csv")).splitlines()
     shown = re.search("```text\n.*?(Winners.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
     assert set(shown.splitlines()) - set(printed) == {"..."}

@@ -10,7 +10,7 @@ from helpers import row
 import breakeven as be
 from breakeven.errors import BadInput
 from breakeven.results import writer
-from breakeven.results.reader import read_records
+from breakeven.results.reader import read_sheet
 from breakeven.results.row import COLUMNS
 
 HEADER = "workload,shape,dtype,target,scope,median_s"
@@ -105,7 +105,7 @@ def test_rows_read_back_unchanged_and_no_cell_is_a_formula(tmp_path):
         for n in range(500)
     ]
     writer.ResultFile(tmp_path / "out.csv", rows)
-    assert [each for each, _ in read_records(tmp_path / "out.csv")] == rows
+    assert read_sheet(tmp_path / "out.csv").rows == rows
     with (tmp_path / "out.csv").open(newline="") as file:
         assert not any(
             cell.lstrip().startswith(tuple("=+-@")) for cells in csv.reader(file) for cell in cells

@@ -12,7 +12,7 @@ from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
 from breakeven.report.progress import ProgressLine
 from breakeven.results.frames import to_frame
-from breakeven.results.reader import judged, read_records
+from breakeven.results.reader import Sheet, judged, read_sheet
 from breakeven.results.writer import parse_path
 
 
@@ -64,7 +64,7 @@ def run(
         (ledger.resume if resume else ledger.create)(path)
     with ProgressLine(in_logs=False) as progress:
         engine.execute(ledger, progress)
-    return to_frame((row, {}) for row in ledger.rows.values())
+    return to_frame(Sheet(list(ledger.rows.values()), {}))
 
 
 def load(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -72,6 +72,5 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
 
     A damaged file raises ValueError, which names the line and the cause.
     """
-    records = list(read_records(Path(path).expanduser()))
-    rows = judged([row for row, _ in records])
-    return to_frame(zip(rows, (extras for _, extras in records), strict=True))
+    rows, extras = read_sheet(Path(path).expanduser())
+    return to_frame(Sheet(judged(rows), extras))

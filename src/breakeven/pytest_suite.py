@@ -9,24 +9,19 @@ from typing import Any
 import pytest
 
 import breakeven
-from breakeven import host
 from breakeven.errors import BadInput
-from breakeven.measure import discovery, engine, jobs
+from breakeven.measure import discovery, engine, jobs, privacy
 from breakeven.measure.jobs import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import parse_options, parse_params
 from breakeven.report import terminal, warnings
 from breakeven.report.layout import wrapped
 from breakeven.report.progress import ProgressLine
-from breakeven.results import rates
+from breakeven.results import benchmark_json, rates
 from breakeven.results.row import Row
 from breakeven.results.writer import parse_path
 
 PARAMETER = "breakeven_job"
-EXTRA_INFO = (
-    "workload shape dtype target requested_target impl params repeat scope status note median_s ci_low_s "
-    "ci_high_s passes pass_medians_s error error_limit flops bytes bytes_in bytes_out threads device_name"
-)
 
 
 class Replay:
@@ -136,7 +131,7 @@ class Suite:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
         row, samples = self._outcome(self.jobs[name])
         if row.can_win:
-            benchmark.extra_info.update({column: getattr(row, column) for column in EXTRA_INFO.split()})
+            benchmark.extra_info.update(row._asdict())
             benchmark.extra_info.update(
                 flops_per_s=rates.flops_per_second(row),
                 bytes_per_s=rates.bytes_per_second(row),
@@ -149,7 +144,7 @@ class Suite:
         if self.problem:
             return
         machine_info["node"] = self.options.machine
-        machine_info["breakeven"] = {"version": breakeven.__version__, "settings": host.settings()}
+        machine_info["breakeven"] = {"version": breakeven.__version__, "settings": privacy.settings(self.options.machine)}
         machine_info["devices"] = {
             str(device.target): {
                 "name": device.name,
@@ -160,6 +155,11 @@ class Suite:
             }
             for device in (choice.device for choice in self.choices)
         }
+
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        if self.ledger:
+            untimed = [row for row in self.ledger.rows.values() if not row.can_win]
+            output_json[benchmark_json.UNTIMED_KEY] = list(map(benchmark_json.cells, untimed))
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -2,10 +2,8 @@
 
 import contextlib
 import platform
-import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
@@ -16,6 +14,7 @@ import breakeven
 from breakeven import host
 from breakeven.cases import format_shape
 from breakeven.errors import BadInput
+from breakeven.measure import privacy
 from breakeven.measure.jobs import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
@@ -26,15 +25,10 @@ from breakeven.results.row import Row, join_pairs
 UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
 
 
-def _without_home(text: str) -> str:
-    home = str(Path.home())
-    return re.sub(rf"{re.escape(home)}\b", "~", text) if len(home) > 1 else text
-
-
 def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
     versions = {"breakeven": breakeven.__version__, "python": platform.python_version()}
     run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
-    cores, system, settings = host.usable_cores(), host.system(), _without_home(join_pairs(host.settings()))
+    cores, system, settings = host.usable_cores(), host.system(), join_pairs(privacy.settings(options.machine))
 
     def blank(job: Job) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
@@ -94,7 +88,8 @@ class Ledger:
                 f"nothing to resume: found no {path or f'file of this machine in {writer.DEFAULT_FOLDER}'}"
             )
         jobs = {row.identity: job for job, row in self.rows.items()}
-        for saved, extras in reader.read_records(path):
+        rows, extras = reader.read_sheet(path)
+        for saved in rows:
             job = jobs.get(saved.identity)
             if problem := self._mismatch(saved, job, extras):
                 raise BadInput(f"cannot resume {path}: {problem}")
@@ -102,8 +97,8 @@ class Ledger:
             self._earlier[job] = saved
         if first := next(iter(self._earlier.values()), None):
             for job, row in self.rows.items():
-                self.rows[job] = self._earlier.get(job) or replace(
-                    row, run_id=first.run_id, started_at=first.started_at
+                self.rows[job] = self._earlier.get(job) or row._replace(
+                    run_id=first.run_id, started_at=first.started_at
                 )
         self.file = writer.ResultFile(path, self._earlier.values())
         return path
@@ -113,7 +108,7 @@ class Ledger:
         files = writer.default_files(self.options.machine)
         for path in files:
             with contextlib.suppress(BadInput):
-                if all(row.options == str(self.options) for row, _ in reader.read_records(path)):
+                if all(row.options == str(self.options) for row in reader.read_sheet(path).rows):
                     return path
         return next(iter(files), None)
 
@@ -123,7 +118,7 @@ class Ledger:
             self.options.passes - (row.passes or 0) for row in self.rows.values() if not row.is_given_up
         )
 
-    def _mismatch(self, saved: Row, job: Job | None, extras: dict[str, str]) -> str | None:
+    def _mismatch(self, saved: Row, job: Job | None, extras: object) -> str | None:
         if saved.options != str(self.options):
             return f"it was started with other options: breakeven {saved.options or '(not recorded)'}"
         if saved.machine != self.options.machine:
@@ -147,10 +142,9 @@ class Ledger:
             [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
         )
         errors = [error for error in (row.error, measurement.error) if error is not None]
-        row = replace(
-            row,
+        row = row._replace(
             status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
-            note=_without_home("; ".join(filter(None, notes))),
+            note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
             error=max(errors, default=None),
             threads=measurement.threads or row.threads,
             passes=(row.passes or 0) + (measurement.error is not None),
@@ -172,8 +166,7 @@ class Ledger:
         medians = [*row.pass_medians, median(samples)]
         # Samples from before a resume are gone. The larger of the two tails bounds the joint one.
         earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
-        return replace(
-            merge.with_passes(row, medians),
+        return merge.with_passes(row, medians)._replace(
             min_s=min(row.min_s or np.inf, *samples),
             p95_s=max(float(np.quantile(self.samples[job], 0.95)), earlier_tail or 0, median(medians)),
             samples=(row.samples or 0) + len(samples),

@@ -5,7 +5,6 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_shape
@@ -41,8 +40,7 @@ def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
 def _under_their_own_names(rows: Iterable[Row]) -> list[Row]:
     """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
     return merged(
-        row if row.requested_target == row.target else replace(row, requested_target=row.target)
-        for row in rows
+        [row if row.requested_target == row.target else row._replace(requested_target=row.target) for row in rows]
     )
 
 
@@ -106,7 +104,7 @@ class Catalogue:
         """One library's own copies, with the byte count as the shape: a link does not know dtypes."""
         if (direction, target) not in self._links:
             rows = [
-                replace(row, shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
+                row._replace(shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
                 for row in self._by_workload[direction]
                 if row.target == target and row.scope in ("resident", "kernel")
             ]

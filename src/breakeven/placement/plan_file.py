@@ -9,7 +9,7 @@ from typing import Any
 from breakeven.errors import BadInput, unknown
 from breakeven.placement.chain import check_chain
 from breakeven.placement.question import Step, parse_terms
-from breakeven.results.table import read_text
+from breakeven.results.files import read_text
 
 SETTINGS = ("data_on", "result_on", "max_error", "move_every_step")
 REQUIRED, OPTIONAL = ("workload", "shape"), ("dtype", "repeat")

@@ -65,7 +65,7 @@ class Contest:
         return frozenset(map(contender, [self.best, *self.tied[:1]])), len(self.rows) > 1
 
 
-def _series(row: Row) -> Series:
+def series_of(row: Row) -> Series:
     workload = workloads.installed().get(row.workload)
     kind = workload.series(parse_shape(row.shape)) if workload else ""
     return Series(row.workload, kind, row.dtype, row.repeat, row.scope)
@@ -87,7 +87,7 @@ def contests(rows: Sequence[Row]) -> dict[Series, list[Contest]]:
             and row.median_s
             and (row.scope in ("request", "cold") or row.workload not in requested)
         ):
-            cases[_series(row)][row.shape].append(row)
+            cases[series_of(row)][row.shape].append(row)
     return {
         series: [
             _contest(shapes[shape]) for shape in sorted(shapes, key=lambda each: math.prod(parse_shape(each)))

@@ -12,3 +12,9 @@ def guard(text: str) -> str:
 
 def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def as_cell(value: object) -> str:
+    """For a value that never was in a CSV, the cell that reads back as it."""
+    text = "" if value is None else str(value)
+    return guard(text) if text.startswith("'") else text

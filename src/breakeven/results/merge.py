@@ -1,18 +1,16 @@
 """Joined runs hold some rows twice. This makes one of each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from statistics import median
 
-from breakeven.results.row import Row
+from breakeven.results.row import Row, identity_without
 from breakeven.results.statistics import interval
 
 
 def with_passes(row: Row, medians: Sequence[float]) -> Row:
     low, high = interval(medians) or (None, None)
-    return replace(
-        row,
+    return row._replace(
         median_s=median(medians),
         ci_low_s=low,
         ci_high_s=high,
@@ -31,8 +29,7 @@ def _one_of(twins: Sequence[Row]) -> Row:
     if len(rows) == 1 or not rows[-1].can_win:
         return rows[-1]
     medians = [each for row in rows for each in row.pass_medians or [row.median_s or 0.0]]
-    return replace(
-        with_passes(rows[-1], medians),
+    return with_passes(rows[-1], medians)._replace(
         passes=len(medians),
         samples=sum(row.samples or 0 for row in rows) or None,
         min_s=min((row.min_s for row in rows if row.min_s), default=None),
@@ -41,7 +38,9 @@ def _one_of(twins: Sequence[Row]) -> Row:
     )
 
 
-def merged(rows: Iterable[Row]) -> list[Row]:
+def merged(rows: list[Row]) -> list[Row]:
+    if len(set(map(identity_without(), rows))) == len(rows):
+        return rows
     twins: dict[object, list[Row]] = defaultdict(list)
     for row in rows:
         twins[row.identity].append(row)

@@ -1,16 +1,17 @@
 """Finds results that cannot be true. The rules are loose, so that an honest row never trips one."""
 
+import functools
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from breakeven import workloads
 from breakeven.cases import Shape, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
-from breakeven.results.row import Row
+from breakeven.results.row import Row, identity_without
 
 # Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
 # tabulated in stas00/ml-engineering, compute/accelerator/README.md.
@@ -39,8 +40,7 @@ MORE_WORK, MORE_TIME = 16, 1.25
 ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     row: Row
     shape: Shape
     seconds: float  # of one launch
@@ -62,13 +62,17 @@ def _point(row: Row) -> Point:
     return Point(row, shape, seconds / row.repeat, (row.min_s or seconds) / row.repeat, flops, moved)
 
 
+@functools.lru_cache(maxsize=256)
+def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, ...]:
+    if on_cpu:
+        return tuple(each * (cores or MOST_CPU_CORES) for each in CPU_CORE)
+    sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", device_name) if word in DATA_SHEETS]
+    return tuple(BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
+
+
 def _above_ceiling(point: Point) -> str | None:
     row = point.row
-    if point.on_cpu:
-        flops, bandwidth = (each * (row.cpu_cores or MOST_CPU_CORES) for each in CPU_CORE)
-    else:
-        sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", row.device_name) if word in DATA_SHEETS]
-        flops, bandwidth = (BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
+    flops, bandwidth = _ceiling(point.on_cpu, row.cpu_cores, row.device_name)
     if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
         return "more FLOP/s than the device can do"
     cache = cache_bytes(row)
@@ -93,20 +97,17 @@ def _stops_growing(series: Sequence[Point]) -> bool:
 def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     points = [_point(row) for row in rows if row.status == "ok" and row.median_s and row.scope != "cold"]
     series: dict[object, list[Point]] = defaultdict(list)
-    host_times = {
-        point.row.identity_without("scope"): point.least_s
-        for point in points
-        if point.row.scope == "resident"
-    }
+    any_scope, any_shape = identity_without("scope"), identity_without("shape")
+    host_times = {any_scope(point.row): point.least_s for point in points if point.row.scope == "resident"}
     for point in points:
-        series[point.row.identity_without("shape")].append(point)
+        series[any_shape(point.row)].append(point)
         if reason := _above_ceiling(point):
             yield point.row, reason
-        host_s = host_times.get(point.row.identity_without("scope"), 0)
-        if point.row.scope == "kernel" and host_s > max(LONG_JOB_S, HOST_OVER_DEVICE * point.seconds):
+        host_s = host_times.get(any_scope(point.row), 0) if point.row.scope == "kernel" else 0
+        if host_s > max(LONG_JOB_S, HOST_OVER_DEVICE * point.seconds):
             yield point.row, "the device's time is far below the host's on a long job"
     for members in series.values():
-        if _stops_growing(members):
+        if members[1:] and _stops_growing(members):
             yield from ((point.row, "the time does not grow with the work") for point in members)
 
 
@@ -115,8 +116,8 @@ def flagged(rows: Sequence[Row]) -> list[Row]:
     reasons: dict[int, list[str]] = defaultdict(list)
     for row, reason in _findings(rows):
         reasons[id(row)].append(reason)
-    verdicts = ["; ".join(reasons[id(row)]) for row in rows]
+    verdicts = ["; ".join(reasons.get(id(row), ())) for row in rows]
     return [
-        row if row.suspect == said else replace(row, suspect=said)
+        row if row.suspect == said else row._replace(suspect=said)
         for row, said in zip(rows, verdicts, strict=True)
     ]

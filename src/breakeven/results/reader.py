@@ -1,128 +1,71 @@
 """Reads and checks the rows of a result file."""
 
-import functools
-import math
-import re
-from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-from breakeven.cases import format_shape, parse_scope, parse_shape
-from breakeven.dtypes import parse_dtype
-from breakeven.errors import BadInput, unknown
-from breakeven.results import plausibility
-from breakeven.results.cells import unguard
-from breakeven.results.row import COLUMNS, FORMAT, REQUIRED, SOURCES, STATUSES, Row
-from breakeven.results.table import Table, read_table
+from breakeven.errors import BadInput
+from breakeven.results import benchmark_json, plausibility
+from breakeven.results.columns import Column
+from breakeven.results.files import read_text
+from breakeven.results.row import COLUMNS, REQUIRED, Row
+from breakeven.results.table import Table, find_table
 
-# A row, and its cells in columns that are not ours.
-Record: TypeAlias = tuple[Row, dict[str, str]]
-
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+# Rows are read column by column, so many at a time as stay in the cache.
+BATCH = 400
 
 
-def _decimal(cell: str, decimal_comma: bool) -> Decimal:
-    plain = cell.replace(",", ".") if decimal_comma else cell
-    if not _NUMBER.fullmatch(plain):
-        raise BadInput(f"{cell!r} is not a plain number")
-    if (number := Decimal(plain)) < 0:
-        raise BadInput(f"{cell} is negative")
-    return number
+class Sheet(NamedTuple):
+    rows: list[Row]
+    extras: dict[str, list[str]]  # the columns that are not ours
 
 
-def _count(cell: str, decimal_comma: bool) -> int:
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell):
-        raise BadInput(f"{cell!r} may have a thousands separator: write the digits alone")
-    if (number := _decimal(cell, decimal_comma)) != number.to_integral_value():
-        raise BadInput(f"{cell} is not a whole number")
-    return int(number)
+def _fitted(cells: list[str], headings: list[str]) -> list[str]:
+    if any(headings[len(cells) :]) or any(cells[len(headings) :]):
+        raise BadInput(f"{len(cells)} cells under {len(headings)} headings: the line is cut or damaged")
+    return (cells + [""] * len(headings))[: len(headings)]
 
 
-def _seconds(cell: str, decimal_comma: bool) -> float:
-    if not 0 < (seconds := float(_decimal(cell, decimal_comma))) < math.inf:
-        raise BadInput(f"{cell} is not a possible time: leave an unknown one empty")
-    return seconds
-
-
-def _one_of(what: str, valid: Sequence[str]) -> Callable[[str], str]:
-    def parse(cell: str) -> str:
-        if cell.lower() not in valid:
-            raise unknown(what, cell, valid)
-        return cell.lower()
-
-    return parse
-
-
-def _parser(column: str, decimal_comma: bool) -> Callable[[str], Any]:
-    def repeat(cell: str) -> int:
-        if not (count := _count(cell, decimal_comma)):
-            raise BadInput("must be at least 1")
-        return count
-
-    def known_format(cell: str) -> int:
-        if (version := _count(cell, decimal_comma)) > FORMAT:
-            raise BadInput(f"{version} is newer than this breakeven reads ({FORMAT}): upgrade it")
-        return version
-
-    special: dict[str, Callable[[str], Any]] = {
-        "workload": lambda cell: unguard(cell).lower(),
-        "target": lambda cell: unguard(cell).lower(),
-        "requested_target": lambda cell: unguard(cell).lower(),
-        "shape": lambda cell: format_shape(parse_shape(cell)),
-        "dtype": lambda cell: parse_dtype(cell).name,
-        "scope": parse_scope,
-        "status": _one_of("status", STATUSES),
-        "source": _one_of("source", SOURCES),
-        "repeat": repeat,
-        "format": known_format,
-        "pass_medians_s": lambda cell: " ".join(repr(_seconds(each, decimal_comma)) for each in cell.split()),
+def _values(table: Table, columns: list[Column], lines: Sequence[list[str]]) -> dict[str, Sequence[Any]]:
+    if set(map(len, lines)) != {len(columns)}:
+        lines = [_fitted(cells, table.columns) for cells in lines]
+    pairs = zip(columns, zip(*lines, strict=True), strict=True)
+    found = {column.name: column.read(cells) for column, cells in pairs if column.name}
+    values = {name: [Row._field_defaults.get(name, "")] * len(lines) for name in COLUMNS} | found
+    for name in REQUIRED:
+        needed = zip(values[name], values["status"], strict=True)
+        if not all(values[name]) and any(not x and (name != "median_s" or y == "ok") for x, y in needed):
+            raise BadInput(f"{name} is empty")
+    return values | {
+        "machine": [name or table.name for name in values["machine"]],
+        "requested_target": [x or y for x, y in zip(values["requested_target"], values["target"], strict=True)],
     }
-    by_type: dict[type, Callable[[str], Any]] = {
-        str: unguard,
-        int: lambda cell: _count(cell, decimal_comma),
-        float: lambda cell: math.inf if cell.lower() == "inf" else float(_decimal(cell, decimal_comma)),
-    }
-    if column in special:
-        return special[column]
-    if column in COLUMNS and column.endswith("_s"):
-        return lambda cell: _seconds(cell, decimal_comma)
-    return by_type[COLUMNS.get(column, str)]
 
 
-def _values(columns: list[str], parsers: list[Callable[[str], Any]], cells: list[str]) -> dict[str, Any]:
-    if (len(cells) < len(columns) and any(columns[len(cells) :])) or any(cells[len(columns) :]):
-        raise BadInput(f"{len(cells)} cells under {len(columns)} headings: the line is cut or damaged")
-    values = {}
-    for column, parse, cell in zip(columns, parsers, cells, strict=False):
-        if column and (stripped := cell.strip()):
-            try:
-                values[column] = parse(stripped)
-            except BadInput as error:
-                raise BadInput(f"{column}: {error}") from None
-    for column in REQUIRED:
-        if column not in values and (column != "median_s" or values.get("status", "ok") == "ok"):
-            raise BadInput(f"{column} is empty")
-    return values
-
-
-def parse_table(table: Table) -> Iterator[Record]:
-    parsers: list[Callable[[str], Any]] = [
-        functools.cache(_parser(column, table.delimiter != ",")) for column in table.columns
-    ]
-    for place, cells in table.records:
+def parse_table(table: Table) -> Sheet:
+    columns = [Column(name, table.delimiter != ",") for name in table.columns]
+    sheet = Sheet([], {name: [] for name in table.columns if name and name not in COLUMNS})
+    while batch := list(itertools.islice(table.records, BATCH)):
         try:
-            values = _values(table.columns, parsers, cells)
-        except BadInput as error:
-            raise BadInput(f"{table.where} {place}: {error}") from None
-        extras = {
-            column: values.pop(column, "") for column in table.columns if column and column not in COLUMNS
-        }
-        yield Row(**{"machine": table.name, "requested_target": values["target"]} | values), extras
+            values = _values(table, columns, [cells for _, cells in batch])
+        except BadInput:
+            for place, cells in batch:
+                try:
+                    _values(table, columns, [cells])
+                except BadInput as error:
+                    raise BadInput(f"{table.where} {place}: {error}") from None
+            raise
+        sheet.rows.extend(map(Row._make, zip(*(values[name] for name in COLUMNS), strict=True)))
+        for name, cells in sheet.extras.items():
+            cells.extend(values[name])
+    return sheet
 
 
-def read_records(path: Path) -> Iterator[Record]:
-    return parse_table(read_table(path))
+def read_sheet(path: Path) -> Sheet:
+    text = read_text(path)
+    is_json = text[:100].lstrip().startswith("{")
+    return parse_table((benchmark_json.find_table if is_json else find_table)(path, text))
 
 
 def judged(rows: list[Row]) -> list[Row]:
@@ -131,4 +74,4 @@ def judged(rows: list[Row]) -> list[Row]:
 
 
 def read_rows(path: Path) -> list[Row]:
-    return judged([row for row, _ in read_records(path)])
+    return judged(read_sheet(path).rows)

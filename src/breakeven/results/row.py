@@ -1,7 +1,12 @@
 """One line of a result file. The fields of `Row`, in order, are its columns."""
 
-from dataclasses import dataclass, fields
-from typing import get_args
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+from breakeven.cases import parse_shape
 
 FORMAT = 1
 STATUSES = ("ok", "inaccurate", "unsupported", "out_of_memory", "timeout", "failed")
@@ -21,8 +26,7 @@ IDENTITY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Row:
+class Row(NamedTuple):
     machine: str
     workload: str
     shape: str
@@ -32,7 +36,7 @@ class Row:
     impl: str = "default"
     params: str = ""
     repeat: int = 1
-    scope: str
+    scope: str = "request"
     status: str = "ok"
     median_s: float | None = None
     ci_low_s: float | None = None
@@ -68,10 +72,11 @@ class Row:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return tuple(getattr(self, column) for column in IDENTITY)
+        return identity_without()(self)
 
-    def identity_without(self, left_out: str) -> tuple[object, ...]:
-        return tuple(getattr(self, column) for column in IDENTITY if column != left_out)
+    @property
+    def size(self) -> int:
+        return math.prod(parse_shape(self.shape))
 
     @property
     def can_win(self) -> bool:
@@ -96,7 +101,17 @@ class Row:
 
 
 # column -> str, int or float
-COLUMNS: dict[str, type] = {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Row)}  # type: ignore[misc]
+COLUMNS: dict[str, type] = {name: (get_args(kind) or [kind])[0] for name, kind in Row.__annotations__.items()}
+
+
+@functools.cache
+def identity_without(*left_out: str) -> Callable[[Row], tuple[Any, ...]]:
+    """A key under which rows fall together if they differ only in these columns."""
+    return operator.attrgetter(*(column for column in IDENTITY if column not in left_out))
+
+
+def split_pairs(text: str) -> dict[str, str]:
+    return {key: value for key, _, value in (pair.partition("=") for pair in text.split(";") if pair)}
 
 
 def join_pairs(pairs: dict[str, str]) -> str:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, stdev, variance
+from statistics import fmean, median
 
 from scipy.special import stdtrit
 
@@ -14,12 +14,19 @@ def _t_quantile(freedom: float, coverage: float = 0.95) -> float:
     return float(stdtrit(freedom, (1 + coverage) / 2))
 
 
+def _variance(values: Sequence[float]) -> float:
+    """The standard library's works in fractions, and is thirty times slower."""
+    offsets = [value - values[0] for value in values]
+    mean = fmean(offsets)
+    return math.fsum((offset - mean) ** 2 for offset in offsets) / (len(values) - 1)
+
+
 def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[float, float] | None:
     """Student's t on the logs, stretched where an outlier would leave the median outside it."""
     if len(pass_medians) < 2:
         return None
     logs = [math.log(each) for each in pass_medians]
-    reach = _t_quantile(len(logs) - 1, coverage) * stdev(logs) / math.sqrt(len(logs))
+    reach = _t_quantile(len(logs) - 1, coverage) * math.sqrt(_variance(logs) / len(logs))
     centre, middle = fmean(logs), median(pass_medians)
     return min(math.exp(centre - reach), middle), max(math.exp(centre + reach), middle)
 
@@ -36,7 +43,7 @@ def is_faster(first: Sequence[float], second: Sequence[float]) -> bool:
         return True
     groups = [[math.log(each) for each in group] for group in (first, second)]
     gap = fmean(groups[1]) - fmean(groups[0])
-    noises = [variance(group) / len(group) for group in groups]
+    noises = [_variance(group) / len(group) for group in groups]
     if not any(noises):
         return gap > 0
     freedom = sum(noises) ** 2 / sum(

@@ -1,8 +1,8 @@
 """Finds the table in a result file, however an editor or a spreadsheet saved it."""
 
-import codecs
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from breakeven.results.row import COLUMNS, REQUIRED
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 20
+BLOCK = 2**20
 
 
 @dataclass(frozen=True)
@@ -24,20 +25,13 @@ class Table:
     records: Iterator[tuple[object, list[str]]]  # line number, cells
 
 
-def read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as plain text or CSV")
+def _lines(text: str) -> Iterator[str]:
+    """Block by block, since StringIO takes four bytes a character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + BLOCK) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline="")
+        start = end
 
 
 def _column(heading: str) -> str:
@@ -46,29 +40,34 @@ def _column(heading: str) -> str:
     return plain if plain in COLUMNS else heading.strip()
 
 
-def _records(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, strict=True, skipinitialspace=True)
+def _records(path: Path, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The header first. Blank lines are left out, and so is the header where joined files repeat it."""
+    lines = itertools.islice(_lines(text), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
+        header = next(reader)
+        yield skipped + reader.line_num, header
+        tail = header[1:]  # the first cell may hold the second file's byte-order mark
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            has_content = cells and (cells[0].strip() or "".join(cells).strip())
+            if has_content and (cells[-1] != header[-1] or cells[1:] != tail):
                 yield skipped + reader.line_num, cells
     except csv.Error as error:
-        raise BadInput(f"{path}, line {skipped + reader.line_num}: damaged quoting ({error})") from error
+        line = skipped + reader.line_num
+        raise BadInput(f"{path}, line {line}: damaged quoting, or a cut line ({error})") from error
 
 
-def read_table(path: Path) -> Table:
-    lines = io.StringIO(read_text(path), newline="").readlines()
-    if not lines:
+def find_table(path: Path, text: str) -> Table:
+    if not (first := list(itertools.islice(_lines(text), MOST_TITLE_LINES))):
         raise BadInput(f"{path} is empty")
 
     def required_found(guess: tuple[int, str]) -> int:
         number, delimiter = guess
-        return len({_column(cell.strip(' "\r\n')) for cell in lines[number].split(delimiter)} & {*REQUIRED})
+        return len({_column(cell.strip(' "\r\n')) for cell in first[number].split(delimiter)} & {*REQUIRED})
 
-    guesses = [(number, each) for number in range(min(len(lines), MOST_TITLE_LINES)) for each in DELIMITERS]
-    number, delimiter = max(guesses, key=required_found)
-    records = _records(path, lines, number, delimiter)
-    columns = [_column(heading) for heading in next(records, (0, []))[1]]
+    number, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
+    records = _records(path, text, number, delimiter)
+    columns = [_column(heading) for heading in next(records)[1]]
     if missing := [column for column in REQUIRED if column not in columns]:
         raise BadInput(f"{path}, line {number + 1}: the header has no column {', '.join(missing)}")
     if twice := [column for column in columns if column and columns.count(column) > 1]:

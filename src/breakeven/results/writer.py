@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from breakeven.errors import BadInput
+from breakeven.results import files
 from breakeven.results.cells import guard
 from breakeven.results.row import COLUMNS, Row
 
@@ -26,22 +27,15 @@ def _line(cells: Iterable[object]) -> bytes:
 class ResultFile:
     def __init__(self, path: Path, rows: Iterable[Row] = ()) -> None:
         self.path = path
-        self._destination = path.resolve()  # through a link, not over it
+        self._destination = path.absolute()
         self._lines: dict[tuple[object, ...], bytes] = {}
         self.save(*rows)
 
     def save(self, *rows: Row) -> None:
         """Add or update these rows."""
         for row in rows:
-            self._lines[row.identity] = _line(getattr(row, column) for column in COLUMNS)
-        draft = self._destination.with_name(f".breakeven-{os.getpid()}.tmp")
-        try:
-            draft.write_bytes(b"".join([_line(COLUMNS), *self._lines.values()]))
-            draft.replace(self._destination)
-        except OSError as error:
-            raise BadInput(f"cannot write {self.path}: {error.strerror}") from error
-        finally:
-            draft.unlink(missing_ok=True)
+            self._lines[row.identity] = _line(row)
+        files.replace(self._destination, b"".join([_line(COLUMNS), *self._lines.values()]))
 
 
 def _claim(path: Path) -> bool:
@@ -86,5 +80,5 @@ def create(out: Path | None, machine: str) -> ResultFile:
 def default_files(machine: str) -> list[Path]:
     """Those that runs without `--out` wrote, newest first."""
     pattern = re.compile(rf"{re.escape(_stem(machine))}(-\d{{8}}-\d{{6}}(-\d+)?)?")
-    files = [path for path in DEFAULT_FOLDER.glob("*.csv") if pattern.fullmatch(path.stem)]
-    return sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)
+    found = [path for path in DEFAULT_FOLDER.glob("*.csv") if pattern.fullmatch(path.stem)]
+    return sorted(found, key=lambda path: path.stat().st_mtime, reverse=True)
