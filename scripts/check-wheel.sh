@@ -16,6 +16,8 @@ cd "$scratch"
 rm -r source
 venv/bin/breakeven run --passes 1 --out all.csv > /dev/null
 venv/bin/pytest --quiet --pyargs breakeven.bench -k launch --breakeven-passes 2 --breakeven-out launch.csv > /dev/null
+venv/bin/breakeven place gemm --shape 300x700x900 --results all.csv > /dev/null
+venv/bin/breakeven report all.csv launch.csv > /dev/null
 venv/bin/python - <<'PYTHON'
 import breakeven as be
 

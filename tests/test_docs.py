@@ -11,6 +11,8 @@ from staging import CHECKOUT
 import breakeven as be
 from breakeven import cli, workloads
 from breakeven.cases import SCOPES
+from breakeven.comparison.gate import Gate
+from breakeven.comparison.study import VERDICTS
 from breakeven.placement.mix import Mix
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
@@ -37,6 +39,10 @@ def example(name, language):
         ("result-file.md", [*COLUMNS, *STATUSES]),
         ("measuring.md", [*workloads.installed(), *SCOPES]),
         ("usage.md", options("run")),
+        (
+            "comparing.md",
+            [*options("compare"), *options("report"), *VERDICTS, *(x.name for x in fields(Gate))],
+        ),
         (
             "placement.md",
             [*options("place"), *(each.name for kind in (Decision, Plan, Mix) for each in fields(kind))],

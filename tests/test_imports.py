@@ -29,13 +29,14 @@ def test_nothing_heavy_is_imported_where_it_is_not_used(shell, code, forbidden):
     [
         ("results", ("measure", "backends", "kernels", "placement", "report")),
         ("placement", ("measure", "backends", "kernels", "report")),
+        ("comparison", ("measure", "backends", "kernels", "report")),
         ("report", ("measure", "backends", "kernels")),
         ("backends", ("measure", "results", "kernels", "placement", "report")),
     ],
 )
 def test_data_flows_one_way(package, upstream):
     nodes = [
-        node for path in (SOURCE / package).glob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+        node for path in (SOURCE / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))
     ]
     imported = [
         f"{node.module}.{name.name}"

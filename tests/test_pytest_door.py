@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 import breakeven as be
@@ -21,6 +22,9 @@ def test_pytest_benchmark_shows_our_samples_for_what_k_selects(shell):
         assert (entry["stats"]["min"], entry["stats"]["rounds"]) == (row.min_s, row.samples)
         assert entry["extra_info"]["error"] == row.error
         assert entry["extra_info"]["flops_per_s"] == pytest.approx(2 * 64**3 / row.median_s)
+    pd.testing.assert_frame_equal(
+        be.load(shell.folder / "out.json"), rows.sort_values("dtype", ascending=False, ignore_index=True)
+    )
 
 
 def test_autosave_and_compare(shell):
@@ -36,6 +40,7 @@ def test_an_inaccurate_row_fails_its_test_and_is_not_in_the_table(faulty_shell):
     done = faulty_shell.bench(f"{NUMPY} --benchmark-json out.json -k", "faulty.wrong and request")
     assert done.returncode == 1 and "1 failed, 1 passed" in done.stdout and "inaccurate: " in done.stdout
     assert len(json.loads((faulty_shell.folder / "out.json").read_text())["benchmarks"]) == 1
+    assert be.load(faulty_shell.folder / "out.json").status.tolist() == ["ok", "inaccurate"]
 
 
 @pytest.mark.parametrize(

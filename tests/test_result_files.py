@@ -55,6 +55,9 @@ def test_format_1_opens_whole():
         (f"{HEADER}\r\n{LINE}\r\n", "utf-8-sig"),
         (f"{HEADER}\n{LINE}\n".replace(",", "\t"), "utf-16"),
         (f"{HEADER}\n{LINE}\n".replace(",", ";").replace("0.0025", "2,5E-03"), "utf-8"),
+        (f"sep=;\n{HEADER}\n{LINE}\n".replace(",", ";").replace("0.0025", "0,0025"), "utf-8"),
+        (f"{HEADER}\n{LINE}\n".replace("0.0025", '"0,0025"'), "utf-8"),
+        (f"{HEADER}\r{LINE}\r\ufeff{HEADER}\r", "utf-8"),
         (f"My results\n\n{HEADER}\n,,,,,\n{LINE}\n\n", "utf-8"),
         (
             "Median S, Scope,target,DTYPE,shape,workload\n0.0025, Request,torch:cpu,FP32,256×256×256,gemm",
@@ -64,6 +67,37 @@ def test_format_1_opens_whole():
 )
 def test_a_file_saved_another_way_reads_the_same(load, text, encoding):
     pd.testing.assert_frame_equal(load(text, encoding), load(f"{HEADER}\n{LINE}\n"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cell", ["1048576.0", "1.048576E+06", "1,048576E+06"])
+def test_a_vector_s_shape_may_be_a_spreadsheet_s_number(load, cell):
+    loaded = load(f"{HEADER.replace(',', ';')};flops\nreduction.sum;{cell};fp32;numpy:cpu;request;1;1,05E+06")
+    assert (loaded["shape"][0], loaded.flops[0]) == ("1048576", 1_050_000)
+
+
+def test_a_shape_that_lost_digits_is_read_with_a_warning(load):
+    with pytest.warns(UserWarning, match="rounded by a spreadsheet, and is read as 1050000"):
+        assert load(f"{HEADER}\nreduction.sum,1.05E+06,fp32,numpy:cpu,request,1")["shape"][0] == "1050000"
+
+
+@pytest.mark.parametrize("column", ["median_s", "ci_low_s", "pass_medians_s"])
+@pytest.mark.parametrize("cell", ["0.0", "-0.5", "1e-05x", "1e999", "0.5 0", "nan", "1_0"])
+def test_one_bad_number_deep_in_a_long_file_is_found(load, column, cell):
+    headings = ["median_s", "ci_low_s", "pass_medians_s"]
+    lines = [f"gemm,8x8x{n},float32,torch:cpu,request,0.{n},0.0{n},{n}e-05 0.{n}" for n in range(1, 1000)]
+    cells = lines[700].split(",")
+    cells[5 + headings.index(column)] = cell
+    lines[700] = ",".join(cells)
+    with pytest.raises(ValueError, match=f"line 702: {column}"):
+        load("\n".join([f"{HEADER},ci_low_s,pass_medians_s", *lines]))
+
+
+def test_a_file_beyond_the_size_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as sparse:
+        sparse.truncate(4 * 2**30 + 1)
+    with pytest.raises(ValueError, match="larger than the limit of 4 GiB"):
+        be.load(tmp_path / "huge.csv")
 
 
 def test_extra_columns_are_kept(load):

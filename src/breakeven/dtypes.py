@@ -1,5 +1,6 @@
 """The number formats, and how each is spelt and stored."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,7 @@ DTYPES = (FLOAT64, FLOAT32, TF32, BFLOAT16, FLOAT16, FLOAT8, INT8)
 FLOATS = (FLOAT64, FLOAT32, BFLOAT16, FLOAT16)
 
 
+@functools.lru_cache(maxsize=64)
 def parse_dtype(text: str) -> DType:
     spelling = text.strip().lower()
     for dtype in DTYPES:

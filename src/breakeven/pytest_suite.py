@@ -144,7 +144,10 @@ class Suite:
         if self.problem:
             return
         machine_info["node"] = self.options.machine
-        machine_info["breakeven"] = {"version": breakeven.__version__, "settings": privacy.settings(self.options.machine)}
+        machine_info["breakeven"] = {
+            "version": breakeven.__version__,
+            "settings": privacy.settings(self.options.machine),
+        }
         machine_info["devices"] = {
             str(device.target): {
                 "name": device.name,

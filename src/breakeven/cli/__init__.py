@@ -1,19 +1,23 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import gc
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import breakeven
-from breakeven.cli import measuring, placing
+from breakeven.cli import measuring, placing, reporting
 from breakeven.cli.common import BAD_INPUT, tell
 from breakeven.errors import BadInput
 from breakeven.report.layout import printable
 
+YOUNG_OBJECTS = 500_000
+
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (measuring.devices, measuring.run, placing.place):
+for command in (measuring.devices, measuring.run, placing.place, reporting.compare, reporting.report):
     app.command()(command)
 
 
@@ -36,6 +40,9 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     # A terminal that cannot show µ or ± must not cost the user their summary.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # A large file is millions of objects without cycles, which the collector would visit again and again.
+    gc.set_threshold(YOUNG_OBJECTS)
+    warnings.showwarning = lambda message, *where, **more: tell(printable(f"warning: {message}"))
     try:
         status = app(prog_name="breakeven", standalone_mode=False)
     except Exception as error:

@@ -28,7 +28,11 @@ UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "setti
 def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
     versions = {"breakeven": breakeven.__version__, "python": platform.python_version()}
     run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
-    cores, system, settings = host.usable_cores(), host.system(), join_pairs(privacy.settings(options.machine))
+    cores, system, settings = (
+        host.usable_cores(),
+        host.system(),
+        join_pairs(privacy.settings(options.machine)),
+    )
 
     def blank(job: Job) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device

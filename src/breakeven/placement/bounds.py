@@ -1,12 +1,10 @@
 """What holds an operation back on a target, and what would help."""
 
 from breakeven import workloads
-from breakeven.cases import parse_shape
-from breakeven.dtypes import parse_dtype
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.cost import Cost, Parts
 from breakeven.placement.profile import Profile
-from breakeven.results.rates import COMPUTE_BOUND
+from breakeven.results.rates import COMPUTE_BOUND, counts
 
 REMEDIES = {
     "transfer": "keep the data on the device between operations",
@@ -27,8 +25,7 @@ def _ridge(catalogue: Catalogue, profile: Profile) -> float:
             continue
         if row.scope not in ("kernel", "resident") or workload.source != workload.destination:
             continue
-        shape, per_second = parse_shape(row.shape), row.repeat / row.median_s
-        flops, moved = workload.flops(shape), workload.elements_moved(shape) * parse_dtype(row.dtype).itemsize
+        (flops, moved), per_second = counts(row), row.repeat / row.median_s
         if flops <= COMPUTE_BOUND * moved:
             largest = max(largest, (moved.bit_length(), moved * per_second))
         elif row.dtype == profile.dtype.name:

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_shape
 from breakeven.dtypes import FLOAT32, parse_dtype
-from breakeven.errors import BadInput, unknown
+from breakeven.errors import BadInput
 from breakeven.placement.estimate import NOTHING, Estimate, stand_in
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms, location_of, selects
-from breakeven.results.merge import merged
+from breakeven.results.merge import merged, one_machine
 from breakeven.results.row import Row
 from breakeven.targets import DRIVERS
 
@@ -26,26 +26,20 @@ class Lacking(BadInput):
     """The file does not hold what the question needs. The message ends with the command that measures it."""
 
 
-def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
-    names = list(dict.fromkeys(row.machine for row in rows))
-    if not names:
-        raise Lacking("there are no rows. To measure some: breakeven run")
-    if wanted is None and names[1:]:
-        raise BadInput(f"the rows are of several machines, so choose one with --machine: {', '.join(names)}")
-    if wanted is not None and wanted not in names:
-        raise unknown("machine", wanted, names)
-    return [row for row in rows if wanted in (None, row.machine)]
-
-
 def _under_their_own_names(rows: Iterable[Row]) -> list[Row]:
     """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
     return merged(
-        [row if row.requested_target == row.target else row._replace(requested_target=row.target) for row in rows]
+        [
+            row if row.requested_target == row.target else row._replace(requested_target=row.target)
+            for row in rows
+        ]
     )
 
 
 class Catalogue:
     def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
+        if not rows:
+            raise Lacking("there are no rows. To measure some: breakeven run")
         self.rows = _under_their_own_names(one_machine(rows, machine))
         self.machine = self.rows[0].machine
         self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from breakeven.cases import Shape
 from breakeven.dtypes import FLOAT32
@@ -137,13 +137,13 @@ def _crossover(series: str, by_size: Sequence[Race], target: str, against: str) 
     return Crossover(series, target, against, holds_from(1), low, holds_from(2))
 
 
-def crossovers(series: str, by_size: Sequence[Race]) -> Iterator[Crossover]:
-    """Each accelerator's against the CPU, and that of the largest size's winner against all."""
+def crossovers(series: str, by_size: Sequence[Race]) -> list[Crossover]:
+    """Each accelerator's against the CPU; and the largest size's winner's against all, if that differs."""
     kinds = {cost.profile.target: cost.profile.is_accelerator for race in by_size for cost in race.standings}
     accelerators = sorted(filter(kinds.get, kinds)) if not all(kinds.values()) else []
-    yield from (_crossover(series, by_size, target, "cpu") for target in accelerators)
-    if len(kinds) > 1 and accelerators != [_winner(by_size[-1])]:
-        yield _crossover(series, by_size, _winner(by_size[-1]), "all")
+    found = [_crossover(series, by_size, target, "cpu") for target in accelerators]
+    overall = _crossover(series, by_size, _winner(by_size[-1]), "all")
+    return found + [overall] * (len(kinds) > 1 and replace(overall, against="cpu") not in found)
 
 
 def crossovers_around(race: Race) -> list[Crossover]:
@@ -153,5 +153,5 @@ def crossovers_around(race: Race) -> list[Crossover]:
         with contextlib.suppress(BadInput):
             series = workload.series(race.shape)
             found = races(race.catalogue, workload, step.dtype, step.repeat, race.terms, series)
-            return list(crossovers(series, found[series])) if len(found[series]) > 1 else []
+            return crossovers(series, found[series]) if len(found[series]) > 1 else []
     return []

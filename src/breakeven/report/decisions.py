@@ -44,19 +44,20 @@ def candidates(details: Sequence[Candidate]) -> str:
     return table([heading, *lines])
 
 
-def _turning_point(found: Crossover) -> str:
+def turning_point(found: Crossover) -> str:
     if not found.first:
         return "never, in the measured range"
     if not found.high:
         return f"from {found.first}, but too close to call"
     if not found.low:
         return f"from {found.first} or below"
-    return f"from {found.first} (between {found.low} and {found.high})"
+    between = f"between {found.low} and {found.high}"
+    return f"from {between}" if found.first == found.high else f"from {found.first} ({between})"
 
 
 def crossings(crossovers: Iterable[Crossover]) -> str:
     lines = [
-        (f"  {each.target}", f"over {RIVALS[each.against]}", each.series, _turning_point(each))
+        (f"  {each.target}", f"over {RIVALS[each.against]}", each.series, turning_point(each))
         for each in crossovers
     ]
     return table(["Wins at every larger size:", *lines]) if lines else ""
@@ -110,12 +111,16 @@ def _exceptions(ranges: Iterable[Range]) -> Iterator[str]:
             yield f"Amid the sizes of {each.best}, {target} is ahead at {listed}: too isolated to act on."
 
 
+def span(sizes: Range) -> str:
+    return "–".join(dict.fromkeys([sizes.first, sizes.last]))
+
+
 def by_size(ranges: Sequence[Range], crossovers: Iterable[Crossover]) -> str:
     lines: Lines = [("  Sizes", "Best", "Dtype", "Time at the last", "Basis", "")]
     for series, members in itertools.groupby(ranges, lambda each: each.series):
         lines += [series] * bool(series)
         for each in members:
-            sizes, doubt = "–".join(dict.fromkeys([each.first, each.last])), "too close" * (not each.decisive)
+            sizes, doubt = span(each), "too close" * (not each.decisive)
             lines.append((f"  {sizes}", each.best, each.dtype, _time(each), each.basis, doubt))
     verdict = crossings(crossovers) or "One target alone has times, so nothing flips."
     return sections([table(lines), paragraphs(_exceptions(ranges)), verdict])

@@ -94,7 +94,11 @@ def _one_of(what: str, valid: Sequence[str]) -> Callable[[str, bool], str]:
     return parse
 
 
-_BY_TYPE: dict[type, Callable[[str, bool], Any]] = {str: lambda cell, _: unguard(cell), int: _count, float: _real}
+_BY_TYPE: dict[type, Callable[[str, bool], Any]] = {
+    str: lambda cell, _: unguard(cell),
+    int: _count,
+    float: _real,
+}
 _BY_NAME: dict[str, Callable[[str, bool], Any]] = {
     **{name: _seconds for name in COLUMNS if name.endswith("_s")},
     **dict.fromkeys(["workload", "target", "requested_target"], lambda cell, _: unguard(cell).lower()),

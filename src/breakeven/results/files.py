@@ -12,12 +12,12 @@ HEAD_BYTES = 2**16
 
 
 def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with path.open("rb", HEAD_BYTES) as file:
         if os.fstat(file.fileno()).st_size > MOST_BYTES:
             raise BadInput(f"{path} is larger than the limit of {MOST_BYTES // 2**30} GiB")
-        head = file.read(HEAD_BYTES)
+        head = file.peek()  # type: ignore[attr-defined]
         # No text has these, and a device such as /dev/zero would never end.
-        return head if b"\0\0\0\0" in head else head + file.read()
+        return head if b"\0\0\0\0" in head else file.read()
 
 
 def read_text(path: Path) -> str:

@@ -1,9 +1,10 @@
-"""Joined runs hold some rows twice. This makes one of each."""
+"""Joined runs: they may be of several machines, and may hold a row twice."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+from breakeven.errors import BadInput, unknown
 from breakeven.results.row import Row, identity_without
 from breakeven.results.statistics import interval
 
@@ -16,6 +17,15 @@ def with_passes(row: Row, medians: Sequence[float]) -> Row:
         ci_high_s=high,
         pass_medians_s=" ".join(map(repr, medians)),
     )
+
+
+def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
+    names = list(dict.fromkeys(row.machine for row in rows))
+    if wanted is None and names[1:]:
+        raise BadInput(f"the rows are of several machines, so choose one with --machine: {', '.join(names)}")
+    if wanted is not None and wanted not in names:
+        raise unknown("machine", wanted, names)
+    return [row for row in rows if wanted in (None, row.machine)]
 
 
 def _standing(row: Row) -> tuple[bool, ...]:

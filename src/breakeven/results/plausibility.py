@@ -7,10 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from breakeven import workloads
 from breakeven.cases import Shape, parse_shape
-from breakeven.dtypes import parse_dtype
-from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
+from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts
 from breakeven.results.row import Row, identity_without
 
 # Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
@@ -54,12 +52,10 @@ class Point(NamedTuple):
 
 
 def _point(row: Row) -> Point:
-    shape, flops, moved = parse_shape(row.shape), row.flops or 0, row.bytes or 0
-    workload = workloads.installed().get(row.workload)
-    if not moved and workload and workload.takes(shape):
-        flops, moved = workload.flops(shape), workload.elements_moved(shape) * parse_dtype(row.dtype).itemsize
     seconds = row.median_s or math.inf
-    return Point(row, shape, seconds / row.repeat, (row.min_s or seconds) / row.repeat, flops, moved)
+    return Point(
+        row, parse_shape(row.shape), seconds / row.repeat, (row.min_s or seconds) / row.repeat, *counts(row)
+    )
 
 
 @functools.lru_cache(maxsize=256)

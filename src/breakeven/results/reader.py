@@ -39,7 +39,9 @@ def _values(table: Table, columns: list[Column], lines: Sequence[list[str]]) -> 
             raise BadInput(f"{name} is empty")
     return values | {
         "machine": [name or table.name for name in values["machine"]],
-        "requested_target": [x or y for x, y in zip(values["requested_target"], values["target"], strict=True)],
+        "requested_target": [
+            x or y for x, y in zip(values["requested_target"], values["target"], strict=True)
+        ],
     }
 
 

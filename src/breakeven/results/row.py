@@ -79,6 +79,11 @@ class Row(NamedTuple):
         return math.prod(parse_shape(self.shape))
 
     @property
+    def order(self) -> tuple[Any, ...]:
+        """For people: a run's own order is shuffled."""
+        return self.workload, self.dtype, self.size, self.shape, self.repeat, self.target, self.scope
+
+    @property
     def can_win(self) -> bool:
         return self.status == "ok" and not self.suspect
 

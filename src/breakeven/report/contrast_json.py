@@ -1,0 +1,54 @@
+"""A comparison for programs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from breakeven.comparison.gate import Gate
+from breakeven.comparison.study import Comparison, Pair
+from breakeven.results.row import IDENTITY, Row
+
+
+def _named(row: Row, file: str) -> dict[str, Any]:
+    # The identity is the start of a row.
+    return dict(zip(IDENTITY, row, strict=False), file=file, status=row.status)
+
+
+def _pair(pair: Pair, file: str) -> dict[str, Any]:
+    found = _named(pair.after, file)
+    found.update(
+        ratio=pair.ratio,
+        low=pair.low,
+        high=pair.high,
+        verdict=pair.verdict,
+        baseline_target=pair.before.target,
+        baseline_status=pair.before.status,
+        suspect=pair.after.suspect or pair.before.suspect,
+    )
+    return found
+
+
+def _gate(gate: Gate, file: str) -> dict[str, Any]:
+    return {"file": file} | vars(gate) | {"failures": [each._asdict() for each in gate.failures]}
+
+
+def document(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> dict[str, Any]:
+    filed = [(each, each.other.file) for each in comparisons]
+    return {
+        "baseline": comparisons[0].baseline.file,
+        "differences": [{"file": file} | x._asdict() for each, file in filed for x in each.differences],
+        "rows": [_pair(pair, file) for each, file in filed for pair in each.rows.all],
+        "best": [_pair(pair, file) for each, file in filed for pair in each.best.all],
+        "families": [{"file": file} | x._asdict() for each, file in filed for x in each.families()],
+        "flips": [
+            _named(flip.after, file) | {"baseline_target": flip.before.target}
+            for each, file in filed
+            for flip in each.flips
+        ],
+        "unmatched": [
+            _named(row, side.file) | {"absent_from": file if side is each.baseline else each.baseline.file}
+            for each, file in filed
+            for side, row in each.unmatched
+        ],
+        "passed": all(gate.passed for gate in gates) if gates else None,
+        "gates": [_gate(gate, file) for gate, (_, file) in zip(gates, filed, strict=False)],
+    }

@@ -1,0 +1,139 @@
+"""Puts the page together. jinja escapes all of the rows' text; only matplotlib's SVG goes in as it is."""
+
+import base64
+import contextlib
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import matplotlib
+
+import breakeven
+from breakeven.comparison import setups
+from breakeven.comparison.sides import Side
+from breakeven.comparison.study import compare
+from breakeven.errors import BadInput
+from breakeven.placement.winners import contender
+from breakeven.report import contrasts, decisions, units
+from breakeven.report.layout import printable
+from breakeven.report.page import cost_plots, row_plots
+from breakeven.report.page.canvas import SETTINGS, Plot
+from breakeven.report.page.style import Style, styles
+from breakeven.report.page.verdicts import Verdicts
+from breakeven.results import files, rates
+
+# A browser takes seconds to sort more.
+MOST_TABLE_ROWS = 20_000
+
+
+class Section(NamedTuple):
+    anchor: str
+    title: str
+    guide: str
+    remedy: str  # for rows that give no such plot
+    draw: Callable[[Verdicts, dict[str, Style]], Iterator[Plot]]
+
+
+SECTIONS = (
+    Section(
+        "size",
+        "Time against size",
+        "Bars are 95% intervals. From a dashed line on, a target wins at every measured size; the band "
+        "holds the true crossover.",
+        "breakeven run",
+        row_plots.time_against_size,
+    ),
+    Section(
+        "parts",
+        "Where a request's time goes",
+        "At the smallest and the largest size. Other is allocation, page faults and a CPU library's copies.",
+        "breakeven run gemm",
+        cost_plots.where_time_goes,
+    ),
+    Section(
+        "repeats",
+        "Time against repeat count",
+        "Lines are computed from the first operation and the cost of each further one. Markers are rows.",
+        "breakeven run gemm --repeat 1,32",
+        cost_plots.time_against_repeats,
+    ),
+    Section(
+        "transfers",
+        "Transfer bandwidth against size",
+        "Each library's own copies, with 95% intervals.",
+        "breakeven run transfer",
+        row_plots.bandwidth,
+    ),
+    Section(
+        "precision",
+        "Error against speed",
+        "Lower is faster, and left is more accurate.",
+        "breakeven run gemm --dtype fp64,fp32,bf16",
+        row_plots.error_against_speed,
+    ),
+)
+
+
+def _plots(section: Section, machines: Sequence[Verdicts], looks: dict[str, Style]) -> list[tuple[str, Plot]]:
+    """Those of one case side by side."""
+    plots = [(machine.name, plot) for machine in machines for plot in section.draw(machine, looks)]
+    titles = list(dict.fromkeys(plot.title for _, plot in plots))
+    return sorted(plots, key=lambda pair: titles.index(pair[1].title))
+
+
+def _faults(side: Side) -> list[str]:
+    counts = Counter("suspect" if row.status == "ok" else row.status for row in side.rows if not row.can_win)
+    return [f"{count} {status}" for status, count in counts.most_common()]
+
+
+def render(sides: Sequence[Side]) -> str:
+    machines = [Verdicts(side.name, side.rows) for side in sides]
+    looks = styles(row.target for side in sides for row in side.rows)
+    with matplotlib.rc_context({**matplotlib.rcParamsDefault, **SETTINGS, "backend": "svg"}):
+        sections = [(section, _plots(section, machines, looks)) for section in SECTIONS]
+    script = resources.files(__package__).joinpath("table.js").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else "" if value is None else value,
+    )
+    return environment.get_template("report.html").render(
+        version=breakeven.__version__,
+        machines=[
+            (verdicts, setups.summary(side.facts), _faults(side), {row.source for row in side.rows})
+            for side, verdicts in zip(sides, machines, strict=True)
+        ],
+        comparisons=[
+            (each, contrasts.overview(each)) for each in (compare(sides[0], other) for other in sides[1:])
+        ],
+        sections=sections,
+        styles=looks,
+        rows=[
+            (side.name, row)
+            for side in sides
+            for row in heapq.nsmallest(MOST_TABLE_ROWS // len(sides), side.rows, lambda row: row.order)
+        ],
+        row_count=sum(len(side.rows) for side in sides),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        contender=contender,
+        decisions=decisions,
+        rates=rates,
+        units=units,
+    )
+
+
+def write(sides: Sequence[Side], path: Path) -> None:
+    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
+        raise BadInput(f"{path} exists, and is no HTML file to replace: choose another --out")
+    with contextlib.suppress(OSError):  # writing will name the cause
+        path.parent.mkdir(parents=True, exist_ok=True)
+    files.replace(path, render(sides).encode(errors="replace"))

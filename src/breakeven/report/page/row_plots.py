@@ -1,0 +1,161 @@
+"""The plots that show rows as they are: time against size, bandwidth, and error against speed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from breakeven import workloads
+from breakeven.cases import parse_shape
+from breakeven.dtypes import parse_dtype
+from breakeven.placement.sizes import Crossover
+from breakeven.placement.winners import contender, seconds, series_of
+from breakeven.report.decisions import RIVALS
+from breakeven.report.page.canvas import INK, MOST_JOINED, Canvas, Plot, log_ticks
+from breakeven.report.page.style import Style
+from breakeven.report.page.verdicts import Verdicts
+from breakeven.report.units import format_bytes, format_rate, format_seconds
+from breakeven.results.row import Row
+
+Key = TypeVar("Key", bound=Hashable)
+
+DECIDING_FIRST = ("request", "resident", "kernel", "cold")
+DASHES = ("-", "--", ":", "-.")
+MOST_NAMED_SIZES = 10
+
+
+def _groups(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def _size(shape: str) -> float:
+    return float(math.prod(parse_shape(shape)))
+
+
+def _valid(machine: Verdicts) -> list[Row]:
+    return [row for row in machine.rows if row.can_win and row.repeat == 1]
+
+
+def _in_deciding_scope(rows: list[Row]) -> list[Row]:
+    """Each target's rows of its most complete scope."""
+    return [
+        row
+        for own in _groups(rows, lambda row: row.target).values()
+        for scope in [min({row.scope for row in own}, key=DECIDING_FIRST.index)]
+        for row in own
+        if row.scope == scope
+    ]
+
+
+def _provenance(rows: Iterable[Row]) -> str:
+    sources = sorted({row.source for row in rows} & {"estimated", "published"})
+    return f"These times are {' and '.join(sources)}, not measured by breakeven." if sources else ""
+
+
+def _lines(rows: list[Row], styles: dict[str, Style]) -> Iterator[tuple[str, Style, str, list[Row]]]:
+    """A label, a style, a dash and rows by size, for each contender."""
+    is_mixed, drawn = len({row.scope for row in rows}) > 1, defaultdict[str, int](int)
+    by_label = _groups(rows, lambda row: contender(row) + f" ({row.scope})" * is_mixed)
+    order = list(styles)
+    for label, own in sorted(by_label.items(), key=lambda pair: (order.index(pair[1][0].target), pair[0])):
+        target = own[0].target
+        yield label, styles[target], DASHES[drawn[target] % len(DASHES)], sorted(own, key=lambda x: x.size)
+        drawn[target] += 1
+
+
+def _mark_crossovers(canvas: Canvas, crossovers: Iterable[Crossover], smallest: float) -> None:
+    """The first accelerator to beat the CPU, and the final winner. The verdicts list the rest."""
+    inside = [(_size(each.first), each) for each in crossovers if each.first and _size(each.first) > smallest]
+    earliest = {each.against: (size, each) for size, each in sorted(inside, key=lambda pair: -pair[0])}
+    for line, (size, each) in enumerate(earliest.values()):
+        if each.low and each.high:
+            canvas.axes.axvspan(_size(each.low), _size(each.high), color=INK, alpha=0.07, linewidth=0)
+        canvas.mark(f"{each.target} over {RIVALS[each.against]}", size, line)
+
+
+def _size_ticks(canvas: Canvas, rows: list[Row]) -> None:
+    names = {float(row.size): row.shape for row in rows}
+    if len(names) > MOST_NAMED_SIZES:
+        log_ticks(canvas.axes.xaxis, "{:.0e}".format)
+        canvas.axes.set_xlabel("the product of the shape's sizes")
+    else:
+        canvas.axes.minorticks_off()
+        canvas.axes.set_xticks(list(names), list(names.values()), rotation=28, ha="right", fontsize=8)
+
+
+def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+    computing = [row for row in _valid(machine) if not row.workload.startswith("transfer.")]
+    crossovers = {sweep.name: sweep.crossovers for sweep in machine.sweeps}
+    for key, members in _groups(computing, lambda row: series_of(row)[:3]).items():
+        name, rows, canvas = ", ".join(filter(None, key)), _in_deciding_scope(members), Canvas()
+        for label, style, dash, own in _lines(rows, styles):
+            x, y = [float(row.size) for row in own], list(map(seconds, own))
+            canvas.line(label, style, x, y, linestyle=dash)
+            if len(own) <= MOST_JOINED:
+                low, high = zip(
+                    *((x.ci_low_s or seconds(x), x.ci_high_s or seconds(x)) for x in own), strict=True
+                )
+                canvas.axes.vlines(x, low, high, color=style.colour, linewidth=1)
+        _mark_crossovers(canvas, crossovers.get(name, []), min(float(row.size) for row in rows))
+        _size_ticks(canvas, rows)
+        log_ticks(canvas.axes.yaxis, format_seconds)
+        canvas.axes.set_ylabel(" or ".join(sorted({row.scope for row in rows})) + " time")
+        yield canvas.plot(name, _provenance(rows))
+
+
+def _bytes(row: Row) -> int:
+    """What the copy delivers. Its STREAM count is twice that within a device."""
+    return row.size * parse_dtype(row.dtype).itemsize
+
+
+def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+    copies = [row for row in _valid(machine) if row.workload.startswith("transfer.") and row.scope != "cold"]
+    for name, members in sorted(_groups(copies, lambda row: row.workload).items()):
+        # `request` is a round trip, and the dtypes only repeat the same byte counts.
+        one_way = [row for row in members if row.scope != "request"]
+        if not (by_dtype := _groups(one_way, lambda row: row.dtype)):
+            continue
+        rows, canvas = _in_deciding_scope(by_dtype.get("float32") or next(iter(by_dtype.values()))), Canvas()
+        for label, style, dash, own in _lines(rows, styles):
+            x = list(map(_bytes, own))
+            canvas.line(label, style, x, [_bytes(row) / seconds(row) for row in own], linestyle=dash)
+            low = [_bytes(row) / (row.ci_high_s or seconds(row)) for row in own]
+            high = [_bytes(row) / (row.ci_low_s or seconds(row)) for row in own]
+            canvas.axes.vlines(x, low, high, color=style.colour, linewidth=1)
+        canvas.axes.set_xscale("log", base=32)
+        log_ticks(canvas.axes.xaxis, format_bytes)
+        log_ticks(canvas.axes.yaxis, lambda rate: format_rate(rate, "B"))
+        canvas.axes.set(xlabel="size of the copy", ylabel="bytes delivered")
+        on_cpu = any(row.target.endswith(":cpu") for row in rows)
+        remark = "On a CPU this is a copy within memory, and small ones stay in the cache." * on_cpu
+        yield canvas.plot(name, f"{remark} {_provenance(rows)}")
+
+
+def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+    """For each workload that ran in several dtypes, at the largest shape that has the most of them."""
+    checked = [row for row in _valid(machine) if row.error and math.isfinite(row.error)]
+    cases = [
+        max(
+            _groups(own, lambda row: row.shape).values(),
+            key=lambda rows: (len({row.dtype for row in rows}), rows[0].size),
+        )
+        for name, own in _groups(checked, lambda row: row.workload).items()
+        if name not in workloads.installed() or not workloads.installed()[name].is_copy
+    ]
+    for case in [rows for rows in cases if len({row.dtype for row in rows}) > 1] or cases[:1]:
+        rows, canvas = _in_deciding_scope(case), Canvas()
+        for label, style, _, own in _lines(rows, styles):
+            own.sort(key=lambda row: row.error or 0)
+            canvas.line(label, style, [x.error or 0 for x in own], list(map(seconds, own)), linestyle=":")
+        canvas.axes.margins(0.12, 0.2)
+        by_error = sorted(_groups(rows, lambda row: row.dtype).values(), key=lambda own: own[0].error or 0)
+        for line, own in enumerate(by_error):
+            canvas.mark(own[0].dtype, max(row.error or 0 for row in own), line % 3)
+        log_ticks(canvas.axes.xaxis, "{:.0e}".format)
+        log_ticks(canvas.axes.yaxis, format_seconds)
+        scopes = " or ".join(sorted({row.scope for row in rows}))
+        canvas.axes.set(xlabel="error against FP64", ylabel=f"{scopes} time")
+        yield canvas.plot(f"{rows[0].workload} {rows[0].shape}", _provenance(rows))
