@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import unittest
 
@@ -80,6 +81,7 @@ def test_the_noise_of_a_step_that_every_rival_shares_cancels():
     ("options", "message"),
     [
         ({"on": "torch:cuda:1"}, "breakeven run --on torch:cuda:1"),
+        ({"among": "cpu"}, "not among the targets"),
         ({"within": 10}, "percentage such as 10%"),
         ({"on": [CPU, GPU]}, "one target"),
         ({"results": None}, "give results="),
@@ -104,6 +106,12 @@ def test_the_example_job_passes_and_its_live_test_is_no_pass_without_a_gpu(shell
     done = shell.python("-m", "pytest", "-p", "no:cacheprovider", *words[:-1], CHECKOUT / words[-1])
     assert done.returncode == 0 and "3 passed, 1 skipped" in done.stdout
     assert re.search("cupy:cuda:0 is absent, so numpy:cpu ran in its place.*agrees with FP64", done.stdout)
+
+
+def test_live_mode_without_the_library_is_inconclusive(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    verdict, said = outcome(STEP, on=GPU, live=True)
+    assert verdict == "inconclusive" and "torch is not installed" in said
 
 
 def live(shell, step, options):

@@ -6,6 +6,7 @@ import made_up
 import pytest
 from helpers import row
 
+from breakeven.comparison import loading
 from breakeven.results.merge import with_passes
 from breakeven.results.writer import ResultFile
 
@@ -161,6 +162,18 @@ def test_every_file_is_held_against_the_first(compare):
         ("c.csv", "slower"),
     ]
     assert [gate["passed"] for gate in done.json["gates"]] == [True, False] and done.returncode == 1
+
+
+def test_files_that_are_read_in_another_process_compare_the_same(compare, monkeypatch):
+    files = [
+        made_up.machine("box", made_up.CPU | each, seed)
+        for seed, each in enumerate([made_up.GPU, made_up.TPU])
+    ]
+    files[1][0] = files[1][0]._replace(status="failed", note="why")
+    here = [compare(*files, flags=f"--fail-above 10% {form}").stdout for form in ("", "--json")]
+    monkeypatch.setattr(loading, "LARGE_BYTES", 0)
+    assert [compare(*files, flags=f"--fail-above 10% {form}").stdout for form in ("", "--json")] == here
+    assert "b.csv, line 2: median_s" in compare(files[0], [row(medians=[-1.0])]).stderr
 
 
 def test_the_text_fits_100_columns_and_says_what_is_estimated(compare):

@@ -59,6 +59,12 @@ def test_a_crossover_holds_at_every_larger_size(place, gpu_times, ranges, crosso
     assert at_one_size["crossovers"] == answer["crossovers"]
 
 
+def test_a_verdict_on_sizes_that_a_target_never_ran_says_so(place):
+    rows = "\n".join(line for line in sweep(0.5, 0, 0).splitlines() if "request 0e" not in line)
+    answer = json.loads(place("reduction.sum --json", rows).stdout)
+    assert answer["ranges"][-1]["basis"] == answer["crossovers"][0]["basis"] == "extrapolated"
+
+
 def test_four_lucky_points_are_no_crossover(place, published):
     line, mac = "gemm --dtype float64 --on atlas,cuda", published / "mac-2013.csv"
     (only,) = json.loads(place(f"{line} --json", results=mac).stdout)["ranges"]

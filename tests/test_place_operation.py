@@ -79,8 +79,39 @@ def test_repeat_rows_give_the_cost_of_each_further_operation():
     assert ["--repeat 1,32" in place(each, 11).notes[0] for each in (rows, BASIC)] == [False, True]
 
 
-def test_a_slope_that_noise_made_negative_is_not_used():
-    assert milliseconds(place(BASIC + f"{GEMM} {GPU} request 0.0031 repeat=4\n", 11))[GPU] == 5.2
+def test_a_slope_that_is_lost_in_the_noise_is_at_most_the_average_operation():
+    rows = f"{GEMM} {GPU} resident 0.003\n{GEMM} {GPU} request 0.0033\n{GEMM} {GPU} request 0.0032 repeat=32"
+    assert (milliseconds(place(rows, 11)), place(rows, 11).low) == ({GPU: 4.3}, 0.0033)
+
+
+def test_requests_alone_do_not_say_that_repeats_never_pay():
+    rows = f"{GEMM} {CPU} request 0.002\n{GEMM} {GPU} request 0.0032"
+    decision = place(rows, 10)
+    assert (decision.decisive, decision.break_even_repeat, decision.never_breaks_even) == (False, None, False)
+    assert place(rows).decisive and place(rows, move_every_step=True).never_breaks_even
+
+
+def test_a_run_at_one_repeat_count_answers_for_that_count_alone():
+    rows = f"{GEMM} {CPU} request 0.02 repeat=10\n{GEMM} {GPU} request 0.005 repeat=10"
+    assert (milliseconds(place(rows, 10)), place(rows, 10).break_even_repeat) == ({GPU: 5, CPU: 20}, None)
+    with pytest.raises(ValueError, match="breakeven run gemm --shape 100x100x100"):
+        place(rows, 9)
+
+
+def test_a_failure_among_repeats_counts_against_the_target():
+    assert place(BASIC + f"{GEMM} {GPU} request 1 repeat=10 status=failed", 10).best == CPU
+
+
+def test_parts_that_are_known_outweigh_a_far_request():
+    sizes = "".join(f"gemm {n}x{n}x{n} {GPU} resident {n**3 * 1e-12}\n" for n in (10, 50, 200, 4000))
+    decision = place(f"{sizes}{LINK}gemm 4000x4000x4000 {GPU} request 0.1")
+    assert (decision.seconds, decision.basis) == (pytest.approx(0.0029, rel=0.01), "interpolated")
+
+
+def test_a_dtype_that_cannot_be_copied_says_nothing_of_the_link():
+    fault = f"transfer.h2d 40000 {GPU} resident 1 dtype=fp8 status=unsupported"
+    rows = f"{GEMM} {GPU} resident 0.0002\n{LINK}{fault}"
+    assert milliseconds(place(rows)) == {GPU: 3.1}
 
 
 def test_the_clock_overrules_the_arithmetic_and_says_by_how_much():
@@ -101,6 +132,9 @@ def test_an_unmeasured_shape_does_not_pay_the_wait_again_either():
     step = be.Step("elementwise.gelu", 3 * 10**6)
     decision = place("\n".join(lines), 100, step, data_on="tpu", result_on="tpu")
     assert decision.seconds == pytest.approx(seconds(3 * 10**6, 100), rel=0.02)
+    lines.append(f"elementwise.gelu 3000000 jax:tpu:0 resident {seconds(3 * 10**6, 1)}")
+    decision = place("\n".join(lines), 100, step, data_on="tpu", result_on="tpu")
+    assert (decision.seconds, decision.basis) == (pytest.approx(seconds(3 * 10**6, 100)), "interpolated")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -230,7 +264,8 @@ def test_too_close_to_call(ours, theirs, decisive):
 
 def test_unknown_transfers_are_never_free_and_matter_only_if_they_could_decide():
     rows = f"{GEMM} {CPU} resident 0.002\n{GEMM} {GPU} resident "
-    assert "loses even without" in place(rows + "0.003").left_out[GPU]
+    decision = place(rows + "0.003")
+    assert "loses even without" in decision.left_out[GPU] and not decision.never_breaks_even
     with pytest.raises(ValueError, match=f"breakeven run transfer.h2d transfer.d2h --on {GPU}"):
         place(rows + "0.001")
 
@@ -260,6 +295,7 @@ def test_several_machines_need_a_choice():
         (lambda: be.Step("transfer.h2d", 8), "is not placed"),
         (lambda: place(BASIC, data_on="moon"), "must be a device"),
         (lambda: place(BASIC, data_on="cuda:7"), "no rows of the device cuda:7"),
+        (lambda: place(BASIC, on=1), "no rows of the target '1'"),
         (lambda: place(BASIC, on="cupy"), "no rows of the target 'cupy'"),
         (lambda: place(BASIC, max_error=float("nan")), "largest error"),
         (lambda: place(f"{GEMM} numpy request 1"), "names no device"),

@@ -28,6 +28,8 @@ def test_the_example_is_neither_all_on_one_target_nor_each_step_where_it_is_fast
 def test_moving_at_every_step():
     plan = SERVER.place(EXAMPLE / "plan.toml", move_every_step=True)
     assert plan.seconds == pytest.approx(0.0052)
+    with pytest.raises(ValueError, match="must start and end on cpu"):
+        SERVER.place(EXAMPLE / "plan.toml", move_every_step=True, data_on="cuda:0")
 
 
 def test_a_lone_step_with_unknown_transfers_is_charged_its_request():

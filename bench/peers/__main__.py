@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import clocks
+import comparing
 import costs
 import hardware
 import placing
@@ -23,6 +24,8 @@ FIGURES = {
     "fit": placing.fitting_cost,
     "plan": placing.planning_cost,
     "regret": placing.regret,
+    "gate": comparing.gate_errors,
+    "compare": comparing.large_files,
 }
 
 if unknown := set(sys.argv[1:]) - set(FIGURES):

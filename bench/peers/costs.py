@@ -21,15 +21,23 @@ def _resident_bytes(process):
     return 0
 
 
+def cost(*arguments):
+    """A command's seconds, and the peak resident bytes of all its processes together."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([BREAKEVEN, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        peak = max(peak, _resident_bytes(process))
+        with contextlib.suppress(psutil.TimeoutExpired):
+            if (status := process.wait(0.2)) not in (0, 1):
+                raise SystemExit(f"breakeven {arguments[0]} ended with {status}")
+    return time.perf_counter() - start, peak
+
+
 def quick_suite():
     with tempfile.TemporaryDirectory() as folder:
-        out, start, peak = Path(folder, "quick.csv"), time.perf_counter(), 0
-        command = [BREAKEVEN, "run", "--on", "numpy:cpu,numba:cpu,torch:cpu,jax:cpu", "--out", out]
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            peak = max(peak, _resident_bytes(process))
-            time.sleep(0.2)
-        seconds, rows = time.perf_counter() - start, be.load(out)
+        out = Path(folder, "quick.csv")
+        seconds, peak = cost("run", "--on", "numpy:cpu,numba:cpu,torch:cpu,jax:cpu", "--out", out)
+        rows = be.load(out)
     ok = (rows.status == "ok").sum()
     print(f"the quick suite: {seconds:.0f} s, {peak / 1e9:.2f} GB at most, {ok} of {len(rows)} rows ok")
 

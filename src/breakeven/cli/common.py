@@ -17,4 +17,4 @@ def tell(text: str) -> None:
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, allow_nan=False))
+    print(json.dumps(document, allow_nan=False, check_circular=False))

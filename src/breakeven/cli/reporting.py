@@ -23,15 +23,20 @@ def compare(
 ) -> None:
     """Say how machines or runs differ, row by row, against the first."""
     from breakeven.cases import parse_share
-    from breakeven.comparison import gate, sides, study
-    from breakeven.report import contrast_json, contrasts
+    from breakeven.comparison import loading
 
     if len(files) < 2:
         raise BadInput("compare needs at least two files: the baseline, and another")
     if markdown and as_json:
         raise BadInput("--markdown does not go with --json")
-    threshold = study.DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
-    baseline, *others = sides.one_a_file(files, machine)
+    share = None if fail_above is None else parse_share("--fail-above", fail_above)
+    found = loading.one_a_file(files, machine)
+
+    from breakeven.comparison import gate, sides, study
+    from breakeven.report import contrast_json, contrasts
+
+    threshold = study.DEFAULT_THRESHOLD if share is None else share
+    baseline, *others = sides.named(found)
     comparisons = [study.compare(baseline, other, threshold) for other in others]
     gates = [gate.gate(each, threshold, len(others)) for each in comparisons if fail_above is not None]
     if as_json:

@@ -16,9 +16,12 @@ from breakeven.comparison.study import Comparison, Pair, Pairs
 from breakeven.placement.winners import contender
 
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
-# Measured against its target's other rows, a row is rid of most drift. What is left is this many typical
-# deviations of a pass, and this share of the common shift, to which rows respond unequally.
-OWN_DRIFT, RESPONSE = 0.3, 0.35
+# Measured against its target's other rows, a row is rid of most drift. But rows respond unequally to the
+# common shift, by this share of it.
+RESPONSE = 0.35
+# And the passes of a short run may all see one mood: with this many rows, a row may be off by a pass's
+# whole typical deviation, and by less with more.
+SHORT_RUN_ROWS = 10
 
 
 class Failure(NamedTuple):
@@ -66,7 +69,7 @@ class _Search:
         for pool in self.pools:
             self.common[pool] = np.median(self.contrast.shift[pool])
         self.deviation = np.sqrt(self.contrast.variance + (RESPONSE * self.common) ** 2)
-        self.drift = OWN_DRIFT * np.sqrt(self.contrast.pass_variance)
+        self.drift = np.sqrt(self.contrast.pass_variance * min(1, SHORT_RUN_ROWS / len(pairs.all)))
         # For each case, the least shift that would be seen.
         self.visible = np.full(self.cases.max() + 1, np.inf)
 

@@ -1,17 +1,26 @@
 """The sets of rows that are compared or reported: one machine's each, under a name that tells them apart."""
 
 import functools
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from breakeven.comparison import setups
 from breakeven.comparison.noise import Noise, noise_of
 from breakeven.errors import BadInput
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
-from breakeven.results.row import Row
+from breakeven.results.row import COLUMNS, IDENTITY, Row, identity_without
+
+# All that comparing reads of a row, once its side is summarised.
+CARRIED = (*IDENTITY, "status", "median_s", "note", "suspect")
+
+Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
+case_of = identity_without("machine", "target", "requested_target", "impl", "params")
 
 
 @dataclass
@@ -28,29 +37,49 @@ class Side:
     def facts(self) -> dict[str, str]:
         return setups.facts(self.rows)
 
+    @functools.cached_property
+    def contests(self) -> dict[Case, list[int]]:
+        """The positions of each case's rows that can win, fastest first. A fallback is no machine's best."""
+        contests, medians = defaultdict(list), self.noise.median.tolist()
+        for position, row in enumerate(self.rows):
+            if row.can_win and row.requested_target == row.target:
+                contests[case_of(row)].append(position)
+        return {case: sorted(positions, key=medians.__getitem__) for case, positions in contests.items()}
 
-def _named(found: Sequence[tuple[str, list[Row]]]) -> list[Side]:
+    def summarised(self) -> "Side":
+        _ = self.facts, self.contests
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Whole rows would take longer to pass between processes than to read."""
+        columns = {name: list(map(operator.attrgetter(name), self.rows)) for name in CARRIED}
+        return vars(self.summarised()) | {"rows": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        columns = (state["rows"].get(x, itertools.repeat(Row._field_defaults.get(x))) for x in COLUMNS)
+        vars(self).update(state, rows=list(map(Row._make, zip(*columns, strict=False))))
+
+
+def named(sides: list[Side]) -> list[Side]:
     """By its machine where that is unique, and else with its file too."""
-    names = [rows[0].machine if rows else file for file, rows in found]
     for longer in (lambda file: Path(file).name, str):
-        counts = Counter(names)
-        names = [
-            f"{rows[0].machine} ({longer(file)})" if rows and counts[name] > 1 else name
-            for name, (file, rows) in zip(names, found, strict=True)
-        ]
-    return [Side(name, file, merged(rows)) for name, (file, rows) in zip(names, found, strict=True)]
+        counts = Counter(side.name for side in sides)
+        for side in sides:
+            if side.rows and counts[side.name] > 1:
+                side.name = f"{side.rows[0].machine} ({longer(side.file)})"
+    return sides
 
 
-def one_a_file(files: Sequence[str], machine: str | None) -> list[Side]:
-    """`machine` chooses within the files that hold several."""
-    found = []
-    for file in files:
-        rows = read_rows(Path(file).expanduser())
-        try:
-            found.append((file, one_machine(rows, machine) if len({x.machine for x in rows}) > 1 else rows))
-        except BadInput as error:
-            raise BadInput(f"{file}: {error}") from None
-    return _named(found)
+def _side(file: str, rows: list[Row]) -> Side:
+    return Side(rows[0].machine if rows else file, file, merged(rows))
+
+
+def of_file(file: str, machine: str | None) -> Side:
+    rows = read_rows(Path(file).expanduser())
+    try:
+        return _side(file, one_machine(rows, machine) if len({row.machine for row in rows}) > 1 else rows)
+    except BadInput as error:
+        raise BadInput(f"{file}: {error}") from None
 
 
 def one_a_machine(files: Sequence[str]) -> list[Side]:
@@ -68,4 +97,4 @@ def one_a_machine(files: Sequence[str]) -> list[Side]:
                 earlier += rows
             else:
                 found.append((file, rows))
-    return _named(found)
+    return named(list(itertools.starmap(_side, found)))

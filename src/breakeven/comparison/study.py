@@ -1,16 +1,15 @@
 """One side against the baseline: row by row, best against best, and the placements that flip."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from breakeven.comparison import setups
 from breakeven.comparison.noise import Array, Contrast, numbered
-from breakeven.comparison.sides import Side
+from breakeven.comparison.sides import Side, case_of
 from breakeven.results.row import IDENTITY, Row, identity_without
 
 # A smaller difference is not called one, unless a gate has its own threshold.
@@ -19,9 +18,7 @@ DEFAULT_THRESHOLD = 0.05
 ROUNDING = 1e-12
 VERDICTS = ("slower", "faster", "unclear", "same")
 
-Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 _row = identity_without("machine")
-_case = identity_without("machine", "target", "requested_target", "impl", "params")
 
 
 class Pair(NamedTuple):
@@ -97,16 +94,6 @@ class Pairs:
                 yield Family(name, of, int(members.sum()), ratio, *bounds)
 
 
-def _contests(side: Side) -> dict[Case, list[int]]:
-    """Each case's rows that can win, fastest first. A fallback stands for no machine's best."""
-    contests: dict[Case, list[int]] = defaultdict(list)
-    for position in np.argsort(side.noise.median, kind="stable").tolist():
-        row = side.rows[position]
-        if row.can_win and row.requested_target == row.target:
-            contests[_case(row)].append(position)
-    return contests
-
-
 def _is_clear(side: Side, duels: Sequence[tuple[int, int | None]]) -> list[bool]:
     """Whether each winner beats the other side's choice here, or that choice is not to be had."""
     matches = [(winner, winner if rival is None else rival) for winner, rival in duels]
@@ -159,13 +146,13 @@ def compare(baseline: Side, other: Side, threshold: float = DEFAULT_THRESHOLD) -
     unmatched = [(baseline, baseline.rows[each]) for each in waiting.values()]
     unmatched += [(other, row) for row, partner in zip(other.rows, partners, strict=True) if partner is None]
 
-    ours, theirs = map(_contests, sides)
-    in_file_order = sorted(theirs, key=lambda case: min(theirs[case]))
-    cases = {case: (ours[case], theirs[case]) for case in in_file_order if case in ours}
+    cases = {
+        case: (baseline.contests[case], x) for case, x in other.contests.items() if case in baseline.contests
+    }
     best = {}
     if baseline.facts.get("targets") != other.facts.get("targets"):
         best = {case: (first[0], second[0]) for case, (first, second) in cases.items()}
-        covered = {_case(other.rows[second]) for _, second in shared}
+        covered = {case_of(other.rows[second]) for _, second in shared}
         shared += [match for case, match in best.items() if case not in covered]
     # `request` decides placement, and `resident` only where it is absent.
     deciding = [

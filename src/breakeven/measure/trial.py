@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
+from breakeven.errors import BadInput
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.discovery import Choice
 from breakeven.measure.jobs import Job
@@ -73,7 +74,11 @@ def _check(rows: list[Row], max_error: float | None, doubt: str) -> Trial:
 
 def measure(steps: Sequence[Step], on: Sequence[str], terms: Terms) -> Trial:
     """`on` has each step's target."""
-    placed = {name: discovery.choose([parse_wish(name)], fallback=True)[0] for name in dict.fromkeys(on)}
+    wishes = {name: parse_wish(name) for name in on}
+    try:
+        placed = {name: discovery.choose([wish], fallback=True)[0] for name, wish in wishes.items()}
+    except BadInput as absence:
+        return Trial([], doubt=f"nothing ran, as {absence}")
     stand_ins = {
         choice.requested: choice.device.target
         for choices in placed.values()

@@ -94,6 +94,9 @@ class Catalogue:
     def holders(self, location: Location) -> list[str]:
         return [target for target, own in self.locations.items() if location.holds(own)]
 
+    def all_holders(self, locations: Iterable[Location]) -> list[str]:
+        return sorted({target for each in locations for target in self.holders(each)})
+
     def _link(self, direction: str, target: str) -> Profile | None:
         """One library's own copies, with the byte count as the shape: a link does not know dtypes."""
         if (direction, target) not in self._links:
@@ -101,6 +104,7 @@ class Catalogue:
                 row._replace(shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
                 for row in self._by_workload[direction]
                 if row.target == target and row.scope in ("resident", "kernel")
+                if row.can_win or row.dtype == FLOAT32.name  # another dtype's fault is not the link's
             ]
             rows.sort(key=lambda row: (row.impl == "default", not row.params, row.dtype == FLOAT32.name))
             workload = workloads.installed()[direction]
@@ -164,6 +168,6 @@ class Catalogue:
         return self.lacking(" ".join(str(each) for each in what if each), [name], shape, dtype, on)
 
     def lacking_transfers(self, locations: Iterable[Location]) -> Lacking:
-        targets = sorted({target for each in locations for target in self.holders(each)})
+        targets = self.all_holders(locations)
         what = f"valid transfer times of {', '.join(targets)}, and the answer depends on them"
         return self.lacking(what, [UP, DOWN], on=targets)

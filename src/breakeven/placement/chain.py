@@ -14,7 +14,7 @@ from breakeven.errors import BadInput
 from breakeven.placement import planner
 from breakeven.placement.catalogue import DOWN, UP, Catalogue
 from breakeven.placement.entrants import Entrants, NoEntrant, entrants, footprint
-from breakeven.placement.estimate import NOTHING, Estimate, stand_in, times, total
+from breakeven.placement.estimate import NOTHING, Estimate, at_most, stand_in, times, total
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Step, Terms, selects
 
@@ -95,6 +95,10 @@ class Chain:
         catalogue.check(terms)
         if terms.stream > 1:
             raise BadInput("a stream is placed for one operation, not for a plan")
+        if terms.move_every_step and not terms.data_on == terms.result_on == HOST:
+            raise BadInput(
+                "move_every_step takes a plan's data through the host, so it must start and end on cpu"
+            )
         self.catalogue, self.steps, self.terms = catalogue, steps, terms
         self._transfer = functools.cache(catalogue.transfer)
         catalogue.expect_transfers({size for step in steps for size in _sizes(step)})
@@ -137,14 +141,15 @@ class Chain:
         enter, leave = self._transfer(UP, home, taken), self._transfer(DOWN, home, given)
         round_trip = total(enter, first, leave) if enter and first and leave else None
         # A step that returns to the host anyway is at most a whole request.
-        returns = self.terms.move_every_step or (
-            len(self.steps) == 1 and self.terms.data_on == self.terms.result_on == HOST
-        )
+        on_host = self.terms.data_on == self.terms.result_on == HOST
+        returns = on_host and (self.terms.move_every_step or len(self.steps) == 1)
         if returns and not round_trip and (request := profile.time("request", shape)):
             round_trip = stand_in(request)
         if round_trip and self.terms.move_every_step:
             return HOST, times(repeat, round_trip), NOTHING, NOTHING
-        further = (profile.further(shape) if repeat > 1 else None) or first or round_trip
+        further = (
+            (profile.further(shape) if repeat > 1 else None) or first or (round_trip and at_most(round_trip))
+        )
         if round_trip and further and not (enter and first and leave):
             return HOST, total(round_trip, times(repeat - 1, further)), NOTHING, NOTHING
         if not (first and further):

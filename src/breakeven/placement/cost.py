@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from breakeven.cases import Shape
 from breakeven.placement.catalogue import DOWN, UP, Catalogue
-from breakeven.placement.estimate import NOTHING, Estimate, stand_in, times, total
+from breakeven.placement.estimate import BASES, NOTHING, Estimate, at_most, stand_in, times, total
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms
 
@@ -50,23 +50,39 @@ class Trip:
 class Cost:
     """If `is_complete` is false, the rows lack a term, and every time is only a lower bound."""
 
-    def __init__(self, catalogue: Catalogue, profile: Profile, shape: Shape, terms: Terms) -> None:
+    def __init__(
+        self, catalogue: Catalogue, profile: Profile, shape: Shape, terms: Terms, repeat: int
+    ) -> None:
         self.profile, self.shape, self.terms = profile, shape, terms
         self.trip, self.in_place = Trip(catalogue, profile, shape, terms), profile.in_place(shape)
+        has_weights = len(profile.workload.inputs(shape)) > 1
+        self.spares_weights = terms.resident_weights and profile.is_accelerator and has_weights
+        added_up = total(self.trip.upload, self.in_place or NOTHING, self.trip.download)
         can_add_up = bool(self.in_place) and not self.trip.unknown
-        self.spares_weights = (
-            terms.resident_weights and profile.is_accelerator and len(profile.workload.inputs(shape)) > 1
-        )
-        request = None
-        if terms.data_on == terms.result_on == HOST and not (self.spares_weights and can_add_up):
-            adds_up_from_rows = can_add_up and profile.measured("resident", shape)
-            request = (profile.measured if adds_up_from_rows else profile.time)("request", shape)
-        self.is_request, self.is_complete = bool(request), bool(request) or can_add_up
-        self.once = request or total(self.trip.upload, self.in_place or NOTHING, self.trip.download)
+        on_host = terms.data_on == terms.result_on == HOST
+        request = self._request(added_up if can_add_up else None) if on_host else None
+        self.is_request = bool(request) or (on_host and not can_add_up)
+        # A run with --repeat K alone says nothing of any other count.
+        self.has_other_counts = bool(request) or can_add_up
+        self.is_complete = self.has_other_counts or bool(self.by_clock(repeat))
+        self.once = request or added_up
         if request and self.spares_weights:
             self.once = stand_in(request)  # which uploads the weights too
         self.slope = profile.further(shape)
-        self.further = self.slope or self.in_place or self.once
+        self.is_further_known = bool(self.slope or self.in_place) or terms.move_every_step
+        self.further = self.slope or self.in_place or at_most(self.once)
+
+    def _request(self, added_up: Estimate | None) -> Estimate | None:
+        """The `request` time, unless the sum of its parts is the better answer."""
+        if added_up and self.spares_weights:
+            return None
+        if measured := self.profile.measured("request", self.shape):
+            return measured
+        if added_up and self.profile.measured("resident", self.shape):
+            return None
+        predicted = self.profile.time("request", self.shape)
+        is_weaker = predicted and added_up and BASES.index(predicted.basis) > BASES.index(added_up.basis)
+        return None if is_weaker else predicted
 
     def by_arithmetic(self, repeat: int) -> Estimate:
         if self.terms.move_every_step:
@@ -105,7 +121,7 @@ class Cost:
 
     def parts(self, repeat: int) -> Parts | None:
         """Of one request. None if only its total is known."""
-        if not self.in_place:
+        if not (self.in_place and self.has_other_counts):
             return None
         launches = 1 if self.terms.move_every_step else repeat
         first = min(self.in_place.seconds, self.once.seconds)
@@ -116,5 +132,7 @@ class Cost:
         compute = min(busy, launches * (kernel.seconds if kernel else max(0.0, first - (idle or 0))))
         launch = busy - compute if kernel or idle else None
         other = overhead - upload - download
-        parts = Parts(upload, launch, compute if kernel or idle else busy, download, other * (other > 1e-15))
+        parts = Parts(
+            upload, launch, compute if kernel or idle else busy, download, other if other > 1e-15 else 0.0
+        )
         return parts.scaled(self.request(repeat).seconds / parts.seconds)

@@ -19,12 +19,15 @@ class Entrants:
     profiles: list[Profile]
     left_out: dict[str, str]  # target -> why, for those with no entrant
     unmeasured: list[str]  # the targets that could run it, and were never asked to
+    considered: set[str]
 
     def refusal(self, catalogue: Catalogue, step: Step, dtype: str | None, wanted: str) -> BadInput:
         """Why no entrant is on the wanted target."""
         targets = catalogue.targets([wanted])
         for target in sorted(self.left_out.keys() & targets):
             return NoEntrant(f"{target} cannot take {step}: {self.left_out[target]}")
+        if not self.considered.intersection(targets):
+            return BadInput(f"{wanted} is not among the targets to consider")
         return catalogue.lacking_rows(step.workload, parse_shape(step.shape), dtype, targets)
 
 
@@ -73,4 +76,6 @@ def entrants(
         again = catalogue.command([step.workload], shape, dtype or "float32,float64")
         raise NoEntrant(f"no target can take {step} ({reasons}). To measure it anew: {again}")
     asked = {each.target for each in chosen}
-    return Entrants(fit, left_out, [x for x in targets if x not in asked and _could_run(step, dtype, x)])
+    return Entrants(
+        fit, left_out, [x for x in targets if x not in asked and _could_run(step, dtype, x)], {*targets}
+    )

@@ -66,6 +66,11 @@ def stand_in(term: Estimate) -> Estimate:
     return Estimate(term.seconds, term.low, term.high, "estimated")
 
 
+def at_most(term: Estimate) -> Estimate:
+    """For a time of which only this upper bound is known."""
+    return Estimate(term.seconds, 0.0, term.high, "estimated")
+
+
 def bounds(term: Estimate) -> tuple[float, float]:
     """The interval that decisions use."""
     if term.low < term.high:

@@ -45,6 +45,7 @@ class Decision:
     candidates: dict[str, float]
     details: list[Candidate]
     break_even_repeat: int | None
+    never_breaks_even: bool  # as opposed to the rows not saying
     break_even_requests: int | None
     left_out: dict[str, str]
     notes: list[str]
@@ -87,9 +88,14 @@ def _notes(race: Race) -> Iterator[str]:
     for cost in race.standings:
         profile, target = cost.profile, cost.profile.target
         case = [step.workload], race.shape, profile.dtype.name, [target]
+        if not cost.has_other_counts:
+            yield f"{target} is known at {step.repeat} repeats alone. For other counts: {command(*case)}"
+            continue
         if clocked := cost.by_clock(step.repeat):
             miss = cost.by_arithmetic(step.repeat).seconds / clocked.seconds - 1
             yield f"{target} was clocked at {step.repeat} repeats; the arithmetic alone gives {miss:+.0%}."
+        elif not cost.is_further_known:
+            yield f"{target} has no resident time, so each further operation is charged a whole request."
         elif profile.is_accelerator and not (cost.slope or terms.move_every_step):
             yield (
                 f"{target} has no repeat rows, so each further operation is charged a whole wait, an upper "
@@ -109,8 +115,10 @@ def _notes(race: Race) -> Iterator[str]:
     if unmeasured := race.entrants.unmeasured:
         measure = command([step.workload], race.shape, race.dtype, unmeasured)
         yield f"Not measured on {', '.join(unmeasured)}. To add: {measure}"
+    if unknown := {place for cost in race.incomplete for place in cost.trip.unknown}:
+        yield f"To time what is left out: {command([UP, DOWN], on=race.catalogue.all_holders(unknown))}"
     if terms.stream > 1:
-        yield "A stream's time assumes that uploads, work and downloads overlap fully."
+        yield "In a stream, uploads, work and downloads overlap fully, wherever their times are known."
 
 
 def decide(race: Race) -> Decision:
@@ -139,6 +147,7 @@ def decide(race: Race) -> Decision:
         candidates={each.target: each.seconds for each in details},
         details=details,
         break_even_repeat=break_even_repeat,
+        never_breaks_even=not break_even_repeat and race.knows_every_count,
         break_even_requests=cold.break_even_requests(race),
         left_out=race.entrants.left_out | hopeless,
         notes=list(_notes(race)),

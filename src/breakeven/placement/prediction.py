@@ -16,7 +16,7 @@ def _time(catalogue: Catalogue, profile: Profile, shape: Shape, scope: str) -> E
         return measured
     if scope in ("kernel", "resident") or profile.workload.source != profile.workload.destination:
         return profile.time(scope, shape)
-    if not (cost := Cost(catalogue, profile, shape, Terms())).is_complete:
+    if not (cost := Cost(catalogue, profile, shape, Terms(), 1)).is_complete:
         return None
     if scope == "request":
         return cost.once

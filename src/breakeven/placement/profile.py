@@ -39,12 +39,12 @@ def _fault(row: Row) -> str:
     return ": ".join(filter(None, [row.status, row.note]))
 
 
-def _slope(rows: dict[int, Row]) -> Estimate | None:
-    """Between the fewest and the most repeats. Noise can make it negative, which tells nothing."""
+def _slope(rows: dict[int, Row]) -> Estimate:
+    """Between the fewest and the most repeats."""
     fewest, most = min(rows), max(rows)
     few, many = of_row(rows[fewest]), of_row(rows[most])
-    if many.seconds <= few.seconds:
-        return None
+    if many.seconds <= few.seconds:  # lost in the noise, but no more than the average operation
+        return estimate.at_most(estimate.times(1 / most, many))
     gaps = many.seconds - few.seconds, max(0.0, many.low - few.high), many.high - few.low
     seconds, low, high = (gap / (most - fewest) for gap in gaps)
     return Estimate(seconds, low, high, estimate.weakest([few.basis, many.basis]))
@@ -72,7 +72,9 @@ class Profile:
         self._faults = {
             shape: row
             for shape, row in faulty
-            if row.status == "inaccurate" or not deciding or (row.repeat == 1 and row.scope in deciding)
+            if row.status == "inaccurate"
+            or not deciding
+            or (row.scope in deciding and (row.repeat == 1 or row.is_fault))
         }
         self.shapes = {*self._faults, *(shape for by_shape in self.valid.values() for shape in by_shape)}
         self._tried, self._checked = Neighbourhood(self.shapes), Neighbourhood(self._errors)
@@ -124,11 +126,11 @@ class Profile:
     def _measured_further(self, shape: Shape) -> Estimate | None:
         # `resident` first: the noise of a request's transfers can drown the slope.
         sets = [rows for scope in ("resident", "request") if len(rows := self.repeats(scope, shape)) > 1]
-        return next(filter(None, map(_slope, sets)), None)
+        return _slope(sets[0]) if sets else None
 
     def further(self, shape: Shape) -> Estimate | None:
         """What one more queued launch adds, where `repeat` rows say so."""
-        if shape in self.shapes or not self._slopes:
+        if shape in self._slopes or not self._slopes:
             return self._slopes.get(shape)
         # The wait at the end is the same at every size, so take it from a neighbour that is no larger.
         by_size = sorted(self._slopes, key=math.prod)
@@ -137,8 +139,9 @@ class Profile:
         if not (ours and theirs):
             return None
         seconds = min(ours.seconds, slope.seconds + max(0.0, ours.seconds - theirs.seconds))
+        basis = estimate.weakest(["interpolated", ours.basis, slope.basis])
         low = max(seconds - (ours.seconds - ours.low), min(slope.low, seconds * ours.low / ours.seconds))
-        return Estimate(seconds, low, seconds + (ours.high - ours.seconds), ours.basis)
+        return Estimate(seconds, low, seconds + (ours.high - ours.seconds), basis)
 
     def error(self, shape: Shape) -> float | None:
         """Against FP64. Where a row has only a limit, that."""

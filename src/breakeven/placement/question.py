@@ -59,7 +59,9 @@ def selects(wanted: str, target: str) -> bool:
 
 
 def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    texts = [given] if isinstance(given, str) else given or []
+    texts = (
+        given if isinstance(given, Iterable) and not isinstance(given, str) else [given] * (given is not None)
+    )
     return tuple(each.strip().lower() for text in texts for each in str(text).split(","))
 
 

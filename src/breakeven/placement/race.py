@@ -48,7 +48,9 @@ class Race:
         self.catalogue, self.step, self.terms, self.shape = catalogue, step, terms, parse_shape(step.shape)
         self.dtype = step.dtype or (FLOAT32.name if terms.max_error is None else None)
         self.entrants = entrants(catalogue, step, self.dtype, catalogue.targets(terms.among), terms.max_error)
-        costs = [Cost(catalogue, profile, self.shape, terms) for profile in self.entrants.profiles]
+        costs = [
+            Cost(catalogue, profile, self.shape, terms, step.repeat) for profile in self.entrants.profiles
+        ]
         self.costs = [cost for cost in costs if cost.is_complete]
         self.incomplete = [cost for cost in costs if not cost.is_complete]
         self.standings = ranked(self.costs, step.repeat)
@@ -61,8 +63,9 @@ class Race:
         if cost.in_place:
             return self.catalogue.lacking_transfers(cost.trip.unknown)
         what = f"resident time of {self.step.workload} on {profile.target}, and the answer depends on it"
-        names = [self.step.workload, "transfer.h2d", "transfer.d2h"]
-        return self.catalogue.lacking(what, names, dtype=profile.dtype.name, on=[profile.target])
+        return self.catalogue.lacking(
+            what, [self.step.workload], self.shape, profile.dtype.name, [profile.target]
+        )
 
     def best_on(self, wanted: str) -> Cost:
         for cost in self.standings:
@@ -80,8 +83,14 @@ class Race:
     def is_decisive(self) -> bool:
         return all(self.beats(self.standings[0], rival) for rival in self.standings[1:])
 
+    @property
+    def knows_every_count(self) -> bool:
+        """Whether finding no break-even means that there is none."""
+        return not self.incomplete and all(x.has_other_counts and x.is_further_known for x in self.costs)
+
     def break_even_repeat(self) -> int | None:
         """The least `repeat` at which an accelerator wins."""
-        if not any(cost.profile.is_accelerator for cost in self.costs):
+        has_accelerator = any(cost.profile.is_accelerator for cost in self.costs)
+        if not (has_accelerator and all(cost.has_other_counts for cost in self.costs)):
             return None
         return least_count(lambda repeat: ranked(self.costs, repeat)[0].profile.is_accelerator)

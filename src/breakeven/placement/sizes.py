@@ -29,7 +29,7 @@ class Range:
     seconds: float  # likewise
     low: float
     high: float
-    basis: str
+    basis: str  # the weakest of every time that was weighed, the losers' too
     decisive: bool  # at one size at least
     exceptions: dict[str, str]  # shape -> the target that was ahead there
 
@@ -48,6 +48,7 @@ class Crossover:
     first: str | None
     low: str | None
     high: str | None
+    basis: str
 
 
 def races(
@@ -83,6 +84,10 @@ def _winner(race: Race) -> str:
     return race.standings[0].profile.target
 
 
+def _basis(by_size: Sequence[Race]) -> str:
+    return weakest({cost.at(race.step.repeat).basis for race in by_size for cost in race.standings})
+
+
 def _is_luck(run: Sequence[Race], around: Race) -> bool:
     """Whether a win amid another target's sizes is too thin to act on."""
     if around.standings[0].profile.is_accelerator and not run[0].standings[0].profile.is_accelerator:
@@ -108,7 +113,7 @@ def ranges(series: str, by_size: Sequence[Race]) -> Iterator[Range]:
             seconds=time.seconds,
             low=time.low,
             high=time.high,
-            basis=weakest(race.standings[0].at(race.step.repeat).basis for race in won),
+            basis=_basis(run),
             decisive=any(race.is_decisive for race in won),
             exceptions={race.step.shape: _winner(race) for race in run if _winner(race) != best},
         )
@@ -134,7 +139,7 @@ def _crossover(series: str, by_size: Sequence[Race], target: str, against: str) 
         return [None, *(shape for shape, _ in itertools.takewhile(lambda x: x[1] >= least, descending))][-1]
 
     low = next((shape for shape, standing in descending if standing == -2), None)
-    return Crossover(series, target, against, holds_from(1), low, holds_from(2))
+    return Crossover(series, target, against, holds_from(1), low, holds_from(2), _basis(by_size))
 
 
 def crossovers(series: str, by_size: Sequence[Race]) -> list[Crossover]:
@@ -143,7 +148,9 @@ def crossovers(series: str, by_size: Sequence[Race]) -> list[Crossover]:
     accelerators = sorted(filter(kinds.get, kinds)) if not all(kinds.values()) else []
     found = [_crossover(series, by_size, target, "cpu") for target in accelerators]
     overall = _crossover(series, by_size, _winner(by_size[-1]), "all")
-    return found + [overall] * (len(kinds) > 1 and replace(overall, against="cpu") not in found)
+    return found + [overall] * (
+        min(len(kinds), len(by_size)) > 1 and replace(overall, against="cpu") not in found
+    )
 
 
 def crossovers_around(race: Race) -> list[Crossover]:

@@ -1,5 +1,6 @@
 """A comparison for programs."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,24 +8,29 @@ from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import Comparison, Pair
 from breakeven.results.row import IDENTITY, Row
 
+NAME_KEYS = (*IDENTITY, "status")
+PAIR_KEYS = (
+    *NAME_KEYS,
+    "ratio",
+    "low",
+    "high",
+    "verdict",
+    "baseline_target",
+    "baseline_status",
+    "suspect",
+    "file",
+)
+_name = operator.attrgetter(*NAME_KEYS)
+
 
 def _named(row: Row, file: str) -> dict[str, Any]:
-    # The identity is the start of a row.
-    return dict(zip(IDENTITY, row, strict=False), file=file, status=row.status)
+    return dict(zip(NAME_KEYS, _name(row), strict=True), file=file)
 
 
 def _pair(pair: Pair, file: str) -> dict[str, Any]:
-    found = _named(pair.after, file)
-    found.update(
-        ratio=pair.ratio,
-        low=pair.low,
-        high=pair.high,
-        verdict=pair.verdict,
-        baseline_target=pair.before.target,
-        baseline_status=pair.before.status,
-        suspect=pair.after.suspect or pair.before.suspect,
-    )
-    return found
+    before, after, *outcome = pair
+    values = *_name(after), *outcome, before.target, before.status, after.suspect or before.suspect, file
+    return dict(zip(PAIR_KEYS, values, strict=True))
 
 
 def _gate(gate: Gate, file: str) -> dict[str, Any]:

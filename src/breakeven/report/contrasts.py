@@ -1,7 +1,6 @@
 """A comparison for people: blocks of a sentence and a table, for the terminal, Markdown or the page."""
 
 import heapq
-import itertools
 import math
 import re
 from collections import Counter
@@ -11,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import VERDICTS, Comparison, Pair
 from breakeven.placement.winners import contender
-from breakeven.report.layout import WIDTH, Lines, printable, sections, table, wrapped
+from breakeven.report.layout import fitted, printable, sections, wrapped
 from breakeven.report.units import format_seconds, three_digits
 from breakeven.results.row import Row
 
@@ -169,20 +168,8 @@ def blocks(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
     yield from _gate(gate) if gate else ()
 
 
-def _fitted(lines: Sequence[Sequence[str]]) -> str:
-    """Where the table is too wide, its first column becomes headings; and failing that, a list."""
-    stacked: Lines = [(f"    {lines[0][1]}", *lines[0][2:])]
-    for before, line in itertools.pairwise(lines):
-        stacked += [f"  {line[0]}"] * (line[0] != before[0]) + [(f"    {line[1]}", *line[2:])]
-    for layout in ([(f"  {line[0]}", *line[1:]) for line in lines], stacked):
-        if max(map(len, (text := table(layout)).splitlines())) <= WIDTH:
-            return text
-    named = ([f"{name}: {cell}" for name, cell in zip(lines[0], line, strict=True)][1:] for line in lines[1:])
-    return "\n".join(wrapped(f"  {x[0]} – {'; '.join(y)}") for x, y in zip(lines[1:], named, strict=True))
-
-
 def as_text(parts: Iterable[Block]) -> str:
-    return sections("\n".join([wrapped(x.text), *([_fitted(x.lines)] if x.lines else [])]) for x in parts)
+    return sections("\n".join([wrapped(x.text), *([fitted(x.lines)] if x.lines else [])]) for x in parts)
 
 
 def _literal(text: str) -> str:

@@ -11,7 +11,7 @@ from breakeven.placement.plan import Plan
 from breakeven.placement.race import Race
 from breakeven.placement.sizes import Crossover, Range
 from breakeven.placement.winners import contender
-from breakeven.report.layout import Lines, paragraphs, sections, table, wrapped
+from breakeven.report.layout import Lines, fitted, paragraphs, sections, table, wrapped
 from breakeven.report.units import format_error, format_seconds, format_time, three_digits
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
@@ -44,32 +44,39 @@ def candidates(details: Sequence[Candidate]) -> str:
     return table([heading, *lines])
 
 
-def turning_point(found: Crossover) -> str:
+def _turning_point(found: Crossover) -> str:
     if not found.first:
         return "never, in the measured range"
     if not found.high:
-        return f"from {found.first}, but too close to call"
+        return f"from {found.first}, but too close to call at the largest"
     if not found.low:
         return f"from {found.first} or below"
     between = f"between {found.low} and {found.high}"
     return f"from {between}" if found.first == found.high else f"from {found.first} ({between})"
 
 
+def turning_point(found: Crossover) -> str:
+    return _turning_point(found) + f", on {found.basis} times" * (found.basis != "measured")
+
+
 def crossings(crossovers: Iterable[Crossover]) -> str:
     lines = [
-        (f"  {each.target}", f"over {RIVALS[each.against]}", each.series, turning_point(each))
-        for each in crossovers
+        (x.series or "all", f"{x.target} over {RIVALS[x.against]}", turning_point(x)) for x in crossovers
     ]
-    return table(["Wins at every larger size:", *lines]) if lines else ""
+    return "Wins at every larger size:\n" + fitted([("Series", "Target", "Size"), *lines]) if lines else ""
+
+
+def break_even(race: Race, count: int | None) -> str:
+    if count:
+        return f"An accelerator wins from {count} operation{'s' * (count > 1)} in a row."
+    if race.knows_every_count:
+        return "No number of operations makes an accelerator win."
+    return "The rows do not say whether more operations would make an accelerator win."
 
 
 def _break_evens(race: Race, decision: Decision) -> Iterator[str]:
-    if len({cost.profile.is_accelerator for cost in race.costs}) > 1:
-        count = decision.break_even_repeat
-        if count is None:
-            yield "No number of operations makes an accelerator win."
-        else:
-            yield f"An accelerator wins from {count} operation{'s' * (count > 1)} in a row."
+    if len({cost.profile.is_accelerator for cost in [*race.costs, *race.incomplete]}) > 1:
+        yield break_even(race, decision.break_even_repeat)
     if decision.runner_up and (count := decision.break_even_requests):
         yield f"From a cold start, {decision.best} is ahead from request {count}."
 
@@ -122,7 +129,7 @@ def by_size(ranges: Sequence[Range], crossovers: Iterable[Crossover]) -> str:
         for each in members:
             sizes, doubt = span(each), "too close" * (not each.decisive)
             lines.append((f"  {sizes}", each.best, each.dtype, _time(each), each.basis, doubt))
-    verdict = crossings(crossovers) or "One target alone has times, so nothing flips."
+    verdict = crossings(crossovers) or "With one target or one size, nothing flips."
     return sections([table(lines), paragraphs(_exceptions(ranges)), verdict])
 
 

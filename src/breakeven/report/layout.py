@@ -1,5 +1,6 @@
 """Paragraphs and tables as plain text, so that no name or note is ever read as markup."""
 
+import itertools
 import shutil
 import sys
 import textwrap
@@ -44,6 +45,18 @@ def table(lines: Sequence[Line]) -> str:
         printable(line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip())
         for line in lines
     )
+
+
+def fitted(lines: Sequence[Sequence[str]]) -> str:
+    """Where the table is too wide, its first column becomes headings; and failing that, a list."""
+    stacked: Lines = [(f"    {lines[0][1]}", *lines[0][2:])]
+    for before, line in itertools.pairwise(lines):
+        stacked += [f"  {line[0]}"] * (line[0] != before[0]) + [(f"    {line[1]}", *line[2:])]
+    for layout in ([(f"  {line[0]}", *line[1:]) for line in lines], stacked):
+        if max(map(len, (text := table(layout)).splitlines())) <= WIDTH:
+            return text
+    named = ([f"{name}: {cell}" for name, cell in zip(lines[0], line, strict=True)][1:] for line in lines[1:])
+    return "\n".join(wrapped(f"  {x[0]} – {'; '.join(y)}") for x, y in zip(lines[1:], named, strict=True))
 
 
 def sections(parts: Iterable[str]) -> str:

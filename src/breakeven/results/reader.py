@@ -13,7 +13,7 @@ from breakeven.results.row import COLUMNS, REQUIRED, Row
 from breakeven.results.table import Table, find_table
 
 # Rows are read column by column, so many at a time as stay in the cache.
-BATCH = 400
+BATCH = 200
 
 
 class Sheet(NamedTuple):

@@ -40,21 +40,32 @@ def _column(heading: str) -> str:
     return plain if plain in COLUMNS else heading.strip()
 
 
-def _records(path: Path, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The header first. Blank lines are left out, and so is the header where joined files repeat it."""
-    lines = itertools.islice(_lines(text), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    try:
-        header = next(reader)
-        yield skipped + reader.line_num, header
-        tail = header[1:]  # the first cell may hold the second file's byte-order mark
-        for cells in reader:
-            has_content = cells and (cells[0].strip() or "".join(cells).strip())
-            if has_content and (cells[-1] != header[-1] or cells[1:] != tail):
-                yield skipped + reader.line_num, cells
-    except csv.Error as error:
-        line = skipped + reader.line_num
-        raise BadInput(f"{path}, line {line}: damaged quoting, or a cut line ({error})") from error
+def _split(path: Path, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    lines, number = itertools.islice(_lines(text), skipped, None), skipped
+    for line in lines:
+        if '"' not in line:  # nearly all, and three times faster
+            number += 1
+            yield number, line.rstrip("\r\n").split(delimiter)
+            continue
+        # It takes further lines only while a quote is open.
+        reader = csv.reader(
+            itertools.chain([line], lines), delimiter=delimiter, strict=True, skipinitialspace=True
+        )
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            raise BadInput(f"{path}, line {number + 1}: damaged quoting, or a cut line ({error})") from error
+        number += reader.line_num
+        yield number, cells
+
+
+def _body(records: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Without blank lines, or the header where joined files repeat it."""
+    tail = header[1:]  # the first cell may hold the second file's byte-order mark
+    for record in records:
+        cells = record[1]
+        if (cells[0].strip() or "".join(cells).strip()) and (cells[-1] != header[-1] or cells[1:] != tail):
+            yield record
 
 
 def find_table(path: Path, text: str) -> Table:
@@ -66,10 +77,11 @@ def find_table(path: Path, text: str) -> Table:
         return len({_column(cell.strip(' "\r\n')) for cell in first[number].split(delimiter)} & {*REQUIRED})
 
     number, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
-    records = _records(path, text, number, delimiter)
-    columns = [_column(heading) for heading in next(records)[1]]
+    records = _split(path, text, number, delimiter)
+    header = next(records)[1]
+    columns = list(map(_column, header))
     if missing := [column for column in REQUIRED if column not in columns]:
         raise BadInput(f"{path}, line {number + 1}: the header has no column {', '.join(missing)}")
     if twice := [column for column in columns if column and columns.count(column) > 1]:
         raise BadInput(f"{path}, line {number + 1}: the header has the column {twice[0]} twice")
-    return Table(path.stem, f"{path}, line", columns, delimiter, records)
+    return Table(path.stem, f"{path}, line", columns, delimiter, _body(records, header))

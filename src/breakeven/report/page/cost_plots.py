@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.patches import Patch
 
 from breakeven.placement.race import Race
+from breakeven.report.decisions import break_even
 from breakeven.report.layout import printable
 from breakeven.report.page.canvas import INK, Canvas, Plot, log_ticks
 from breakeven.report.page.style import Style
@@ -98,12 +99,9 @@ def time_against_repeats(machine: Verdicts, styles: dict[str, Style]) -> Iterato
         log_ticks(canvas.axes.xaxis, "{:.0f}".format)
         log_ticks(canvas.axes.yaxis, format_seconds)
         canvas.axes.set(xlabel="operations for one upload and download", ylabel="total time")
-        if not has_accelerator(sweep):
-            said = "There is no accelerator, and so no transfer to repay."
-        else:
-            said = (
-                f"An accelerator wins from {count} in a row."
-                if count
-                else "No count makes an accelerator win."
-            )
+        said = (
+            break_even(race, count)
+            if has_accelerator(sweep)
+            else "With no accelerator, there is no transfer to repay."
+        )
         yield canvas.plot(str(race.step), f"{said} {_provenance([race])}")

@@ -73,7 +73,7 @@ def _mark_crossovers(canvas: Canvas, crossovers: Iterable[Crossover], smallest: 
     for line, (size, each) in enumerate(earliest.values()):
         if each.low and each.high:
             canvas.axes.axvspan(_size(each.low), _size(each.high), color=INK, alpha=0.07, linewidth=0)
-        canvas.mark(f"{each.target} over {RIVALS[each.against]}", size, line)
+        canvas.mark(f"{each.target} over {RIVALS[each.against]}" + " (unclear)" * (not each.high), size, line)
 
 
 def _size_ticks(canvas: Canvas, rows: list[Row]) -> None:

@@ -29,7 +29,11 @@ class Sweep:
 
 class Verdicts:
     def __init__(self, name: str, rows: Sequence[Row]) -> None:
-        self.name, self.rows = name, rows
+        order = {name: number for number, name in enumerate(workloads.installed())}
+        self.name, self.rows = (
+            name,
+            sorted(rows, key=lambda row: (order.get(row.workload, len(order)), row.order)),
+        )
         self.sweeps: list[Sweep] = []
         self.gaps: list[str] = []
         catalogue = Catalogue(rows)
