@@ -53,9 +53,12 @@ def compare(command, tmp_path):
             "unclear",
             0,
         ),
+        (timed(), timed(5, (*STEADY[1:], 10)), "slower", 1),
+        (timed(1, (1e-90, 1, 1e90)), bare(), "unclear", 0),
+        (timed(0.01, suspect="cannot be true"), timed(), "unclear", 1),  # with nothing to compare
         (bare(), bare(1.1), "same", 0),
         (bare(), bare(1.11), "slower", 1),
-        (timed(), timed(0.01, suspect="cannot be true"), "unclear", 0),
+        (timed(), timed(0.01, suspect="cannot be true"), "unclear", 1),
     ],
 )
 def test_a_difference_must_exceed_both_the_threshold_and_the_noise(compare, before, after, verdict, status):
@@ -71,6 +74,7 @@ def test_a_difference_must_exceed_both_the_threshold_and_the_noise(compare, befo
     [
         *(("ok", after, 1) for after in ("inaccurate", "failed", "timeout", "out_of_memory")),
         ("unsupported", "failed", 1),
+        ("failed", "inaccurate", 1),
         ("ok", "unsupported", 0),
         ("inaccurate", "inaccurate", 0),
         ("failed", "ok", 0),
@@ -155,6 +159,26 @@ def test_unlike_machines_are_compared_best_against_best(compare):
     assert (alone.json["rows"], alone.returncode) == (found["best"], 1)
 
 
+def test_mending_a_time_that_could_not_be_true_is_no_regression(compare):
+    before = [timed(shape="8"), timed(0.001, suspect="cannot be true")]
+    found = compare(before, [timed(shape="8"), timed()], flags="--json --fail-above 10%").json
+    assert found["passed"] and found["families"][0]["ratio"] == 1
+
+
+@pytest.mark.parametrize(
+    ("after", "status"),
+    [
+        ([timed(9), timed(5, target="jax:tpu:0")], 1),
+        ([timed(9), timed(1, target="jax:tpu:0")], 0),
+        ([timed(9)], 0),  # a run of fewer targets
+        ([timed(1, target="jax:tpu:0", status="inaccurate")], 1),
+    ],
+)
+def test_the_gate_between_unlike_machines(compare, after, status):
+    before = [timed(9), timed(1, target="torch:cuda:0"), timed(shape="8")]
+    assert compare(before, [*after, before[-1]], flags="--fail-above 10%").returncode == status
+
+
 def test_every_file_is_held_against_the_first(compare):
     done = compare([timed()], [timed(0.5)], [timed(3)], flags="--json --fail-above 0.1")
     assert [(x["file"][-5:], x["verdict"]) for x in done.json["rows"]] == [
@@ -183,7 +207,9 @@ def test_the_text_fits_100_columns_and_says_what_is_estimated(compare):
     assert max(map(len, done.stdout.splitlines())) <= 100 and "tpu has estimated times" in done.said
 
 
-@pytest.mark.parametrize("name", ["<b>x</b>", "[red]", "$x$", "=1+1", "a|b", "@someone", "1. `x` *y*"])
+@pytest.mark.parametrize(
+    "name", ["<b>x</b>", "[red]", "$x$", "=1+1", "a|b", "@someone", "12. `x` *y*", ":smile:"]
+)
 def test_a_name_stays_text(compare, name):
     from markdown_it import MarkdownIt
 

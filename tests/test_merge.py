@@ -17,6 +17,7 @@ def test_a_file_joined_to_itself_gains_no_evidence():
     ("kept", "dropped"),
     [
         (row(status="inaccurate"), row()),
+        (row(status="failed"), row()),
         (row(), row(medians=(9.0,), status="timeout")),
         (row(), row(medians=(9.0,), suspect="too fast")),
         (row(), row(medians=(9.0,), source="estimated")),

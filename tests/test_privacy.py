@@ -14,6 +14,7 @@ from breakeven.measure import privacy
         ("/tmp/torchinductor_ada/a.so", "/tmp/torchinductor_<user>/a.so"),
         ("adapter of /home/adam", "adapter of /home/adam"),
         ("rank 0 on ada-laptop died", "rank 0 on box died"),
+        ("<Client ada %20hunter2hunter2>", "<Client <user> %20<secret>>"),
         ("401 for token=hunter2hunter2", "401 for token=<secret>"),
     ],
 )

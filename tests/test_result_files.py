@@ -70,7 +70,9 @@ def test_a_file_saved_another_way_reads_the_same(load, text, encoding):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("cell", ["1048576.0", "1.048576E+06", "1,048576E+06"])
+@pytest.mark.parametrize(
+    "cell", ["1048576.0", "1.048.576", "1\xa0048\xa0576", "1.048576E+06", "1,048576E+06"]
+)
 def test_a_vector_s_shape_may_be_a_spreadsheet_s_number(load, cell):
     loaded = load(f"{HEADER.replace(',', ';')};flops\nreduction.sum;{cell};fp32;numpy:cpu;request;1;1,05E+06")
     assert (loaded["shape"][0], loaded.flops[0]) == ("1048576", 1_050_000)
@@ -117,6 +119,7 @@ def test_extra_columns_are_kept(load):
         (f"{HEADER}\n{LINE.replace('0.0025', '0')}", "not a possible time"),
         (f"{HEADER}\n{LINE.replace('0.0025', 'nan')}", "not a plain number"),
         (f"{HEADER}\n{LINE.replace('0.0025', '')}", "median_s is empty"),
+        (f"{HEADER},ci_low_s,ci_high_s\n{LINE},2,1", "line 2: ci_low_s is above ci_high_s"),
         (f"{HEADER},format\n{LINE},2", "newer than this breakeven"),
         (f"{HEADER},repeat\n{LINE},1.000", "thousands separator"),
         (f"{HEADER},status\n{LINE},okay", "did you mean 'ok'"),

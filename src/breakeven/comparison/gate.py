@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from breakeven.comparison.noise import Array, numbered, pools, t_quantile
-from breakeven.comparison.study import Comparison, Pair, Pairs
+from breakeven.comparison.sides import case_of
+from breakeven.comparison.study import Comparison, Pairs
 from breakeven.placement.winners import contender
+from breakeven.results.row import Row
 
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
 # Measured against its target's other rows, a row is rid of most drift. But rows respond unequally to the
@@ -44,18 +46,22 @@ class Gate:
     failures: list[Failure]
 
 
-def _label(pair: Pair) -> str:
-    row = pair.after
-    repeats = f" ×{row.repeat}" * (row.repeat > 1)
-    return f"{row.workload} {row.shape} {row.dtype}{repeats} {row.scope} on {contender(row)}"
+def _label(row: Row) -> str:
+    return f"{row.case} {row.scope} on {contender(row)}"
 
 
-def _faults(pairs: Pairs) -> Iterator[Failure]:
-    for pair in (pairs.all[each] for each in np.flatnonzero(~pairs.is_timed)):
-        before, after = pair.before, pair.after
-        stopped = before.status == "ok" and after.status in ("timeout", "out_of_memory")
-        if stopped or (after.is_fault and not before.is_fault):
-            yield Failure(_label(pair), None, ": ".join(filter(None, [f"became {after.status}", after.note])))
+def _faults(comparison: Comparison) -> Iterator[Failure]:
+    pairs, baseline, other = comparison.gated, comparison.baseline, comparison.other
+    rows = [
+        after
+        for before, after, *_ in (pairs.all[each] for each in np.flatnonzero(~pairs.is_timed))
+        if (after.is_fault and after.status != before.status)
+        or (before.status == "ok" and after.status in ("timeout", "out_of_memory"))
+    ]
+    # On other targets, a case that had an answer and has none now.
+    lost = baseline.contests.keys() - other.contests.keys()
+    rows += [x for side, x in comparison.unmatched if side is other and x.is_fault and case_of(x) in lost]
+    return (Failure(_label(x), None, ": ".join(filter(None, [f"became {x.status}", x.note]))) for x in rows)
 
 
 class _Search:
@@ -64,7 +70,7 @@ class _Search:
         self.pairs, self.contrast, self.share = pairs, pairs.contrast, share
         self.targets = numbered(pair.after.target for pair in pairs.all)
         self.cases = numbered((x.after.workload, x.after.shape, x.after.dtype) for x in pairs.all)
-        self.pools = list(pools(self.targets, pairs.has_interval))
+        self.pools = list(pools(self.targets, pairs.has_interval & pairs.is_fair))
         self.common = np.full(len(pairs.all), np.nan)
         for pool in self.pools:
             self.common[pool] = np.median(self.contrast.shift[pool])
@@ -77,14 +83,14 @@ class _Search:
         return Failure(what, math.exp(log_ratio), "slower")
 
     def by_row(self) -> Iterator[Failure]:
-        contrast, is_timed = self.contrast, self.pairs.is_timed
+        contrast, is_fair = self.contrast, self.pairs.is_fair
         tail = self.share * ROW_ALARMS / max(1, self.pairs.has_interval.sum())
         plain = contrast.reach(tail)
         among_peers = t_quantile(contrast.freedom, tail) * self.deviation + self.drift
-        np.minimum.at(self.visible, self.cases[is_timed], np.fmin(plain, among_peers)[is_timed])
+        np.minimum.at(self.visible, self.cases[is_fair], np.fmin(plain, among_peers)[is_fair])
         is_clear = contrast.shift > np.fmin(plain, self.common + among_peers)
-        for each in np.flatnonzero(is_timed & is_clear & (contrast.log_ratio > self.pairs.limit)):
-            yield self._failure(_label(self.pairs.all[each]), contrast.log_ratio[each])
+        for each in np.flatnonzero(is_fair & is_clear & (contrast.log_ratio > self.pairs.limit)):
+            yield self._failure(_label(self.pairs.all[each].after), contrast.log_ratio[each])
 
     def by_case(self) -> Iterator[Failure]:
         """Targets run in processes of their own, so their noise averages out. One target's does not."""
@@ -117,14 +123,14 @@ class _Search:
 
 def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate:
     """`comparisons` is how many are gated together."""
-    pairs = comparison.rows
-    failures, compared = list(_faults(pairs)), int(pairs.is_timed.sum())
+    pairs = comparison.gated
+    failures, compared = list(_faults(comparison)), int(pairs.is_fair.sum())
     if not compared:
         failures.append(Failure("the gate", None, "has nothing to compare: no row is ok in both files"))
         return Gate(False, threshold, 0, 0, None, None, None, failures)
     search = _Search(pairs, 1 / comparisons)
     failures += [*search.by_target(), *search.by_case(), *search.by_row()]
     visible = np.maximum(threshold, np.expm1(np.minimum(search.visible[np.isfinite(search.visible)], 100)))
-    without_interval = compared - int(pairs.has_interval.sum())
+    without_interval = int((pairs.is_fair & ~pairs.has_interval).sum())
     least, typical, most = np.quantile(visible, [0, 0.5, 1]).tolist()
     return Gate(not failures, threshold, compared, without_interval, least, typical, most, failures)

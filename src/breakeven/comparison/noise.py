@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from breakeven.results.row import Row
+from breakeven.results.statistics import WIDEST
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -17,6 +18,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 TRIMMED = 0.1
 # For the same reason, the passes that were set aside may raise a pass's variance only by this factor.
 STALL_ALLOWANCE = 2
+# Too few passes to trim can still show one stall: a slowest pass this far from the others counts as the next.
+FEWEST_FOR_STALLS, STALL, STALL_OVER_RANGE = 4, 0.5, 3
 # A target with this many rows lends each the typical variance, as if from so many further passes.
 FEWEST_POOLED, LENT_FREEDOM = 8, 6
 # Passes that are seconds apart share the machine's mood, and two runs do not. So two runs may differ by this
@@ -26,7 +29,7 @@ ASSUMED_PASSES = 5
 
 
 def t_quantile(freedom: Array, tail: float) -> Array:
-    whole, positions = np.unique(np.maximum(1, np.nan_to_num(freedom).astype(int)), return_inverse=True)
+    whole, positions = np.unique(np.clip(np.nan_to_num(freedom), 1, 1000).astype(int), return_inverse=True)
     return -stdtrit(whole, tail)[positions]
 
 
@@ -64,6 +67,11 @@ def _of_passes(texts: Sequence[str], count: int) -> tuple[Array, ...]:
     # pandas reads numbers several times faster than Python does.
     times = pd.read_csv(io.BytesIO("\n".join(texts).encode()), sep=" ", header=None, dtype=float)
     logs = np.sort(np.log(times.to_numpy()), axis=1)
+    if count >= FEWEST_FOR_STALLS:
+        is_stall = logs[:, -1] - logs[:, -2] > np.maximum(
+            STALL, STALL_OVER_RANGE * (logs[:, -2] - logs[:, 0])
+        )
+        logs[is_stall, -1] = logs[is_stall, -2]
     cut = int(TRIMMED * count)
     kept = logs[:, cut : count - cut]
     freedom = kept.shape[1] - 1
@@ -112,7 +120,9 @@ class Contrast:
     def reach(self, tail: float) -> Array:
         """The shift that noise exceeds with this probability; 0 without an interval."""
         deviation = np.sqrt(self.variance + DRIFT**2 * self.pass_variance)
-        return np.where(self.has_interval, t_quantile(self.freedom + 1e-6, tail) * deviation, 0)
+        return np.where(
+            self.has_interval, np.minimum(t_quantile(self.freedom + 1e-6, tail) * deviation, WIDEST), 0
+        )
 
     def interval(self) -> tuple[Array, Array]:
         """At 95%, stretched where trimming would leave the ratio of the medians outside it."""

@@ -69,12 +69,13 @@ class Pairs:
         self.limit = limit = math.log1p(threshold) + ROUNDING
         # A time that cannot be true is never the faster one.
         doubt = np.array([bool(y.suspect) - bool(x.suspect) for x, y in zip(before, after, strict=True)], int)
+        self.is_fair = self.is_timed & (doubt * contrast.log_ratio >= 0)
         tests = {
-            "slower": (contrast.log_ratio > limit) & (low > 0) & (doubt >= 0),
-            "faster": (contrast.log_ratio < -limit) & (high < 0) & (doubt <= 0),
+            "slower": (contrast.log_ratio > limit) & (low > 0),
+            "faster": (contrast.log_ratio < -limit) & (high < 0),
             "same": (-limit <= low) & (high <= limit),
         }
-        verdicts = np.select([each & self.is_timed for each in tests.values()], list(tests), "unclear")
+        verdicts = np.select([each & self.is_fair for each in tests.values()], list(tests), "unclear")
         quotients = np.array(
             [(y.median_s or 1) / (x.median_s or 1) for x, y in zip(before, after, strict=True)]
         )
@@ -85,7 +86,7 @@ class Pairs:
     def families(self, of: str, chosen: Iterable[bool]) -> Iterator[Family]:
         """Geometric means. The rows share the machine's drift, so their intervals do not shrink together."""
         names = [pair.after.workload.partition(".")[0] for pair in self.all]
-        numbers, counted = numbered(names), self.is_timed & np.fromiter(chosen, bool)
+        numbers, counted = numbered(names), self.is_fair & np.fromiter(chosen, bool)
         for number, name in enumerate(dict.fromkeys(names)):
             if (members := counted & (numbers == number)).any():
                 logs = self.contrast.log_ratio, self.low, self.high
@@ -126,6 +127,7 @@ class Comparison:
     differences: list[setups.Difference]
     rows: Pairs  # the shared rows; for a case that has none, its best against its best
     best: Pairs  # every case's best against its best, where the sides' targets differ
+    gated: Pairs  # `rows`, and the best against best of winners that have no partner
     flips: list[Flip]
     close_flips: int
     unmatched: list[tuple[Side, Row]]
@@ -149,11 +151,14 @@ def compare(baseline: Side, other: Side, threshold: float = DEFAULT_THRESHOLD) -
     cases = {
         case: (baseline.contests[case], x) for case, x in other.contests.items() if case in baseline.contests
     }
-    best = {}
+    best, lone = {}, []
     if baseline.facts.get("targets") != other.facts.get("targets"):
         best = {case: (first[0], second[0]) for case, (first, second) in cases.items()}
         covered = {case_of(other.rows[second]) for _, second in shared}
         shared += [match for case, match in best.items() if case not in covered]
+        firsts, seconds = ({each[side] for each in shared} for side in (0, 1))
+        lone = [match for match in best.values() if match[0] not in firsts and match[1] not in seconds]
+    rows = Pairs(baseline, other, shared, threshold)
     # `request` decides placement, and `resident` only where it is absent.
     deciding = [
         pair
@@ -164,8 +169,9 @@ def compare(baseline: Side, other: Side, threshold: float = DEFAULT_THRESHOLD) -
         baseline,
         other,
         setups.differences(baseline.facts, other.facts),
-        Pairs(baseline, other, shared, threshold),
+        rows,
         Pairs(baseline, other, list(best.values()), threshold),
+        Pairs(baseline, other, shared + lone, threshold) if lone else rows,
         *_flips(
             sides, [pair for pair in deciding if not other.rows[pair[1][0]].workload.startswith("transfer.")]
         ),

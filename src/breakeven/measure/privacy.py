@@ -13,24 +13,27 @@ SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY", re.IGNORECASE
 SHORTEST_SECRET = 6
 
 
-def _private(machine: str) -> dict[str, str]:
-    """Each private text, and what stands in its place."""
+def _names(machine: str) -> dict[str, str]:
+    """Each private name, and what stands in its place."""
     found = {host.name(): machine}
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         found[getpass.getuser()] = "<user>"
     with contextlib.suppress(RuntimeError):
         found[str(Path.home()).rstrip("/")] = "~"
-    secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
-    return found | {value: "<secret>" for value in secrets if len(value) >= SHORTEST_SECRET}
+    return found
 
 
 def redact(text: str, machine: str) -> str:
+    """A secret goes wherever it stands, and a name where it is a whole word."""
     if not text:
         return text
-    private = _private(machine)
-    longest_first = sorted(filter(None, private), key=len, reverse=True)
-    whole = [rf"(?<![^\W_<]){re.escape(each)}(?![^\W_]|>)" for each in longest_first]
-    return re.sub("|".join(whole), lambda match: private[match[0]], text)
+    secrets = {x for name, x in os.environ.items() if SECRET_NAME.search(name) and len(x) >= SHORTEST_SECRET}
+    stand_ins = {"<user>": "<user>"} | _names(machine) | dict.fromkeys([*secrets, "<secret>"], "<secret>")
+    patterns = [
+        re.escape(each) if stand_ins[each] == "<secret>" else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
+        for each in sorted(filter(None, stand_ins), key=len, reverse=True)
+    ]
+    return re.sub("|".join(patterns), lambda match: stand_ins[match[0]], text)
 
 
 def settings(machine: str) -> dict[str, str]:

@@ -35,10 +35,6 @@ def _listed(
     return Block(f"{text}{cut}:", [heading, *map(cells, shown)], is_detail=len(shown) > 20)
 
 
-def _case(row: Row) -> str:
-    return f"{row.workload} {row.shape} {row.dtype}" + f" ×{row.repeat}" * (row.repeat > 1)
-
-
 def _who(row: Row) -> str:
     return contender(row) + f" for {row.requested_target}" * (row.requested_target != row.target)
 
@@ -66,7 +62,7 @@ def _notability(pair: Pair) -> tuple[int, float]:
 
 def _row_line(pair: Pair) -> tuple[str, ...]:
     who = " → ".join(dict.fromkeys([_who(pair.before), _who(pair.after)]))
-    return _case(pair.after), who, pair.after.scope, *_outcome(pair)
+    return pair.after.case, who, pair.after.scope, *_outcome(pair)
 
 
 def _differences(comparison: Comparison) -> Block:
@@ -96,7 +92,7 @@ def _conclusions(comparison: Comparison) -> Iterator[Block]:
 
     if flips := comparison.flips:
         heading = "Case", comparison.baseline.name, comparison.other.name
-        yield _listed("Placements that flip", heading, flips, lambda x: (_case(x.after), *map(at, x)))
+        yield _listed("Placements that flip", heading, flips, lambda x: (x.after.case, *map(at, x)))
     else:
         yield Block("No placement clearly flips.")
     if comparison.close_flips:
@@ -159,7 +155,7 @@ def blocks(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
             "Unmatched rows",
             ("Case", "Target", "Scope", "Status", "Only in"),
             sorted(comparison.unmatched, key=lambda x: x[1].order),
-            lambda x: (_case(x[1]), _who(x[1]), x[1].scope, x[1].status, x[0].name),
+            lambda x: (x[1].case, _who(x[1]), x[1].scope, x[1].status, x[0].name),
         )
     if comparison.best.all:
         yield _pairs("Best against best", comparison.best.all)
@@ -174,8 +170,9 @@ def as_text(parts: Iterable[Block]) -> str:
 
 def _literal(text: str) -> str:
     """Markdown's punctuation is escaped; a mention, a link or an emoji is broken by an empty comment."""
-    escaped = re.sub(r"[\\`*_\[\]<>|~$&#]|^[-+=]|(?<=^\d)[.)]", r"\\\g<0>", printable(text))
-    return re.sub(r"@|:(?=//)|(?<=www)\.", r"\g<0><!---->", escaped)
+    escaped = re.sub(r"[\\`*_\[\]<>|~$&#]|^[-+=]", r"\\\g<0>", printable(text))
+    escaped = re.sub(r"^(\d+)([.)]) ", r"\1\\\2 ", escaped)
+    return re.sub(r"@|:(?=//)|(?<!\w):(?=\w)|(?<=www)\.", r"\g<0><!---->", escaped)
 
 
 def as_markdown(parts: Iterable[Block]) -> str:

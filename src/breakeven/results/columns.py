@@ -16,6 +16,7 @@ from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 # A comma here cannot be a thousands separator, whatever the file's delimiter.
 _CLEARLY_DECIMAL = re.compile(r"0,[0-9]+|[0-9],[0-9]+[eE].+")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(\1[0-9]{3}){0,9}")
 # A positive number as Python writes it. Whole runs of these need no further look.
 _OURS = r"(?:0\.0{0,20}+[1-9][0-9]*+|[1-9][0-9]{0,20}+(?:\.[0-9]++)?+)(?:e-[0-9]{2})?+"
 _ALL_OURS = re.compile(rf"(?:(?:{_OURS})?+\0)*+")
@@ -39,8 +40,10 @@ def _decimal(cell: str, decimal_comma: bool) -> Decimal:
 def _count(cell: str, decimal_comma: bool) -> int:
     if cell.isascii() and cell.isdecimal() and len(cell) < 20:
         return int(cell)
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell):
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
         raise BadInput(f"{cell!r} may have a thousands separator: write the digits alone")
+    if grouped := _GROUPED.fullmatch(cell):
+        return int(cell.replace(grouped[1], ""))
     if (number := _decimal(cell, decimal_comma)) != number.to_integral_value():
         raise BadInput(f"{cell} is not a whole number")
     if number.adjusted() > 100:
@@ -64,6 +67,8 @@ def _real(cell: str, decimal_comma: bool) -> float:
 
 def _shape(cell: str, decimal_comma: bool) -> str:
     """A vector's is a number, which a spreadsheet may have rewritten."""
+    if _GROUPED.fullmatch(cell):
+        return str(_count(cell, decimal_comma))
     if cell.isdecimal() or not _NUMBER.fullmatch(cell.replace(",", ".")):
         return format_shape(parse_shape(cell))
     count = _count(cell, decimal_comma)
@@ -101,7 +106,9 @@ _BY_TYPE: dict[type, Callable[[str, bool], Any]] = {
 }
 _BY_NAME: dict[str, Callable[[str, bool], Any]] = {
     **{name: _seconds for name in COLUMNS if name.endswith("_s")},
-    **dict.fromkeys(["workload", "target", "requested_target"], lambda cell, _: unguard(cell).lower()),
+    **dict.fromkeys(
+        ["workload", "impl", "target", "requested_target"], lambda cell, _: unguard(cell).lower()
+    ),
     "shape": _shape,
     "dtype": lambda cell, _: parse_dtype(cell).name,
     "scope": lambda cell, _: parse_scope(cell),

@@ -29,8 +29,8 @@ def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
 
 
 def _standing(row: Row) -> tuple[bool, ...]:
-    """A wrong answer is never forgotten. Otherwise a valid time displaces a fault, and a clock a guess."""
-    return row.status == "inaccurate", row.can_win, row.source != "estimated"
+    """A fault is never forgotten. Otherwise a valid time displaces none, and a clock displaces a guess."""
+    return row.status == "inaccurate", row.is_fault, row.can_win, row.source != "estimated"
 
 
 def _one_of(twins: Sequence[Row]) -> Row:

@@ -37,6 +37,10 @@ def _values(table: Table, columns: list[Column], lines: Sequence[list[str]]) -> 
         needed = zip(values[name], values["status"], strict=True)
         if not all(values[name]) and any(not x and (name != "median_s" or y == "ok") for x, y in needed):
             raise BadInput(f"{name} is empty")
+    if any(
+        low and high and low > high for low, high in zip(values["ci_low_s"], values["ci_high_s"], strict=True)
+    ):
+        raise BadInput("ci_low_s is above ci_high_s")
     return values | {
         "machine": [name or table.name for name in values["machine"]],
         "requested_target": [

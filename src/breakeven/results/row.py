@@ -88,8 +88,12 @@ class Row(NamedTuple):
         return self.status == "ok" and not self.suspect
 
     @property
+    def case(self) -> str:
+        return f"{self.workload} {self.shape} {self.dtype}" + f" ×{self.repeat}" * (self.repeat > 1)
+
+    @property
     def label(self) -> str:
-        return f"{self.workload} {self.shape} {self.dtype} {self.scope} on {self.target}"
+        return f"{self.case} {self.scope} on {self.target}"
 
     @property
     def pass_medians(self) -> list[float]:

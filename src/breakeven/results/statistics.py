@@ -7,6 +7,9 @@ from statistics import fmean, median
 
 from scipy.special import stdtrit
 
+# Of an interval's logarithm. Wider would say no more, and would overflow.
+WIDEST = 200
+
 
 @functools.lru_cache(maxsize=256)
 def _t_quantile(freedom: float, coverage: float = 0.95) -> float:
@@ -28,7 +31,9 @@ def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[flo
     logs = [math.log(each) for each in pass_medians]
     reach = _t_quantile(len(logs) - 1, coverage) * math.sqrt(_variance(logs) / len(logs))
     centre, middle = fmean(logs), median(pass_medians)
-    return min(math.exp(centre - reach), middle), max(math.exp(centre + reach), middle)
+    return min(math.exp(centre - min(reach, WIDEST)), middle), max(
+        math.exp(centre + min(reach, WIDEST)), middle
+    )
 
 
 def is_faster(first: Sequence[float], second: Sequence[float]) -> bool:
