@@ -13,6 +13,7 @@ from breakeven.errors import BadInput, unknown
 Shape = tuple[int, ...]
 
 SCOPES = ("kernel", "resident", "request", "cold")
+PLAIN_SHAPE = re.compile("[1-9][0-9]{0,17}+(?:x[1-9][0-9]{0,17}+)*+")
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ def parse_share(what: str, given: object) -> float:
     return share
 
 
-@functools.lru_cache(maxsize=2**16)
+@functools.lru_cache(maxsize=2**12)
 def parse_shape(text: str) -> Shape:
+    if PLAIN_SHAPE.fullmatch(text):
+        return tuple(map(int, text.split("x")))
     sizes = [size.strip() for size in re.split("[xX×]", text)]
     # 18 digits keep every size within 64 bits.
     if not all(re.fullmatch(r"-?[0-9]{1,18}", size) for size in sizes):

@@ -98,7 +98,7 @@ class Workload:
         return self.name.partition(".")[0]
 
     def takes(self, shape: Shape) -> bool:
-        return len(shape) == len(self.axes.split("x")) and self.only_shape in (None, shape)
+        return len(shape) == self.axes.count("x") + 1 and self.only_shape in (None, shape)
 
     def elements_in(self, shape: Shape) -> int:
         return sum(map(math.prod, self.inputs(shape)))
@@ -108,9 +108,8 @@ class Workload:
 
     def elements_moved(self, shape: Shape) -> int:
         """Read plus written. What crosses a link counts once, and a scalar result not at all."""
-        crosses_link = self.source != self.destination
-        written = 0 if crosses_link or not self.output(shape) else self.elements_out(shape)
-        return self.elements_in(shape) + written
+        written = self.output(shape) if self.source is self.destination else ()
+        return self.elements_in(shape) + (math.prod(written) if written else 0)
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from breakeven.cli.common import BAD_INPUT, tell
 from breakeven.errors import BadInput
 from breakeven.report.layout import printable
 
-YOUNG_OBJECTS = 500_000
+YOUNG_OBJECTS = 2_000_000
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (measuring.devices, measuring.run, placing.place, reporting.compare, reporting.report):

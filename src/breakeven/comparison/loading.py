@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from breakeven.comparison.sides import Side
 
 # A smaller file is read before a process has started.
-LARGE_BYTES = 2**24
+LARGE_BYTES = 2**22
 
 
 def _read(file: str, machine: str | None) -> "Side":

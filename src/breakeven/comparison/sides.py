@@ -40,11 +40,14 @@ class Side:
     @functools.cached_property
     def contests(self) -> dict[Case, list[int]]:
         """The positions of each case's rows that can win, fastest first. A fallback is no machine's best."""
-        contests, medians = defaultdict(list), self.noise.median.tolist()
+        contests: dict[Case, list[int]] = {}
+        medians = self.noise.median.tolist()
         for position, row in enumerate(self.rows):
             if row.can_win and row.requested_target == row.target:
-                contests[case_of(row)].append(position)
-        return {case: sorted(positions, key=medians.__getitem__) for case, positions in contests.items()}
+                contests.setdefault(case_of(row), []).append(position)
+        for positions in contests.values():
+            positions.sort(key=medians.__getitem__)
+        return contests
 
     def summarised(self) -> "Side":
         _ = self.facts, self.contests

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from breakeven.cases import format_shape, parse_scope, parse_shape
+from breakeven.cases import PLAIN_SHAPE, format_shape, parse_scope, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.errors import BadInput, unknown
 from breakeven.results.cells import unguard
@@ -143,6 +143,8 @@ class Column(dict[str, Any]):
             return [self[cells[0]]] * len(cells)
         if self.parse in (_seconds, _real) and _ALL_OURS.fullmatch("\0".join(cells) + "\0"):
             return [float(cell) if cell else None for cell in cells]
+        if self.parse is _shape and all(map(PLAIN_SHAPE.fullmatch, cells)):
+            return cells
         if self.parse is _times and _ALL_OUR_LISTS.fullmatch("\0".join(cells) + "\0"):
             return cells
         return list(map(self.__getitem__, cells))

@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from breakeven.cases import Shape, parse_shape
@@ -40,11 +41,14 @@ ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
 
 class Point(NamedTuple):
     row: Row
-    shape: Shape
     seconds: float  # of one launch
     least_s: float  # which a stall does not raise
     flops: int
     moved: int
+
+    @property
+    def shape(self) -> Shape:
+        return parse_shape(self.row.shape)
 
     @property
     def on_cpu(self) -> bool:
@@ -53,9 +57,7 @@ class Point(NamedTuple):
 
 def _point(row: Row) -> Point:
     seconds = row.median_s or math.inf
-    return Point(
-        row, parse_shape(row.shape), seconds / row.repeat, (row.min_s or seconds) / row.repeat, *counts(row)
-    )
+    return Point(row, seconds / row.repeat, (row.min_s or seconds) / row.repeat, *counts(row))
 
 
 @functools.lru_cache(maxsize=256)
@@ -79,7 +81,7 @@ def _above_ceiling(point: Point) -> str | None:
 
 def _stops_growing(series: Sequence[Point]) -> bool:
     """Whether the largest case takes no longer than a far smaller one that is not bound by its launch."""
-    smallest, largest = (each(series, key=lambda point: (point.flops, point.moved)) for each in (min, max))
+    smallest, largest = (each(series, key=attrgetter("flops", "moved")) for each in (min, max))
     busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * smallest.seconds
     return any(
         point.least_s >= busy
@@ -112,6 +114,8 @@ def flagged(rows: Sequence[Row]) -> list[Row]:
     reasons: dict[int, list[str]] = defaultdict(list)
     for row, reason in _findings(rows):
         reasons[id(row)].append(reason)
+    if not reasons and not any(row.suspect for row in rows):
+        return list(rows)
     verdicts = ["; ".join(reasons.get(id(row), ())) for row in rows]
     return [
         row if row.suspect == said else row._replace(suspect=said)
