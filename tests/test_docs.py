@@ -75,7 +75,7 @@ def test_the_typed_file_opens(tmp_path):
 
 
 def test_the_readme_shows_lines_that_the_committed_rows_give():
-    rows = read_rows(CHECKOUT / "results/epyc-2core.csv")
-    printed = terminal.summary(rows, Path("results/epyc-2core.csv")).splitlines()
+    rows = read_rows(CHECKOUT / "results/epyc-avx2-2core.csv")
+    printed = terminal.summary(rows, Path("results/epyc-avx2-2core.csv")).splitlines()
     shown = re.search("```text\n.*?(Winners.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
     assert set(shown.splitlines()) - set(printed) == {"..."}

@@ -1,12 +1,12 @@
 """The plots that show rows as they are: time against size, bandwidth, and error against speed."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from breakeven import workloads
-from breakeven.cases import parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.placement.sizes import Crossover
 from breakeven.placement.winners import contender, seconds, series_of
@@ -22,6 +22,8 @@ Key = TypeVar("Key", bound=Hashable)
 DECIDING_FIRST = ("request", "resident", "kernel", "cold")
 DASHES = ("-", "--", ":", "-.")
 MOST_NAMED_SIZES = 10
+# Of the axis: names nearer than this overlap.
+CROWDED = 0.06
 
 
 def _groups(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
@@ -29,10 +31,6 @@ def _groups(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
     for row in rows:
         groups[key(row)].append(row)
     return groups
-
-
-def _size(shape: str) -> float:
-    return float(math.prod(parse_shape(shape)))
 
 
 def _valid(machine: Verdicts) -> list[Row]:
@@ -66,24 +64,32 @@ def _lines(rows: list[Row], styles: dict[str, Style]) -> Iterator[tuple[str, Sty
         drawn[target] += 1
 
 
-def _mark_crossovers(canvas: Canvas, crossovers: Iterable[Crossover], smallest: float) -> None:
+def _positions(rows: list[Row]) -> dict[str, float]:
+    """Each shape's place on the axis: its size, or its rank where the names would collide."""
+    sizes = {row.shape: float(row.size) for row in sorted(rows, key=lambda row: (row.size, row.shape))}
+    gaps = [math.log(b / a) for a, b in itertools.pairwise(sizes.values())]
+    if 1 < len(sizes) <= MOST_NAMED_SIZES and min(gaps) <= CROWDED * sum(gaps):
+        return {shape: 10.0**rank for rank, shape in enumerate(sizes)}
+    return sizes
+
+
+def _mark_crossovers(canvas: Canvas, crossovers: Iterable[Crossover], at: dict[str, float]) -> None:
     """The first accelerator to beat the CPU, and the final winner. The verdicts list the rest."""
-    inside = [(_size(each.first), each) for each in crossovers if each.first and _size(each.first) > smallest]
-    earliest = {each.against: (size, each) for size, each in sorted(inside, key=lambda pair: -pair[0])}
-    for line, (size, each) in enumerate(earliest.values()):
-        if each.low and each.high:
-            canvas.axes.axvspan(_size(each.low), _size(each.high), color=INK, alpha=0.07, linewidth=0)
-        canvas.mark(f"{each.target} over {RIVALS[each.against]}" + " (unclear)" * (not each.high), size, line)
+    inside = [(at[x.first], x) for x in crossovers if x.first in at and at[x.first] > min(at.values())]
+    earliest = {each.against: (x, each) for x, each in sorted(inside, key=lambda pair: -pair[0])}
+    for line, (x, each) in enumerate(earliest.values()):
+        if each.low in at and each.high in at:
+            canvas.axes.axvspan(at[each.low], at[each.high], color=INK, alpha=0.07, linewidth=0)
+        canvas.mark(f"{each.target} over {RIVALS[each.against]}" + " (unclear)" * (not each.high), x, line)
 
 
-def _size_ticks(canvas: Canvas, rows: list[Row]) -> None:
-    names = {float(row.size): row.shape for row in rows}
-    if len(names) > MOST_NAMED_SIZES:
+def _size_ticks(canvas: Canvas, at: dict[str, float]) -> None:
+    if len(at) > MOST_NAMED_SIZES:
         log_ticks(canvas.axes.xaxis, "{:.0e}".format)
         canvas.axes.set_xlabel("the product of the shape's sizes")
     else:
         canvas.axes.minorticks_off()
-        canvas.axes.set_xticks(list(names), list(names.values()), rotation=28, ha="right", fontsize=8)
+        canvas.axes.set_xticks(list(at.values()), list(at), rotation=28, ha="right", fontsize=8)
 
 
 def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
@@ -91,16 +97,17 @@ def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[P
     crossovers = {sweep.name: sweep.crossovers for sweep in machine.sweeps}
     for key, members in _groups(computing, lambda row: series_of(row)[:3]).items():
         name, rows, canvas = ", ".join(filter(None, key)), _in_deciding_scope(members), Canvas()
+        at = _positions(rows)
         for label, style, dash, own in _lines(rows, styles):
-            x, y = [float(row.size) for row in own], list(map(seconds, own))
+            x, y = [at[row.shape] for row in own], list(map(seconds, own))
             canvas.line(label, style, x, y, linestyle=dash)
             if len(own) <= MOST_JOINED:
                 low, high = zip(
                     *((x.ci_low_s or seconds(x), x.ci_high_s or seconds(x)) for x in own), strict=True
                 )
                 canvas.axes.vlines(x, low, high, color=style.colour, linewidth=1)
-        _mark_crossovers(canvas, crossovers.get(name, []), min(float(row.size) for row in rows))
-        _size_ticks(canvas, rows)
+        _mark_crossovers(canvas, crossovers.get(name, []), at)
+        _size_ticks(canvas, at)
         log_ticks(canvas.axes.yaxis, format_seconds)
         canvas.axes.set_ylabel(" or ".join(sorted({row.scope for row in rows})) + " time")
         yield canvas.plot(name, _provenance(rows))
