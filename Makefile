@@ -41,7 +41,7 @@ run: setup
 
 test: setup $(CUDA_CHECKS)
 	rm -f .coverage .coverage.*
-	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage run -m pytest -n 2 --dist loadfile $(ARGS)
 
 coverage: setup
 	scripts/check-coverage.sh $(BIN)/python
