@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_count, parse_shape, spelling
-from breakeven.dtypes import parse_dtype
+from breakeven.dtypes import FLOAT32, parse_dtype
 from breakeven.errors import BadInput, unknown
 from breakeven.workloads import Workload
 
@@ -115,6 +115,10 @@ class Terms:
     move_every_step: bool = False
     resident_weights: bool = False
     stream: int = 1
+
+    def dtype_for(self, named: str | None) -> str | None:
+        """Of one operation. None lets every dtype compete, under the error limit."""
+        return named or (FLOAT32.name if self.max_error is None else None)
 
 
 def _error_bound(given: object) -> float | None:

@@ -4,7 +4,6 @@ import bisect
 from collections.abc import Callable, Iterable
 
 from breakeven.cases import parse_shape
-from breakeven.dtypes import FLOAT32
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.cost import Cost
 from breakeven.placement.entrants import entrants
@@ -46,7 +45,7 @@ class Race:
     def __init__(self, catalogue: Catalogue, step: Step, terms: Terms) -> None:
         catalogue.check(terms)
         self.catalogue, self.step, self.terms, self.shape = catalogue, step, terms, parse_shape(step.shape)
-        self.dtype = step.dtype or (FLOAT32.name if terms.max_error is None else None)
+        self.dtype = terms.dtype_for(step.dtype)
         self.entrants = entrants(catalogue, step, self.dtype, catalogue.targets(terms.among), terms.max_error)
         costs = [
             Cost(catalogue, profile, self.shape, terms, step.repeat) for profile in self.entrants.profiles

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT32
 from breakeven.errors import BadInput
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.cost import Cost
@@ -60,7 +59,7 @@ def races(
     series: str | None = None,
 ) -> dict[str, list[Race]]:
     """A race at each measured shape that has a winner, from small to large within each series."""
-    wanted = dtype or (FLOAT32.name if terms.max_error is None else None)
+    wanted = terms.dtype_for(dtype)
     profiles, targets = catalogue.profiles(workload.name), catalogue.targets(terms.among)
     chosen = [each for each in profiles if each.target in targets and wanted in (None, each.dtype.name)]
     if not chosen:
