@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
+from breakeven.dtypes import BFLOAT16
+from breakeven.errors import Unsupported, one_line
 from breakeven.workloads import Array, Operation, SingleThreaded
 
 
@@ -38,8 +40,38 @@ def cupy_formula(backend: Backend, case: Case, name: str, inputs: str, formula: 
     return backend.xp.ElementwiseKernel(parameters, "T result", code, f"breakeven_{name}")
 
 
+def torch_compiled(backend: Backend, function: Callable[..., Array]) -> Operation:
+    """For torch: one program from `torch.compile`, which writes straight to the output."""
+    import torch
+    from torch._dynamo.exc import ShortenTraceback
+    from torch._inductor import config
+
+    if backend.dtype == BFLOAT16 and () < backend.capability() < (8, 0):
+        raise Unsupported("torch.compile would run bfloat16 eagerly on this GPU")
+    config.compile_threads = 1  # or a pool of compilers would go on starting while we time
+    torch.compiler.reset()  # after eight shapes it would give up
+
+    @torch.compile(fullgraph=True, dynamic=False)
+    def program(*arrays: Array) -> None:
+        arrays[-1].copy_(function(*arrays[:-1]))
+
+    def operation(*arrays: Array) -> Array:
+        try:
+            program(*arrays)
+        except ShortenTraceback as error:  # as when there is no C++ compiler, or no triton
+            raise Unsupported(f"torch.compile does not work here: {one_line(error)}") from None
+        return arrays[-1]
+
+    return operation
+
+
 def streamed(case: Case, kernel: str) -> Operation | SingleThreaded:
     """For numba: one of the tuned kernels."""
     from .cpu import streams
 
     return streams.operation(kernel, case)
+
+
+def with_threads(backend: Backend, operation: Operation) -> Operation | SingleThreaded:
+    """For array code that several libraries share, and numpy runs on one core."""
+    return SingleThreaded(operation) if backend.target.library == "numpy" else operation

@@ -12,8 +12,14 @@ from breakeven.workloads import HostArray, Part
 MOST_CHECKED = 2**22
 SAMPLED = 2**18
 PIECES = 32
+SEED = 1_618_033
 # A TPU's float32 tanh is good to about 2**-16. Twice that is still far below any 16-bit arithmetic.
 TRANSCENDENTAL_ROUNDINGS = 512
+
+
+def generator() -> np.random.Generator:
+    """For inputs that are not standard normal."""
+    return np.random.default_rng(SEED)
 
 
 def norm(array: HostArray) -> float:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,9 @@ from breakeven.backends.base import Backend
 from breakeven.cases import Case
 from breakeven.workloads import Array, Operation, SingleThreaded, Workload
 
-from . import checks, sweeps
-from .adapters import cupy_formula, jitted, streamed, widened
-
-GELU_SCALE = math.sqrt(2 / math.pi)
-GELU_CUBIC = 0.044715
+from . import checks, cuda, sweeps
+from .adapters import cupy_formula, jitted, streamed, torch_compiled, widened
+from .constants import GELU_CUBIC, GELU_SCALE
 
 
 def elementwise(
@@ -40,7 +40,7 @@ def elementwise(
     )
 
 
-COPY = elementwise("elementwise.copy", lambda x: x, is_copy=True)
+COPY = replace(elementwise("elementwise.copy", lambda x: x, is_copy=True), sweep=sweeps.copies)
 ADD = elementwise(
     "elementwise.add",
     lambda a, b: a + b,
@@ -54,6 +54,7 @@ TRIAD = elementwise(
     inputs=2,
     flops=2,
     dense=True,
+    full_cold=(4**9,),
     expected_norm=lambda a, b: math.hypot(checks.norm(a), 3 * checks.norm(b)),
 )
 GELU = elementwise(
@@ -145,6 +146,9 @@ def _triad_cupy(backend: Backend, case: Case) -> Operation:
     return cupy_formula(backend, case, "triad", "ab", "a + W(3) * b")
 
 
+TRIAD.on("cupy", impl="handwritten")(partial(cuda.elementwise, name="triad"))
+
+
 @TRIAD.on("jax")
 def _triad_jax(backend: Backend, case: Case) -> Operation:
     return jitted(case, TRIAD.reference, inputs=2)
@@ -164,6 +168,18 @@ def _gelu_numpy(backend: Backend, case: Case) -> SingleThreaded:
         return out
 
     return SingleThreaded(widened(backend, case, gelu))
+
+
+@GELU.on("numba")
+def _gelu_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
+    from .cpu import gelu
+
+    return gelu.operation(case)
+
+
+@GELU.on("torch", impl="compiled")
+def _gelu_torch_compiled(backend: Backend, case: Case) -> Operation:
+    return torch_compiled(backend, partial(backend.xp.nn.functional.gelu, approximate="tanh"))
 
 
 @GELU.on("torch")

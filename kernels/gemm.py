@@ -1,13 +1,17 @@
 """C = A B, for an M×K matrix A and a K×N matrix B."""
 
 import math
+from functools import partial
+
+import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.cases import Case, Shape
-from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DType
-from breakeven.workloads import Operation, Part, Reach, Workload
+from breakeven.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT8, TF32, DType
+from breakeven.errors import Unsupported
+from breakeven.workloads import Arranged, Array, Operation, Part, Reach, Workload
 
-from . import checks, sweeps
+from . import checks, cuda, sweeps
 from .adapters import widened
 
 # Past this much work, a second or so in FP64, whole rows and columns are checked instead.
@@ -16,9 +20,12 @@ MOST_CHECKED_FLOPS = 2**35
 
 def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
     large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= reach.accelerator_bytes // 8]
-    if not reach.full and dtype != FLOAT32:
-        # On a CPU without bfloat16 instructions, torch needs seconds for each call at 1024.
-        return [(side,) * 3 for side in (64, 256, 512, *large)]
+    if dtype.is_narrow or (dtype != FLOAT32 and not reach.full):
+        # On a CPU without instructions for the dtype, torch needs seconds for each call at 1024.
+        is_quick = dtype.name in reach.native or reach.accelerator_bytes
+        sides = [64, 512] if is_quick else [64, 256]
+        more = [128, 256, *[1024, 2048] * bool(is_quick)] if reach.full else []
+        return [(side,) * 3 for side in sorted({*sides, *more, *large})]
     sides = [16, 64, 128, 256, 512, 1024, 2048, *large]
     # Each size is the odd one out somewhere, so that the cost model can tell their effects apart.
     skinny: list[Shape] = [(24, 1500, 24), (16, 1024, 1024), (1000, 20, 1000), (4096, 256, 256)]
@@ -26,7 +33,7 @@ def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
         skinny += [(1, 4096, 4096), (64, 4096, 4096), (3000, 700, 5000), (4096, 4096, 64)]
     tall = sweeps.largest(reach, dtype, arrays=1) // 4096
     matrix_vector: list[Shape] = [(1024, 1024, 1), (tall, 4096, 1)]
-    if reach.full:
+    if reach.full and dtype != FLOAT64:
         sides += [32, 96, 384, 768, 1536]
         skinny += [(8, 256, 256), (64, 4096, 4096), (16384, 64, 64), (256, 16384, 256)]
         matrix_vector += [(64, 64, 1), (256, 256, 1), (1, 4096, 4096)]
@@ -59,28 +66,68 @@ GEMM = Workload(
     expected_norm=lambda a, b: checks.norm(a) * checks.norm(b) / math.sqrt(len(b)),
     parts=_parts,
     series=_series,
-    dtypes=(FLOAT64, FLOAT32, TF32, BFLOAT16, FLOAT16),
+    dtypes=DTYPES,
     quick_dtypes=(FLOAT32, BFLOAT16),
     quick_cold=(512, 512, 512),
 )
 
 
+def _unscaling(case: Case) -> float:
+    """8-bit inputs are stored scaled up."""
+    return case.dtype.scale**-2
+
+
 @GEMM.on("numpy")
 def _numpy(backend: Backend, case: Case) -> Operation:
-    # BLAS has no 16-bit GEMM, and numpy's own loop is hundreds of times slower than converting.
-    return widened(backend, case, backend.xp.matmul)
+    # BLAS has no narrow GEMM, and numpy's own loop is hundreds of times slower than converting.
+    xp, factor = backend.xp, _unscaling(case)
+    if case.dtype.result == case.dtype:
+        return widened(backend, case, xp.matmul)
+    return lambda a, b, out: xp.multiply(
+        xp.matmul(a.astype(out.dtype), b.astype(out.dtype), out), factor, out
+    )
+
+
+def _by_columns(a: Array, b: Array) -> tuple[Array, Array]:
+    """As 8-bit tensor cores need their second operand."""
+    return a, b.t().contiguous().t()
+
+
+def _torch_8_bit(backend: Backend, case: Case) -> Operation | Arranged:
+    torch, (m, k, n), factor, target = backend.xp, case.shape, _unscaling(case), backend.target
+    if target.is_accelerator and (k % 16 or n % 16 or (case.dtype == INT8 and m <= 16)):
+        raise Unsupported("on CUDA, 8-bit GEMM needs K and N divisible by 16, and int8 needs M above 16")
+    if case.dtype == INT8:
+        sums = torch.empty((m, n), dtype=torch.int32, device=backend.device)  # type: ignore[attr-defined]
+
+        def scaled(a: Array, b: Array, out: Array) -> Array:
+            return torch.mul(torch._int_mm(a, b, out=sums), factor, out=out)
+
+        return Arranged(scaled, _by_columns) if target.is_accelerator else scaled
+    scale = backend.upload(np.array(1 / case.dtype.scale, np.float32))
+    return Arranged(
+        lambda a, b, out: torch._scaled_mm(a, b, scale, scale, out_dtype=torch.float32, out=out), _by_columns
+    )
 
 
 @GEMM.on("torch")
-def _torch(backend: Backend, case: Case) -> Operation:
+def _torch(backend: Backend, case: Case) -> Operation | Arranged:
+    if case.dtype in (INT8, FLOAT8):
+        return _torch_8_bit(backend, case)
     mm = backend.xp.mm
     return lambda a, b, out: mm(a, b, out=out)
 
 
 @GEMM.on("cupy")
 def _cupy(backend: Backend, case: Case) -> Operation:
+    if case.dtype in (INT8, FLOAT8):
+        raise Unsupported("cupy has no 8-bit GEMM with a wide sum")
     # For a single result cupy leaves cuBLAS out, and sums in the inputs' own type.
     return widened(backend, case, backend.xp.dot) if case.shape[::2] == (1, 1) else backend.xp.dot
+
+
+for name in cuda.GEMM_TILES:
+    GEMM.on("cupy", impl=name)(partial(cuda.gemm, name=name))
 
 
 @GEMM.on("jax")
@@ -89,8 +136,11 @@ def _jax(backend: Backend, case: Case) -> Operation:
 
     from breakeven.backends.jax_backend import compiled
 
-    # Left to itself, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
-    pinned = {TF32: lax.DotAlgorithmPreset.TF32_TF32_F32, BFLOAT16: lax.Precision.DEFAULT}
-    precision = pinned.get(case.dtype, lax.Precision.HIGHEST)
+    matmul, factor = backend.xp.matmul, _unscaling(case)
+    if case.dtype in (INT8, FLOAT8):
+        wide = np.int32 if case.dtype == INT8 else np.float32
+        return compiled(lambda a, b: matmul(a, b, preferred_element_type=wide).astype(np.float32) * factor, 2)
+    # The back end pins float32 and float64. A TPU would take float16 down to bfloat16.
+    pinned = {TF32: lax.DotAlgorithmPreset.TF32_TF32_F32, FLOAT16: lax.Precision.HIGHEST}
     # 16-bit products are summed in float32 anyway. Asking for it would add a kernel to convert them back.
-    return compiled(lambda a, b: backend.xp.matmul(a, b, precision=precision), inputs=2)
+    return compiled(lambda a, b: matmul(a, b, precision=pinned.get(case.dtype)), inputs=2)

@@ -3,7 +3,7 @@
 import itertools
 
 from breakeven.cases import Shape
-from breakeven.dtypes import DType
+from breakeven.dtypes import FLOAT32, DType
 from breakeven.results.rates import CACHE_MULTIPLE
 from breakeven.workloads import Reach
 
@@ -23,7 +23,7 @@ def largest(reach: Reach, dtype: DType, arrays: int) -> int:
 
 def vectors(reach: Reach, dtype: DType, arrays: int, dense: bool = False) -> list[Shape]:
     top = largest(reach, dtype, arrays)
-    if reach.full:
+    if reach.full and dtype == FLOAT32:
         counts = {top, *(4**power for power in range(3, 20))}
     else:
         # All launch, all cache, and the most that the allocator serves without fresh pages: the cost
@@ -34,18 +34,24 @@ def vectors(reach: Reach, dtype: DType, arrays: int, dense: bool = False) -> lis
     return [(count,) for count in sorted(counts) if count <= top]
 
 
+def copies(reach: Reach, dtype: DType) -> list[Shape]:
+    """Nobody places a copy, so the two ends are mostly enough."""
+    sizes = vectors(reach, dtype, 2)
+    return sizes if reach.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
+
+
 def transfers(reach: Reach, dtype: DType) -> list[Shape]:
     """Every plan pays for a link at sizes of its own. Without one, the two ends are enough."""
     sizes = vectors(reach, dtype, 2, dense=True)
     if reach.accelerator_bytes:
         return [(1,), *sizes]
-    return sizes if reach.full else [sizes[0], sizes[-1]]
+    return sizes if reach.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
 
 
 def rows(reach: Reach, dtype: DType) -> list[Shape]:
     counts = [count for (count,) in vectors(reach, dtype, 2) if count >= ROW_LENGTH]
     # A GPU has other kernels for short rows.
-    short = [4**9, 4**11] if reach.full or reach.accelerator_bytes else []
+    short = [4**9, 4**11] if (reach.full and dtype == FLOAT32) or reach.accelerator_bytes else []
     return [
         *((count // ROW_LENGTH, ROW_LENGTH) for count in counts),
         *((count // SHORT_ROW_LENGTH, SHORT_ROW_LENGTH) for count in short),

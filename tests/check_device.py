@@ -26,10 +26,11 @@ from breakeven.report.layout import wrapped
 from breakeven.report.units import format_seconds
 from breakeven.targets import DRIVERS, parse_wish
 
-CONTRACT_LIMIT_S = 180
+CONTRACT_LIMIT_S = 420
 # Two times that should be ordered may be this much the wrong way round, as both are noisy.
 SLACK = 1.1
 AGREEMENT, SHORTEST_COMPARED_S = 0.05, 50e-6
+OF_A_COPY = 0.9
 
 
 class Report:
@@ -140,6 +141,19 @@ def check_peers(report, device, rows, cases):
     there.close()
 
 
+def check_own_kernels(report, target, count):
+    names = "elementwise.triad,reduction.sum,transfer.d2d"
+    rows = be.run(names, on=target, shape=count, impl="default,handwritten", scope="kernel", passes=2)
+    rates = (rows.bytes / rows.median_s).where(rows.status == "ok").astype(float)
+    copy = rates[rows.workload == "transfer.d2d"].max()
+    for name, rate in zip(
+        *(each[rows.impl == "handwritten"] for each in (rows.workload, rates)), strict=True
+    ):
+        report.check(
+            rate >= OF_A_COPY * copy, f"{target}: our {name} has {rate / copy:.2f}x a copy's bandwidth"
+        )
+
+
 def measure(report, targets, side, count):
     shapes = [f"{side // 8}x{side // 8}x{side // 8}", f"{side}x{side}x{side}", count // 256, count]
     with tempfile.TemporaryDirectory() as folder:
@@ -184,6 +198,8 @@ def main():
         rows = measure(report, targets, side, count)
         check_sense(report, rows)
         for device in devices:
+            if device.target.library == "cupy":
+                check_own_kernels(report, str(device.target), count)
             if device.target.library in device_peers.PEERS:
                 check_peers(
                     report,

@@ -7,7 +7,7 @@ from breakeven.cases import Case, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import Choice
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.sampling import Budget
 from breakeven.measure.session import Session
 from breakeven.measure.store import Store
@@ -17,8 +17,8 @@ from breakeven.targets import Device, Target
 HASTY = Budget(stretch_s=0, sampling_s=0)
 
 
-def case(workload, shape, dtype="float32"):
-    return Case(workload, parse_shape(str(shape)), parse_dtype(dtype))
+def case(workload, shape, dtype="float32", **params):
+    return Case(workload, parse_shape(str(shape)), parse_dtype(dtype), tuple(params.items()))
 
 
 def device(name, memory_bytes=2**36, lacks=None):
@@ -52,6 +52,12 @@ def implement(monkeypatch, workload, operation, library="numpy"):
     monkeypatch.setitem(implementations, (library, "default"), lambda backend, case: operation)
 
 
+OWN_SHAPES = {
+    "chase": [(1, 1, 1), (1000, 1, 100), (5000, 131, 7)],
+    "peak.read": [(1, 1), (7, 129), (9001, 3)],
+}
+
+
 def awkward_shapes(workload):
     """Sizes that no vector width, tile or thread count divides."""
     by_rank = [
@@ -59,6 +65,10 @@ def awkward_shapes(workload):
         [(1, 1), (7, 129), (129, 1023), (1023, 7)],
         [(1, 1, 1), (1, 7, 1), (7, 129, 1023), (1023, 7, 129), (129, 1023, 1)],
     ]
+    if workload.name in OWN_SHAPES:
+        return OWN_SHAPES[workload.name]
+    if not workload.is_swept:
+        by_rank = [[(1,), (7,), (2051,)], [(1, 1), (7, 129), (389, 5)], [(1, 1, 1), (3, 33, 17)]]
     return [shape for shapes in by_rank for shape in shapes if workload.takes(shape)]
 
 

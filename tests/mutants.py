@@ -46,7 +46,7 @@ MUTANTS = {
     "launches are in kernel": (CUDA, "blocked = self.cycles <= MOST_CYCLES", "blocked = False", ON_CUPY),
     "torch leaves TF32 on": (TORCH, 'if dtype == TF32 else "ieee"', "", ON_TORCH),
     "cupy leaves TF32 on": ("targets.py", 'tf32_switch="CUPY_TF32",', "", ON_CUPY),
-    "jax chooses the precision": ("kernels/gemm.py", "lax.Precision.HIGHEST", "None", ON_JAX),
+    "jax chooses the precision": (JAX, '"highest" if', "None if", ON_JAX),
     "jax drops float64": (JAX, "dtype == FLOAT64", "False", ON_JAX),
     "request has no download": (
         SCOPES,
@@ -56,7 +56,7 @@ MUTANTS = {
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),
-    "jax's loop can be hoisted": (LOOP, "jnp.where(never, feedback, array[corner])", "array[corner]", ON_JAX),
+    "jax's loop can be hoisted": (LOOP, "feedback.astype(array.dtype)", "array[corner]", ON_JAX),
     "jax's output is not reused": (JAX, "donate_argnums=inputs, ", "", ON_JAX),
     "pageable memory passes for pinned": (TORCH, "pin_memory=True", "pin_memory=False", ON_TORCH),
     "the pool is kept": (CUPY, "cupy.get_default_memory_pool().free_all_blocks()", "pass", ON_CUPY),

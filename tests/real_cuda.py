@@ -17,6 +17,7 @@ def _resolve(path):
     with mock.patch.dict(vars(cupy_backends.cuda.libs), cublas=mock.MagicMock()):
         importlib.import_module("cupy.cublas")
     importlib.import_module("cupyx.profiler")
+    importlib.import_module("cupy.cuda.nvtx")
     module, *names = path.split(".")
     found = importlib.import_module(module)
     for name in names:
@@ -51,20 +52,41 @@ def _in_nvidia_packages(pattern):
     return [each for path in sys.path for each in Path(path).glob(f"nvidia/*/{pattern}")]
 
 
-def compile_errors(architecture):
-    """Compiles every piece of CUDA C++ that the product has, against cupy's own headers."""
-    # cupy looks for NVRTC in site-packages only.
+def _load_nvrtc():
+    # cupy looks for it in site-packages only.
     for pattern in ("libnvrtc-builtins.so.*", "libnvrtc.so.*"):
         for library in _in_nvidia_packages(f"lib/{pattern}")[:1]:
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    return importlib.import_module("cupy_backends.cuda.libs.nvrtc")
+
+
+def _own_sources():
+    from breakeven.kernels import cuda
+
+    return [cuda.source(path.name) for path in Path(cuda.__file__).parent.glob("*.cu")]
+
+
+def assembly():
+    """Each hand-written kernel's PTX, by name."""
+    nvrtc, kernels = _load_nvrtc(), {}
+    for source in _own_sources():
+        program = nvrtc.createProgram(source, "kernel.cu", [], [])
+        nvrtc.compileProgram(program, ["--gpu-architecture=compute_75", "--std=c++17"])
+        for entry in nvrtc.getPTX(program).decode().split(".entry ")[1:]:
+            kernels[entry.partition("(")[0]] = entry
+    return kernels
+
+
+def compile_errors(architecture):
+    """Compiles every piece of CUDA C++ that the product has, against cupy's own headers."""
+    nvrtc = _load_nvrtc()
     import cupy
-    from cupy_backends.cuda.libs import nvrtc
 
     from breakeven import workloads
     from breakeven.backends.cupy_backend import BLOCK_SOURCE
     from breakeven.cases import Case
 
-    backend, sources = types.SimpleNamespace(xp=cupy), [BLOCK_SOURCE]
+    backend, sources = types.SimpleNamespace(xp=cupy), [BLOCK_SOURCE, *_own_sources()]
     for name in ("elementwise.triad", "elementwise.gelu"):
         workload = workloads.installed()[name]
         for dtype in workload.dtypes:

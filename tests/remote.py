@@ -47,6 +47,11 @@ class Remote:
     def __str__(self):
         return f"{'simulated' if self.simulated else 'real'}-{self.device.target}"
 
+    @property
+    def is_stand_in(self):
+        """It runs jax:cpu's programs again, and adds only the scope and the memories of an accelerator."""
+        return self.simulated and self.device.target.library == "jax"
+
     def __call__(self, function, *arguments, dtype=FLOAT32):
         """`function(target, *arguments)`, there."""
         settings = self.device.target.driver.environment_for(dtype)

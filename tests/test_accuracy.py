@@ -1,13 +1,13 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
-from breakeven.kernels import checks, gemm
+from breakeven.kernels import checks, gemm, pipeline, recurrence
 from helpers import awkward_shapes, case, implement, job, judge, measure
 
 from breakeven import workloads
 from breakeven.cases import Case
-from breakeven.dtypes import FLOATS
 
 ALL = list(workloads.installed().values())
 
@@ -33,20 +33,89 @@ def test_bfloat16_arithmetic_fails_as_float16():
 
 @pytest.mark.parametrize(
     ("dtype", "low", "high"),
-    [("float32", 1e-7, 2e-6), ("float16", 3e-4, 5e-4), ("bfloat16", 2e-3, 4e-3), ("float64", 0, 1e-15)],
+    [
+        ("float32", 1e-7, 2e-6),
+        ("float16", 3e-4, 5e-4),
+        ("bfloat16", 2e-3, 4e-3),
+        ("float64", 0, 1e-15),
+        ("int8", 1e-2, 2e-2),
+        ("fp8", 3e-2, 5e-2),
+    ],
 )
 def test_errors_compare_across_precisions(dtype, low, high):
     assert low <= measure(job(case("gemm", "128x256x128", dtype))).error <= high
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("workload", ALL, ids=lambda workload: workload.name)
-def test_zeros_nan_and_infinity_never_pass(workload, dtype):
-    for shape in awkward_shapes(workload):
+def test_zeros_nan_and_infinity_never_pass(workload):
+    for dtype, shape in itertools.product(workload.dtypes, awkward_shapes(workload)):
         check = judge(Case(workload.name, shape, dtype))
-        zeros_are_right = workload.name == "reduction.layernorm" and shape[1] == 1
+        zeros_are_right = not any(each.any() for each in check.expected)
+        assert shape[-1] == 1 or not zeros_are_right
         for value in (math.nan, math.inf) if zeros_are_right else (0, math.nan, math.inf):
-            assert check(np.full(workload.output(shape), value, dtype.numpy)).fault, (shape, value)
+            assert check(np.full(workload.output(shape), value, dtype.result.numpy)).fault, (shape, value)
+
+
+def test_an_int8_sum_must_not_wrap_and_must_be_scaled_back():
+    check = judge(case("gemm", "16x200x16", "int8"))
+    a, b = check.inputs
+    sums = a.astype("int32") @ b.astype("int32")
+    assert a.dtype == np.int8 and check((sums / 32**2).astype("float32")).fault is None
+    for wrong in ((a @ b) / 32**2, sums.astype("int16") / 32**2, sums):
+        assert check(wrong.astype("float32")).fault
+    assert "not float32" in check(a @ b).fault
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "other"),
+    [
+        ("peak.fma", "96x4096", "96x4064"),
+        ("peak.read", "1024x500", "1024x499"),
+        ("sequence", "64x50", "64x49"),
+    ],
+)
+def test_a_probe_that_skips_a_little_of_its_work_fails(name, shape, other):
+    check, workload = judge(case(name, shape)), workloads.installed()[name]
+    (x,), steps, fewer = check.inputs, case(name, shape).shape[1], case(name, other).shape[1]
+    if name == "peak.read":
+        right, wrong = (np.asarray(workload.reference(x, each), "float32") for each in (steps, fewer))
+    else:
+        right, wrong = (recurrence.iterated(x, each, *recurrence.constants(steps)) for each in (steps, fewer))
+    assert check(right).fault is None and check(wrong).fault
+
+
+def test_a_training_step_that_does_not_update_its_weights_fails():
+    check = judge(case("pipeline.step", "3x64x32"))
+    batches, *weights = check.inputs
+    assert "above its limit" in check(pipeline._step(np, batches[-1], *weights)[0]).fault
+
+
+def test_the_training_step_follows_the_gradient():
+    x, *weights = np.random.default_rng(0).standard_normal((3, 8, 8))
+    residual, *updated = pipeline._step(np, x, *weights)
+    nudges = 1e-7 * np.random.default_rng(1).standard_normal((2, 8, 8))
+    change = ((pipeline._step(np, x, *(weights + nudges))[0] ** 2).sum() - (residual**2).sum()) / 2
+    gradients = (np.array(weights) - updated) / (0.5 * 8 / 16)
+    assert change == pytest.approx((gradients * nudges).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_special_inputs_have_the_stated_pattern(seed):
+    count, stride = np.random.default_rng(seed).integers([200, 1], [3000, 40]).tolist()
+    for each in (case("gather.strided", count, stride=stride), case("gather.random", count)):
+        index = judge(each).inputs[1]
+        assert sorted(index) == list(range(count))
+        assert (np.median(np.diff(index)) == stride and index[0] == 0) == bool(each.params)
+
+    table, starts = judge(case("chase", f"{16 * count}x4x1")).inputs
+    path = list(itertools.accumulate(range(count - 1), lambda at, _: table[at], initial=starts[0]))
+    assert len(set(path)) == count and [path.index(x) for x in starts] == [x * count // 4 for x in range(4)]
+
+    warps = {
+        x: judge(case(f"branch.{x}", "2048x1")).inputs[1].reshape(-1, 32) > 0 for x in ("warp", "random")
+    }
+    assert set(warps["warp"].mean(1)) == {0, 1} and not set(warps["random"].mean(1)) & {0, 1}
+    assert ((judge(case("sparse", f"2x64x{stride}")).inputs[1].reshape(16, 4, -1) != 0).sum(1) == 2).all()
 
 
 def test_a_sum_that_cancels_is_judged_against_its_expected_size():

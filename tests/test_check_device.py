@@ -13,7 +13,7 @@ def test_it_passes_on_the_simulated_device_and_writes_one_file(shell):
     assert done.returncode == 0, done.stdout + done.stderr
     (report,) = shell.folder.iterdir()
     said = report.read_text()
-    assert said.count("\npass ") == 5 and "against cupyx.profiler.benchmark" in said
+    assert said.count("\npass ") == 7 and "against cupyx.profiler.benchmark" in said
     assert "median_s" in said and "Simulated GPU 1" in said
 
 

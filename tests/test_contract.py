@@ -4,6 +4,8 @@ import functools
 import gc
 import math
 import os
+import re
+import sys
 import time
 
 import numpy as np
@@ -13,11 +15,28 @@ from remote import Remote
 
 from breakeven import workloads
 from breakeven.cases import Case
-from breakeven.dtypes import BFLOAT16, FLOAT32, FLOATS
+from breakeven.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
 from breakeven.measure.discovery import backend_class, choose, discover
+from breakeven.results.row import grouped
 from breakeven.targets import DRIVERS, parse_wish
 
 DELAY_S = 0.02
+SWEPT = [each for each in workloads.installed().values() if each.is_swept]
+RIVALLED = (
+    "elementwise.gelu",
+    "elementwise.triad",
+    "reduction.sum",
+    "reduction.softmax",
+    "reduction.layernorm",
+)
+EXPERIMENTAL = [each for each in workloads.installed().values() if not each.is_swept or each.name in RIVALLED]
+# Sizes that tensor cores and fused kernels take.
+ALIGNED = {"sparse": [(32, 64, 64)], "attention": [(2, 128, 64)]}
+# Refusals that are right at some sizes or on some devices.
+EXCUSES = re.compile(
+    "too short for jax's device clock|jax's device clock would compile|on CUDA, 8-bit|cupy has no 8-bit"
+    "|sparse tensor cores need|fused attention|the hand-written CUDA kernels are for float32"
+)
 
 
 @functools.cache
@@ -70,7 +89,7 @@ def test_arrays_come_back_unchanged(there, dtype):
 
 
 def is_sound(status, error, notes):
-    return status == "ok" or notes[0].startswith("too short for jax's device clock")
+    return status == "ok" or (status == "unsupported" and EXCUSES.search(notes[0]))
 
 
 def statuses(target, jobs):
@@ -78,20 +97,53 @@ def statuses(target, jobs):
     return {name: (each.status, each.error, each.notes) for name, each in measurements.items()}
 
 
-@pytest.mark.parametrize("workload", workloads.installed().values(), ids=lambda workload: workload.name)
+def sound_outcomes(there, jobs):
+    """Asserts on those of the jobs that can run, and returns how many those are."""
+    outcomes = {}
+    for dtype, own in grouped(jobs, lambda each: each.case.dtype).items():
+        if dtype.name not in there.device.lacks:
+            outcomes |= there(statuses, [each for each in own if not each.obstacle], dtype=dtype)
+    assert not {name: outcome for name, outcome in outcomes.items() if not is_sound(*outcome)}
+    return sum(status == "ok" for status, _, _ in outcomes.values())
+
+
+@pytest.mark.parametrize("workload", SWEPT, ids=lambda workload: workload.name)
 def test_every_dtype_is_right_at_awkward_sizes(there, workload):
-    on, shapes, outcomes = str(there.device.target), awkward_shapes(workload), {}
+    on, jobs = str(there.device.target), []
     for dtype in workload.dtypes:
-        jobs = [job(Case(workload.name, shape, dtype), on, "request") for shape in shapes]
+        shapes = [(1, 1, 1), (33, 48, 80)] if dtype.largest else awkward_shapes(workload)
+        shapes = shapes[-1:] if there.is_stand_in else shapes
+        jobs += [job(Case(workload.name, shape, dtype), on, "request") for shape in shapes]
         # The other scopes run the same operation, and each costs jax more compiling.
         jobs += [
-            job(jobs[-1].case, on, scope) for scope in ("resident", "kernel") if dtype in (FLOAT32, BFLOAT16)
+            job(jobs[-1].case, on, x) for x in ("resident", "kernel") if dtype in (FLOAT32, BFLOAT16, INT8)
         ]
-        if dtype.name not in there.device.lacks:
-            outcomes |= there(statuses, [each for each in jobs if not each.obstacle], dtype=dtype)
-    if not outcomes:
+    if not sound_outcomes(there, jobs):
         pytest.skip("this target does not have the workload")
-    assert not {name: outcome for name, outcome in outcomes.items() if not is_sound(*outcome)}
+
+
+def needs_the_real_device(there, name, impl):
+    """test_jax.py lowers its kernels, and test_experiments.py has the formulas of torch.compile."""
+    library = there.device.target.library
+    if library == "torch" and impl == "compiled":
+        return not os.environ.get("BREAKEVEN_CONTRACT_ON")
+    return there.simulated and (library, name, impl) == ("jax", "attention", "fused")
+
+
+@pytest.mark.parametrize("workload", EXPERIMENTAL, ids=lambda workload: workload.name)
+def test_every_implementation_of_an_experiment_is_right(there, workload):
+    on, jobs = str(there.device.target), []
+    awkward = (
+        [(7, 129)[-len(awkward_shapes(workload)[0]) :]] if workload.is_swept else awkward_shapes(workload)
+    )
+    shapes = [*awkward[-1 if there.simulated else 0 :], *ALIGNED.get(workload.name, [])]
+    for impl in sorted({impl for _, impl in workload.implementations} - {"default" * workload.is_swept}):
+        if not needs_the_real_device(there, workload.name, impl):
+            cases = [Case(workload.name, x, dtype) for dtype in workload.dtypes[:2] for x in shapes]
+            jobs += [job(each, on, "resident", impl=impl) for each in cases[-1 if there.is_stand_in else 0 :]]
+            jobs += [job(cases[-1], on, scope, impl=impl) for scope in workload.scopes if scope != "resident"]
+    if not sound_outcomes(there, jobs):
+        pytest.skip("this target does not have the workload")
 
 
 @pytest.mark.parametrize("scope", ["kernel", "resident", "request", "cold"])
@@ -202,3 +254,16 @@ def test_the_device_describes_itself(there):
     assert ("float64" in found.lacks) == (found.target.kind == "tpu")
     assert found.cache_bytes or found.target.kind != "cuda"
     assert found.name and found.target.library in found.versions and 0 < (found.memory_bytes or 1) < math.inf
+
+
+def peaks(target, jobs):
+    return [measure(each).peak_bytes for each in jobs]
+
+
+def test_writing_the_scores_out_shows_in_peak_memory(there):
+    if there.device.target.library == "numba" or sys.platform != "linux":
+        pytest.skip("no attention, or no reading of a process's peak")
+    on, scores = str(there.device.target), 4 * 2 * 1024**2
+    impls = ["unfused", *["fused"] * (on == "torch:cpu")]
+    unfused, *fused = there(peaks, [job(case("attention", "2x1024x8"), on, impl=impl) for impl in impls])
+    assert 0.9 * scores <= unfused <= 4 * scores and all(each < scores / 2 for each in fused)

@@ -13,12 +13,15 @@ from breakeven import cli, workloads
 from breakeven.cases import SCOPES
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import VERDICTS
+from breakeven.experiments.catalogue import EXPERIMENTS
 from breakeven.placement.mix import Mix
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
 from breakeven.report import terminal
 from breakeven.results.reader import read_rows
 from breakeven.results.row import COLUMNS, STATUSES
+
+WORKLOADS = workloads.installed().values()
 
 
 def options(command):
@@ -37,7 +40,10 @@ def example(name, language):
     ("name", "words"),
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
-        ("measuring.md", [*workloads.installed(), *SCOPES]),
+        ("measuring.md", [*(x.name for x in WORKLOADS if x.is_swept), *SCOPES]),
+        ("experiments.md", [x.name for x in WORKLOADS if not x.is_swept]),
+        ("experiments.md", [f"breakeven run {each.name}" for each in EXPERIMENTS]),
+        ("experiments.md", sorted({impl for each in WORKLOADS for _, impl in each.implementations})),
         ("usage.md", options("run")),
         (
             "comparing.md",

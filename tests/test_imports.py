@@ -30,6 +30,7 @@ def test_nothing_heavy_is_imported_where_it_is_not_used(shell, code, forbidden):
         ("results", ("measure", "backends", "kernels", "placement", "report")),
         ("placement", ("measure", "backends", "kernels", "report")),
         ("comparison", ("measure", "backends", "kernels", "report")),
+        ("experiments", ("measure", "backends", "kernels", "report.page")),
         ("report", ("measure", "backends", "kernels")),
         ("backends", ("measure", "results", "kernels", "placement", "report")),
     ],

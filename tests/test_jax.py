@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import case, device, implement, job, judge, measure
+from jax.experimental.pallas import tpu as pallas_tpu
 from remote import Remote
 
 from breakeven import workloads
@@ -16,11 +17,11 @@ from breakeven.arrays import empty_at
 from breakeven.backends import jax_clock
 from breakeven.backends.jax_backend import JaxCpu, JaxTpu, compiled
 from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32, FLOAT64, TF32
+from breakeven.dtypes import BFLOAT16, FLOAT8, FLOAT32, FLOAT64, INT8, TF32
 from breakeven.errors import Unsupported
 from breakeven.targets import Target
 
-COMPILED = [each for each in workloads.installed().values() if each.source == each.destination]
+COMPILED = [each for each in workloads.installed().values() if each.stays_on_device and each.is_swept]
 EVERY_WORKLOAD = pytest.mark.parametrize("workload", COMPILED, ids=lambda workload: workload.name)
 MLIR = {"float64": "f64", "float32": "f32", "tf32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
@@ -34,14 +35,15 @@ def set_up(workload, dtype):
     shape, backend = shape_of(workload), JaxCpu(Target("jax", "cpu"), dtype)
     operation = workload.implementations["jax", "default"](backend, Case(workload.name, shape, dtype))
     shapes = [*workload.inputs(shape), workload.output(shape)]
-    return operation, [jax.ShapeDtypeStruct(each, dtype.numpy) for each in shapes]
+    forms = [jax.ShapeDtypeStruct(each, dtype.numpy) for each in shapes]
+    return operation, [*forms[:-1], forms[-1].update(dtype=dtype.result.numpy)]
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @EVERY_WORKLOAD
 def test_every_dtype_lowers_with_the_intended_types_and_precision(workload, platform):
     for dtype in workload.dtypes:
-        if platform == "tpu" and dtype in (FLOAT64, TF32):
+        if dtype.largest or (platform == "tpu" and dtype in (FLOAT64, TF32)):
             continue
         operation, forms = set_up(workload, dtype)
         exported = jax.export.export(operation, platforms=[platform])(*forms)
@@ -62,6 +64,41 @@ def test_every_dtype_lowers_with_the_intended_types_and_precision(workload, plat
 
         loop = jax.export.export(jax_clock.looped(operation, 8), platforms=[platform])
         assert "stablehlo.while" in loop(False, forms[:-1], forms[-1]).mlir_module()
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize(("dtype", "narrow", "wide"), [(INT8, "i8", "i32"), (FLOAT8, "f8E4M3FN", "f32")])
+def test_8_bit_gemm_multiplies_narrow_and_sums_wide(platform, dtype, narrow, wide):
+    operation, forms = set_up(workloads.installed()["gemm"], dtype)
+    program = jax.export.export(operation, platforms=[platform])(*forms).mlir_module()
+    assert f"(tensor<24x40x{narrow}>, tensor<40x56x{narrow}>) -> tensor<24x56x{wide}>" in program
+
+
+def fused_attention(kind, dtype):
+    backend, each = JaxCpu(Target("jax", "cpu"), dtype), Case("attention", (2, 256, 64), dtype)
+    backend.capability = lambda: (9, 0)
+    return workloads.installed()["attention"].implementation(Target("jax", kind), "fused")(
+        backend, each
+    ), judge(each)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
+def test_fused_attention_lowers_to_a_tpu_kernel_that_is_right_when_interpreted(dtype):
+    operation, check = fused_attention("tpu", dtype)
+    unchecked = [jax.export.DisabledSafetyCheck.custom_call("tpu_custom_call")]
+    exported = jax.export.export(operation, platforms=["tpu"], disabled_checks=unchecked)(*check.inputs, None)
+    assert "tpu_custom_call" in exported.mlir_module()
+    with pallas_tpu.force_tpu_interpret_mode():
+        assert check(np.asarray(fused_attention("tpu", dtype)[0](*check.inputs, None))).fault is None
+
+
+def test_cudnn_s_attention_is_given_our_heads_as_its_batch(monkeypatch):
+    asked, attend = [], jax.nn.dot_product_attention
+    monkeypatch.setattr(
+        jax.nn, "dot_product_attention", lambda *x, implementation: asked.append(implementation) or attend(*x)
+    )
+    operation, check = fused_attention("cuda", BFLOAT16)
+    assert check(np.asarray(operation(*check.inputs, None))).fault is None and asked == ["cudnn"]
 
 
 @pytest.mark.parametrize("name", ["gemm", "elementwise.add", "elementwise.triad", "elementwise.copy"])

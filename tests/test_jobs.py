@@ -36,7 +36,7 @@ def test_the_quick_suite_is_small_yet_passes_the_cache(monkeypatch, cache_mib):
 
 def test_a_gpu_gets_sizes_that_fill_it_and_the_cpu_must_run_them_too():
     planned = jobs("numpy:cpu", "torch:cuda:0")
-    assert set(largest_footprints(planned)) == set(workloads.installed())
+    assert set(largest_footprints(planned)) == {x.name for x in workloads.installed().values() if x.is_swept}
     assert {name for name, size in largest_footprints(planned).items() if size < 2**30} == {"launch"}
     cases = [
         {job.case for job in planned if job.scope == "request" and job.requested == on}
@@ -57,7 +57,57 @@ def test_accelerators_get_repeat_rows_and_one_request_checks_them_on_every_targe
 
 def test_the_full_suite_has_every_dtype_of_every_workload():
     planned = {(job.case.workload, job.case.dtype) for job in jobs("cupy:cuda:0", suite="full")}
-    assert planned == {(each.name, dtype) for each in workloads.installed().values() for dtype in each.dtypes}
+    swept = [each for each in workloads.installed().values() if each.is_swept]
+    assert planned >= {(each.name, dtype) for each in swept for dtype in each.dtypes}
+    assert {name for name, _ in planned} == set(workloads.installed())
+
+
+def test_the_full_suite_has_every_experiment_and_the_quick_one_has_none():
+    everywhere = (*CPUS, "torch:cuda:0", "cupy:cuda:0", "jax:cuda:0")
+    full, explaining = (jobs(*everywhere, **x) for x in ({"suite": "full"}, {"workload": "experiment"}))
+    assert set(explaining) < set(full) and len(set(map(str, full))) == len(full)
+    impls = {impl for each in workloads.installed().values() for _, impl in each.implementations}
+    assert {job.impl for job in explaining} == impls
+    assert all(job.competes and job.impl == "default" for job in jobs(*everywhere))
+
+
+def test_an_experiment_takes_each_device_s_own_sizes_and_the_options():
+    planned = jobs("numba:cpu", "cupy:cuda:0", workload="experiment.access", params={"stride": "1,7"})
+    assert {str(job.case) for job in planned if job.case.params} == {
+        f"gather.strided {count} float32 stride={stride}"
+        for count in {job.case.shape[0] for job in planned}
+        for stride in (1, 7)
+    }
+    assert (
+        max(map(footprint, planned))
+        >= 2**30
+        > max(footprint(x) for x in planned if x.requested == "numba:cpu")
+    )
+    narrowed = jobs(*CPUS, workload="experiment.fusion", impl="unfused", shape="8x8,64")
+    assert {(job.impl, job.case.shape) for job in narrowed} == {("unfused", (8, 8)), ("unfused", (64,))}
+
+
+@pytest.mark.parametrize(
+    ("cores", "quota", "ladder"),
+    [
+        (
+            [[0, 6], [1, 7], [2, 8], [3, 9], [4, 10], [5, 11]],
+            12,
+            [(1, 1), (2, 2), (4, 4), (6, 6), (2, 1), (12, 6)],
+        ),
+        ([[0, 1], [2, 3], [4], [5]], 6, [(1, 1), (2, 2), (4, 4), (2, 1), (6, 4)]),
+        ([[0, 1], [2, 3], [4, 5], [6, 7]], 2, [(1, 1), (2, 2), (2, 1)]),
+        ([], 3, [(1, None), (2, None), (3, None)]),
+    ],
+)
+def test_cores_and_smt_threads_are_measured_apart(monkeypatch, cores, quota, ladder):
+    monkeypatch.setattr(host, "physical_cores", lambda: cores)
+    monkeypatch.setattr(host, "usable_cores", lambda: quota)
+    planned = [job for job in jobs("numpy:cpu", workload="experiment.scaling") if job.case.workload == "gemm"]
+    assert [(job.threads, job.cores) for job in planned] == ladder
+    for job in filter(lambda job: job.cores, planned):
+        assert len(set(job.cpus)) == job.threads
+        assert sum(not set(core).isdisjoint(job.cpus) for core in cores) == job.cores
 
 
 def test_a_named_shape_is_one_case():
@@ -72,7 +122,7 @@ def test_a_named_shape_is_one_case():
     [
         ({"workload": "launch", "scope": "kernel,request"}, "no device clock"),
         ({"workload": "transfer.h2d,transfer.h2d_pinned"}, "no pinned memory"),
-        ({"workload": "gemm,launch", "on": "numba"}, "numba has no default implementation"),
+        ({"workload": "gemm,launch", "on": "numba"}, "numba:cpu has no default implementation"),
         ({"workload": "launch", "dtype": "tf32,float32"}, "no tf32 form"),
     ],
 )

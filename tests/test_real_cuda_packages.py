@@ -1,16 +1,26 @@
 """The simulator is held to the real packages."""
 
+import contextlib
 import importlib.util
+import itertools
 import json
+import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 import real_cuda
-from remote import SIMULATOR, TESTS, python_path
+from helpers import HASTY, case, device, job, measure
+from remote import SIMULATOR, TESTS, Remote, python_path
 
+from breakeven import workloads
+from breakeven.cases import Case
+from breakeven.measure.discovery import backend_class
 from breakeven.measure.process import Worker
+from breakeven.measure.session import Session
+from breakeven.measure.store import Store
 
 # Where `make test` puts the packages on a machine without a GPU, out of the product's sight.
 SET_ASIDE = Path(sys.prefix, "cuda-checks")
@@ -24,24 +34,35 @@ def real():
         yield worker
 
 
-def test_every_call_that_the_fakes_receive_fits_the_real_function(real, shell):
-    log = shell.folder / "calls"
-    shell.add_path(SIMULATOR)
-    shell.environment["SIMULATOR_CALL_LOG"] = str(log)
-    done = shell.breakeven("run --on cupy:cuda:1 --shape 4x4x4,4x4,4 --dtype float32,bfloat16 --passes 1")
-    assert done.returncode == 0, done.stdout
+def use_everything(target, log):
+    os.environ["SIMULATOR_CALL_LOG"] = str(log)
+    backend_class(target.driver).devices()
+    for workload in workloads.installed().values():
+        shape = next(filter(workload.takes, [(2, 4, 4), (4, 4), (4,), (1,)]))
+        for impl, dtype in itertools.product({x for _, x in workload.implementations}, workload.dtypes[:4]):
+            each = job(Case(workload.name, shape, dtype), str(target), workload.scopes[0], impl=impl)
+            assert each.obstacle or measure(each).status in ("ok", "unsupported"), each
+    with tempfile.TemporaryFile() as file:
+        each = job(case("attention", "2x4x4"), str(target))
+        fixture = Store(file.fileno()).fixture(each.case)
+        assert (
+            Session().measure(each, fixture, HASTY).peak_bytes
+            and Session().trace(each, fixture, HASTY)[0].name
+        )
+
+
+def test_every_call_that_the_fakes_receive_fits_the_real_function(real, tmp_path):
+    log, there = tmp_path / "calls", Remote(device("cupy:cuda:1"), simulated=True)
+    with contextlib.closing(there):
+        there(use_everything, log)
     calls = [json.loads(line) for line in set(log.read_text().splitlines())]
     assert real.call(real_cuda.mismatches, calls) == []
 
     # Nothing that is faked escapes the check, but for what only the device checks call.
     source = "".join(path.read_text() for path in SIMULATOR.rglob("*.py"))
     unused = set(re.findall(r'@real\("([\w.]+)"\)', source)) - {path for path, _, _ in calls}
-    assert unused == {"cupy.cuda.MemoryPool.total_bytes", "cupyx.profiler.benchmark"}
-    others = [
-        ("cupy.cuda.MemoryPool.total_bytes", 1, []),
-        ("cupyx.profiler.benchmark", 1, ["n_repeat", "n_warmup"]),
-    ]
-    assert real.call(real_cuda.mismatches, others) == []
+    assert unused == {"cupyx.profiler.benchmark"}
+    assert real.call(real_cuda.mismatches, [(*unused, 1, ["n_repeat", "n_warmup"])]) == []
 
 
 def test_a_wrong_call_is_caught(real):
@@ -79,3 +100,15 @@ def test_the_fake_s_device_properties_are_torch_s():
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100"])
 def test_the_cuda_code_compiles_without_spills(real, architecture):
     assert real.call(real_cuda.compile_errors, architecture) == []
+
+
+def test_the_streaming_kernels_load_16_bytes_and_the_sums_shuffle(real):
+    kernels = real.call(real_cuda.assembly)
+    summing = ["sum", "softmax", "layernorm", "read_nearest", "read_l2"]
+    for name in ["triad", "chain", *summing]:
+        assert re.search(r"ld\.global(\.nc|\.cg)?\.v4", kernels[name]), name
+        assert ("shfl.sync" in kernels[name]) == (name in summing)
+    assert "ld.global.cg" in kernels["read_l2"] and "ld.global.cg" not in kernels["read_nearest"]
+    assert "ld.shared" in kernels["tiled"] and "shared" not in kernels["naive"]
+    # One loop with a chosen factor would leave nothing to diverge.
+    assert "selp.f32" not in kernels["branch"] and kernels["fma_float32"].count("fma.rn.f32") >= 128

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import made_up
+import modelled
 import pytest
 from helpers import row
 from staging import CHECKOUT
@@ -27,7 +28,11 @@ def page(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     odd = made_up.machine(NAME, made_up.CPU | {ODD_TARGET: made_up.TPU["jax:tpu:0"]})
     odd.append(row(machine=NAME, status="failed", note=NOTE)._replace(median_s=None, pass_medians_s=""))
-    ResultFile(folder / "both.csv", made_up.machine("gpu-box", made_up.CPU | made_up.GPU) + odd)
+    explaining = [
+        each for each in modelled.rows("gpu-box") if ":cuda" in each.target and each.scope == "resident"
+    ]
+    explaining = [each for each in explaining if each.workload in ("chase", "peak.read", "attention")]
+    ResultFile(folder / "both.csv", made_up.machine("gpu-box", made_up.CPU | made_up.GPU) + explaining + odd)
     document.write(one_a_machine([str(folder / "both.csv")]), folder / "report.html")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
@@ -48,13 +53,29 @@ def test_it_opens_offline_with_no_further_request_and_no_error(page):
 
 
 def test_the_verdicts_come_first_and_every_section_has_plots(page):
-    assert page.locator("h2").all_inner_texts() == ["Verdicts", *(x.title for x in document.SECTIONS), "Rows"]
+    assert page.locator("h2").all_inner_texts() == [
+        "Verdicts",
+        *(x.title for x in document.SECTIONS),
+        "Why",
+        "Rows",
+    ]
     verdicts = page.locator("#verdicts").inner_text()
     assert "torch:cuda:0 over the CPU: from between 64x64x64 and 256x256x256" in verdicts
     assert "estimated times" in verdicts and "Best against best" in verdicts and "1 failed" in verdicts
     for section in document.SECTIONS:
         boxes = [each.bounding_box() for each in page.locator(f"#{section.anchor} svg").all()]
         assert len(boxes) >= 2 and all(box["width"] > 300 and box["height"] > 150 for box in boxes)
+
+
+def test_an_experiment_has_its_finding_and_plots_or_its_command(page):
+    text = page.locator("#experiments").inner_text()
+    assert (
+        "gpu-box, cuda:0: A dependent load takes 20.0 ns from L1" in text
+        and "estimated, not measured" in text
+    )
+    assert "breakeven run experiment.branches" in text and "breakeven run experiment.latency" not in text
+    assert {"L2", "ridge", "extra memory"} <= set(page.locator("#experiments svg text").all_text_contents())
+    assert re.search(r"\t[0-9.]+\tcompute\t[0-9]+%\t", page.locator("#rows").inner_text())
 
 
 def test_crossovers_and_break_even_points_are_marked(page):
@@ -69,7 +90,8 @@ def test_a_target_keeps_its_colour(page):
     in_tables = page.evaluate("""[...document.querySelectorAll('td > span[style]')].map(span =>
         [span.nextSibling.textContent.trim(), getComputedStyle(span).color])""")
     pairs = set(map(tuple, in_legends))
-    assert pairs == set(map(tuple, in_tables)) and len(pairs) == len({colour for _, colour in pairs}) == 5
+    assert pairs == set(map(tuple, in_tables))
+    assert len({(name.split()[0], colour) for name, colour in pairs}) == len(dict(map(reversed, pairs))) == 5
 
 
 def test_text_stays_text(page):

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import clocks
 import comparing
 import costs
+import fusing
 import hardware
 import placing
 
@@ -16,9 +18,13 @@ FIGURES = {
     "triad": hardware.triad,
     "sum": hardware.vector_sum,
     "gemm": hardware.gemm,
+    "peak": hardware.peaks,
+    "fused": fusing.cpu_kernels,
+    "cuda": fusing.gpu_kernels,
     "busy-wait": clocks.busy_wait,
     "add": clocks.small_add,
-    "quick": costs.quick_suite,
+    "quick": partial(costs.suite, "quick"),
+    "full": partial(costs.suite, "full"),
     "help": costs.help_page,
     "predict": placing.prediction,
     "fit": placing.fitting_cost,

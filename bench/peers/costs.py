@@ -33,13 +33,15 @@ def cost(*arguments):
     return time.perf_counter() - start, peak
 
 
-def quick_suite():
+def suite(name):
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "quick.csv")
-        seconds, peak = cost("run", "--on", "numpy:cpu,numba:cpu,torch:cpu,jax:cpu", "--out", out)
+        out = Path(folder, "rows.csv")
+        seconds, peak = cost(
+            "run", "--suite", name, "--on", "numpy:cpu,numba:cpu,torch:cpu,jax:cpu", "--out", out
+        )
         rows = be.load(out)
     ok = (rows.status == "ok").sum()
-    print(f"the quick suite: {seconds:.0f} s, {peak / 1e9:.2f} GB at most, {ok} of {len(rows)} rows ok")
+    print(f"the {name} suite: {seconds:.0f} s, {peak / 1e9:.2f} GB at most, {ok} of {len(rows)} rows ok")
 
 
 def help_page():

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -14,7 +15,7 @@ ELEMENTS = 2**26  # 256 MiB of float32
 # A shared machine's bandwidth swings by half within seconds. Triad, which is level with its peer, gets
 # more rounds, and a likwid window about as short as ours.
 ROUNDS, TRIAD_ROUNDS = 15, 31
-SHORT_WINDOW = ("-i", "5")
+SHORT_WINDOW, PEAK_WINDOW = ("-i", "5"), ("-i", "20000")
 
 
 def _likwid(kernel, size, figure, *options):
@@ -34,8 +35,8 @@ def _compare(title, unit, ours, theirs, rounds=ROUNDS):
     print(f"{title}: {rates}; {ratio(read['ours'], read['likwid'])}")
 
 
-def _best_rate(workload, shape, on, column):
-    rows = resident_rows(workload, shape, on)
+def _best_rate(workload, shape, on, column, dtype="float32"):
+    rows = resident_rows(workload, shape, on, dtype)
     return (rows[column] / rows.median_s).max()
 
 
@@ -65,3 +66,13 @@ def gemm():
         lambda: _best_rate("gemm", "2048x2048x2048", "torch:cpu,jax:cpu,numpy:cpu", "flops"),
         lambda: _likwid("peakflops_sp_{}_fma", 16384 * host.usable_cores(), "MFlops"),
     )
+
+
+def peaks():
+    for dtype, kernel in (("float32", "peakflops_sp_{}_fma"), ("float64", "peakflops_{}_fma")):
+        _compare(
+            f"the {dtype} peak",
+            "GFLOP/s",
+            partial(_best_rate, "peak.fma", None, "numba", "flops", dtype),
+            partial(_likwid, kernel, 16384 * host.usable_cores(), "MFlops", *PEAK_WINDOW),
+        )

@@ -5,8 +5,8 @@ from statistics import median
 import breakeven as be
 
 
-def resident_rows(workload, shape, on):
-    rows = be.run(workload, shape=shape, on=on, dtype="float32", scope="resident", passes=1, suite="full")
+def resident_rows(workload, shape, on, dtype="float32"):
+    rows = be.run(workload, shape=shape, on=on, dtype=dtype, scope="resident", passes=1, suite="full")
     if set(rows.status) != {"ok"}:
         raise SystemExit(f"{workload} did not run: {rows.note.tolist()}")
     return rows

@@ -4,14 +4,13 @@ numba has no 16-bit floats, so a uint16 array stands for bfloat16 and an int16 a
 Their vectors are float32 from load to store.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, register_model
 
 from breakeven.arrays import CACHE_LINE
 
@@ -32,7 +31,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, vector.llvm)
 
 
-def _splat(element: Any, value: float, lanes: int) -> Any:
+def splat(element: Any, value: float, lanes: int) -> Any:
     return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
 
 
@@ -40,7 +39,7 @@ def _widen(builder: Any, bits: Any, stored: Any) -> Any:
     vector = Vector(stored)
     if stored == BFLOAT16_BITS:
         words = builder.zext(bits, ir.VectorType(I32, vector.lanes))
-        return builder.bitcast(builder.shl(words, _splat(I32, 16, vector.lanes)), vector.llvm)
+        return builder.bitcast(builder.shl(words, splat(I32, 16, vector.lanes)), vector.llvm)
     if stored == FLOAT16_BITS:
         return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), vector.lanes)), vector.llvm)
     return bits
@@ -51,9 +50,9 @@ def _narrow(builder: Any, value: Any, stored: Any) -> Any:
     halves = ir.VectorType(ir.IntType(16), lanes)
     if stored == BFLOAT16_BITS:
         # Round to nearest, ties to even.
-        words, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), _splat(I32, 16, lanes)
-        odd = builder.and_(builder.lshr(words, sixteen), _splat(I32, 1, lanes))
-        rounded = builder.add(builder.add(words, odd), _splat(I32, 0x7FFF, lanes))
+        words, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), splat(I32, 16, lanes)
+        odd = builder.and_(builder.lshr(words, sixteen), splat(I32, 1, lanes))
+        rounded = builder.add(builder.add(words, odd), splat(I32, 0x7FFF, lanes))
         return builder.trunc(builder.lshr(rounded, sixteen), halves)
     if stored == FLOAT16_BITS:
         return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes)), halves)
@@ -127,6 +126,37 @@ def store_part(typer: Any, array: Any, index: Any, count: Any, vector: Any) -> A
     return types.void(array, types.intp, types.intp, vector), generate
 
 
+def _scratch_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any) -> Any:
+    return builder.bitcast(_address(context, builder, array_type, array, index)[0], vector.llvm.as_pointer())
+
+
+@intrinsic
+def spill(typer: Any, scratch: Any, index: Any, vector: Any) -> Any:
+    """Store without rounding, in an array of the lanes' own type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(
+            arguments[2],
+            _scratch_address(context, builder, scratch, arguments[0], arguments[1], vector),
+            align=1,
+        )
+
+    return types.void(scratch, types.intp, vector), generate
+
+
+@intrinsic
+def reload(typer: Any, array: Any, scratch: Any, index: Any) -> Any:
+    """What was spilled, as a vector for `array`."""
+    vector = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(
+            _scratch_address(context, builder, scratch, arguments[1], arguments[2], vector), align=1
+        )
+
+    return vector(array, scratch, types.intp), generate
+
+
 @intrinsic
 def prefetch(typer: Any, array: Any, index: Any) -> Any:
     """A hint, and so harmless past the array's end."""
@@ -150,48 +180,16 @@ def fence(typer: Any) -> Any:
 
 
 @intrinsic
-def filled(typer: Any, array: Any, value: Any) -> Any:
-    """A vector for this array's type, with a whole-number constant in every lane."""
-    if not isinstance(value, types.IntegerLiteral):
-        return None
-    vector = Vector(array.dtype)
-    constant = _splat(vector.llvm.element, float(value.literal_value), vector.lanes)
-    return vector(array, value), lambda context, builder, signature, arguments: constant
+def forget_memory(typer: Any) -> Any:
+    """No instruction, but the compiler must load again whatever it loaded before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+    return types.void(), generate
 
 
 @intrinsic
 def lanes_of(typer: Any, array: Any) -> Any:
     lanes = Vector(array.dtype).lanes
     return types.intp(array), lambda context, builder, signature, _: context.get_constant(types.intp, lanes)
-
-
-@intrinsic
-def total(typer: Any, vector: Any) -> Any:
-    """The sum of the lanes, as a float64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms = [builder.extract_element(arguments[0], I32(lane)) for lane in range(vector.lanes)]
-        while len(terms) > 1:
-            terms = list(map(builder.fadd, terms[::2], terms[1::2]))
-        return (
-            terms[0] if vector.llvm.element == ir.DoubleType() else builder.fpext(terms[0], ir.DoubleType())
-        )
-
-    return types.float64(vector), generate
-
-
-def _define(python_operator: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(typer: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=("contract",))
-
-        return left(left, right), generate
-
-    @overload(python_operator)
-    def _(left, right):  # type: ignore[no-untyped-def]  # numba wants both signatures alike
-        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
-
-
-_define(operator.add, "fadd")
-_define(operator.mul, "fmul")

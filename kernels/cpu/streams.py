@@ -1,55 +1,57 @@
-"""Threaded, vectorised copy, add, triad, sum and dot."""
+"""Threaded, vectorised elementwise kernels, sum and dot."""
 
-import platform
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding
 
-from breakeven import host
-from breakeven.arrays import CACHE_LINE
 from breakeven.cases import Case
-from breakeven.dtypes import BFLOAT16, FLOAT16
-from breakeven.errors import Unsupported
 from breakeven.workloads import HostArray, Operation, SingleThreaded
 
-from .simd import fence, filled, lanes_of, load, load_part, prefetch, store, store_part, stream, total
+from .arithmetic import filled, maximum, total
+from .common import (
+    BLOCK_LINES,
+    PREFETCH_LINES,
+    compiled,
+    inlined,
+    ready,
+    should_stream,
+    threaded,
+    threads_for,
+    whole_lines,
+)
+from .simd import fence, lanes_of, load, load_part, prefetch, store, store_part, stream
 
-COPY, ADD, TRIAD, SUM, DOT = range(5)
+COPY, ADD, TRIAD, CHAIN, SUM, DOT = range(6)
 # name -> formula, and the arrays that it reads or writes
 KERNELS = {
     "copy": (COPY, 2),
     "double": (ADD, 2),
     "add": (ADD, 3),
     "triad": (TRIAD, 3),
+    "chain": (CHAIN, 3),
     "sum": (SUM, 1),
     "dot": (DOT, 2),
 }
-# Below this, waking the threads costs more than they save.
-THREADED_BYTES = 512 * 1024
-# Sums move to float64 after this many vectors, so that their error does not grow with the length.
-BLOCK_LINES = 1024
-# Far enough ahead to cover memory's latency, and to cross the page ends where hardware prefetch stops.
-PREFETCH_LINES = 32
-
-inlined = numba.njit(inline="always")
-compiled = numba.njit(cache=True, nogil=True)
-threaded = numba.njit(cache=True, nogil=True, parallel=True)
 
 
 @inlined
-def _combine(formula: int, a: HostArray, x: Any, y: Any) -> Any:
+def _combine(formula: int, x: Any, y: Any) -> Any:
     if formula == COPY:
         return x
-    return x + y if formula == ADD else x + filled(a, 3) * y
+    if formula == ADD:
+        return x + y
+    if formula == TRIAD:
+        return x + 3 * y
+    inner = x * y + x
+    return maximum(inner, 0 - inner) * 0.5 + y
 
 
 @inlined
 def _map_part(formula: int, a: HostArray, b: HostArray, out: HostArray, start: int, count: int) -> None:
     if count:
         x, y = load_part(a, start, count), load_part(b, start, count)
-        store_part(out, start, count, _combine(formula, a, x, y))
+        store_part(out, start, count, _combine(formula, x, y))
 
 
 @compiled
@@ -57,19 +59,17 @@ def map_span(
     formula: int, streaming: bool, start: int, stop: int, a: HostArray, b: HostArray, out: HostArray
 ) -> None:
     lanes = lanes_of(out)
-    misalignment = np.intp(out.ctypes.data) % CACHE_LINE // out.itemsize
-    first = min(stop, start + -(start + misalignment) % lanes)
-    last = stop - (stop - first) % lanes
+    first, last = whole_lines(out, start, stop)
     _map_part(formula, a, b, out, start, first - start)
     if streaming:
         for i in range(first, last, lanes):
             prefetch(a, i + PREFETCH_LINES * lanes)
             prefetch(b, i + PREFETCH_LINES * lanes)
-            stream(out, i, _combine(formula, a, load(a, i), load(b, i)))
+            stream(out, i, _combine(formula, load(a, i), load(b, i)))
         fence()
     else:
         for i in range(first, last, lanes):
-            store(out, i, _combine(formula, a, load(a, i), load(b, i)))
+            store(out, i, _combine(formula, load(a, i), load(b, i)))
     _map_part(formula, a, b, out, last, stop - last)
 
 
@@ -117,29 +117,11 @@ def reduce_threaded(formula: int, threads: int, a: HostArray, b: HostArray) -> f
     return result
 
 
-def _on_bits(operation: Operation, case: Case) -> Operation:
-    """16-bit floats go to the kernels as integers. A sum is rounded by numpy, so its `out` stays a float."""
-    if (
-        case.dtype == FLOAT16
-        and platform.machine() == "x86_64"
-        and not binding.get_host_cpu_features()["f16c"]
-    ):
-        raise Unsupported("this CPU cannot convert float16 (no F16C)")
-    bits = np.dtype(np.uint16 if case.dtype == BFLOAT16 else np.int16)
-
-    def on_bits(*arrays: HostArray) -> HostArray:
-        operation(*(array.view(bits) if array.ndim else array for array in arrays))
-        return arrays[-1]
-
-    return on_bits
-
-
 def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
     formula, arrays = KERNELS[kernel]
     (count,) = case.shape
     footprint = arrays * count * case.dtype.itemsize
-    threads = numba.get_num_threads() if footprint >= THREADED_BYTES else 1
-    streaming = footprint > host.assumed_cache_bytes()
+    threads, streaming = threads_for(footprint), should_stream(footprint)
 
     # With one input, it stands for both.
     def elementwise(*operands: HostArray) -> HostArray:
@@ -156,6 +138,4 @@ def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
             operands[-1][()] = reduce_span(formula, 0, count, operands[0], operands[-2])
         return operands[-1]
 
-    chosen = reduction if formula in (SUM, DOT) else elementwise
-    ready = _on_bits(chosen, case) if case.dtype.is_narrow else chosen
-    return ready if threads > 1 else SingleThreaded(ready)
+    return ready(reduction if formula in (SUM, DOT) else elementwise, case, threads)

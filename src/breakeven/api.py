@@ -11,6 +11,7 @@ from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
 from breakeven.report.progress import ProgressLine
+from breakeven.results import timeline
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet, judged, read_sheet
 from breakeven.results.writer import parse_path
@@ -33,6 +34,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     machine: str | None = None,
+    trace: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """Measure, and return a row for each case, target and scope.
 
@@ -57,13 +59,15 @@ def run(
     )
     if resume and out is None:
         raise BadInput("resume needs out, the file to complete")
-    path = parse_path(out)
+    path, trace_path = parse_path(out), parse_path(trace)
+    if trace_path:
+        timeline.check_destination(trace_path, path)
     choices, _ = discovery.choose(options.on, options.fallback)
     ledger = Ledger(jobs.plan(options, choices), options)
     if path:
         (ledger.resume if resume else ledger.create)(path)
     with ProgressLine(in_logs=False) as progress:
-        engine.execute(ledger, progress)
+        engine.execute(ledger, progress, trace_path)
     return to_frame(Sheet(list(ledger.rows.values()), {}))
 
 

@@ -21,9 +21,11 @@ class Case:
     workload: str
     shape: Shape
     dtype: DType
+    params: tuple[tuple[str, int], ...] = ()  # those that change what is computed, such as a stride
 
     def __str__(self) -> str:
-        return f"{self.workload} {format_shape(self.shape)} {self.dtype}"
+        params = "".join(f" {key}={value}" for key, value in self.params)
+        return f"{self.workload} {format_shape(self.shape)} {self.dtype}{params}"
 
 
 def format_shape(shape: Shape) -> str:

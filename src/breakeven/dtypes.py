@@ -9,6 +9,12 @@ import numpy as np
 from breakeven.errors import unknown
 
 
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (registers its types; slow, so only when needed)
+    return np.dtype(name)
+
+
 @dataclass(frozen=True)
 class DType:
     name: str
@@ -16,15 +22,26 @@ class DType:
     itemsize: int
     roundoff: float  # the largest relative error of rounding one value
     aliases: tuple[str, ...] = ()
+    # An 8-bit format stores each value times `scale`, up to a magnitude of `largest`.
+    scale: int = 1
+    largest: int | None = None
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if not hasattr(np, self.storage):
-            import ml_dtypes  # noqa: F401  (registers its types; slow, so only when needed)
-        return np.dtype(self.storage)
+        return numpy_dtype(self.storage)
+
+    @property
+    def result(self) -> "DType":
+        """The format of an output. Eight bits would have no room for a sum."""
+        return FLOAT32 if self.largest else self
+
+    def stored(self, values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        if self.largest:
+            values = np.clip(values * self.scale, -self.largest, self.largest)
+        return (np.rint(values) if self.numpy.kind == "i" else values).astype(self.numpy)
 
     @property
     def accumulator(self) -> "DType":
@@ -41,8 +58,11 @@ FLOAT32 = DType("float32", "float32", 4, 2.0**-24, ("fp32", "f32", "single"))
 TF32 = DType("tf32", "float32", 4, 2.0**-11, ("tensorfloat32",))
 BFLOAT16 = DType("bfloat16", "bfloat16", 2, 2.0**-8, ("bf16",))
 FLOAT16 = DType("float16", "float16", 2, 2.0**-11, ("fp16", "f16", "half"))
-FLOAT8 = DType("float8_e4m3", "float8_e4m3fn", 1, 2.0**-4, ("fp8", "e4m3", "fp8_e4m3", "float8_e4m3fn"))
-INT8 = DType("int8", "int8", 1, 2.0**-7, ("i8",))
+# Scaled for standard normal values: float8 reaches seven deviations, and int8 errs least at four.
+FLOAT8 = DType(
+    "float8_e4m3", "float8_e4m3fn", 1, 2.0**-4, ("fp8", "e4m3", "fp8_e4m3", "float8_e4m3fn"), 64, 448
+)
+INT8 = DType("int8", "int8", 1, 2.0**-7, ("i8",), 32, 127)
 
 DTYPES = (FLOAT64, FLOAT32, TF32, BFLOAT16, FLOAT16, FLOAT8, INT8)
 FLOATS = (FLOAT64, FLOAT32, BFLOAT16, FLOAT16)

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import platform
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,6 +46,12 @@ SPEED_SETTINGS = (
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
     "XLA_FLAGS",
 )
+# Without one of these, a library's GEMM in that dtype can be a hundred times slower than in float32.
+MULTIPLYING_FLAGS = {
+    "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "float16": {"avx512_fp16", "amx_fp16"},
+    "int8": {"avx512_vnni", "amx_int8"},
+}
 
 
 def _read(path: Path) -> str:
@@ -101,19 +109,44 @@ def usable_cores() -> int:
     return cores
 
 
-def cache_bytes() -> int | None:
-    """The last-level caches of the visible cores, added up."""
-    caches: dict[tuple[int, str], int] = {}
+def physical_cores() -> list[list[int]]:
+    """The visible CPUs, grouped by the core that they share. Empty where the system does not say."""
+    cores: dict[str, list[int]] = defaultdict(list)
+    for cpu in sorted(_cpus()):
+        cores[_read(ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")].append(cpu)
+    return [] if "" in cores else list(cores.values())
+
+
+def cpus_for(threads: int, cores: int) -> list[int]:
+    """A CPU for each thread, spread over exactly this many physical cores. Empty if there is no such set."""
+    chosen = physical_cores()[:cores]
+    cpus = [cpu for rank in itertools.zip_longest(*chosen) for cpu in rank if cpu is not None]
+    return cpus[:threads] if len(chosen) == cores <= threads <= len(cpus) else []
+
+
+def caches() -> dict[int, list[int]]:
+    """Level -> the size of each data cache that the visible cores use."""
+    found: dict[int, dict[str, int]] = defaultdict(dict)
     for cpu in _cpus():
         for index in (ROOT / f"sys/devices/system/cpu/cpu{cpu}/cache").glob("index*"):
             with contextlib.suppress(ValueError):
                 size = int(_read(index / "size").removesuffix("K")) * 1024
-                caches[int(_read(index / "level")), _read(index / "shared_cpu_list")] = size
-    if not caches:
-        sizes = map(_sysctl, ("hw.l3cachesize", "hw.perflevel0.l2cachesize"))
-        return next((int(size) for size in sizes if size.isdecimal() and int(size)), None)
-    last_level = max(level for level, _ in caches)
-    return sum(size for (level, _), size in caches.items() if level == last_level)
+                if _read(index / "type") != "Instruction":
+                    found[int(_read(index / "level"))][_read(index / "shared_cpu_list")] = size
+    return {level: list(found[level].values()) for level in sorted(found)}
+
+
+def cache_bytes() -> int | None:
+    """The last-level caches of the visible cores, added up."""
+    if levels := caches():
+        return sum(levels[max(levels)])
+    sizes = map(_sysctl, ("hw.l3cachesize", "hw.perflevel0.l2cachesize"))
+    return next((int(size) for size in sizes if size.isdecimal() and int(size)), None)
+
+
+def native_dtypes() -> frozenset[str]:
+    flags = set(_read(ROOT / "proc/cpuinfo").split())
+    return frozenset(name for name, needed in MULTIPLYING_FLAGS.items() if flags & needed)
 
 
 def assumed_cache_bytes() -> int:

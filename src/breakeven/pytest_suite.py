@@ -1,5 +1,6 @@
 """pytest's door to the engine: all selected jobs are measured together, then each test reports its own."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +11,10 @@ import pytest
 
 import breakeven
 from breakeven.errors import BadInput
+from breakeven.experiments.design import Experiment
+from breakeven.experiments.findings import Answer, answers
 from breakeven.measure import discovery, engine, jobs, privacy
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import parse_options, parse_params
 from breakeven.report import terminal, warnings
@@ -21,7 +24,7 @@ from breakeven.results import benchmark_json, rates
 from breakeven.results.row import Row
 from breakeven.results.writer import parse_path
 
-PARAMETER = "breakeven_job"
+PARAMETER, EXPERIMENT = "breakeven_job", "breakeven_experiment"
 
 
 class Replay:
@@ -45,9 +48,9 @@ class Replay:
         benchmark.pedantic(advance, rounds=len(samples))
 
 
-def _job_of(item: pytest.Item) -> str | None:
-    callspec = getattr(item, "callspec", None)
-    return callspec.params.get(PARAMETER) if callspec else None
+def _values(items: Sequence[pytest.Item], parameter: str) -> list[Any]:
+    given = (item.callspec.params.get(parameter) for item in items if hasattr(item, "callspec"))
+    return list(dict.fromkeys(filter(None, given)))
 
 
 class Suite:
@@ -85,6 +88,17 @@ class Suite:
             PARAMETER, [pytest.param(name, id=name, marks=mark(job)) for name, job in self.jobs.items()]
         )
 
+    def parametrize_experiments(self, metafunc: pytest.Metafunc) -> None:
+        explained = () if self.problem else self.options.explained
+        none = pytest.param(None, id="all", marks=pytest.mark.skip(reason="add --breakeven-suite=full"))
+        metafunc.parametrize(EXPERIMENT, [pytest.param(each, id=each.topic) for each in explained] or [none])
+
+    def _jobs_of(self, experiment: Experiment) -> list[Job]:
+        with contextlib.suppress(BadInput):  # no target has it
+            planned = jobs.plan(replace(self.options, experiments=(experiment,)), self.choices)
+            return [self.jobs[str(job)] for job in planned if str(job) in self.jobs]
+        return []
+
     def pytest_collection_modifyitems(self) -> None:
         if self.problem:
             raise pytest.UsageError(str(self.problem))
@@ -92,7 +106,11 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         option = self.config.getoption
-        selected = [self.jobs[name] for name in dict.fromkeys(filter(None, map(_job_of, session.items)))]
+        experiments = _values(session.items, EXPERIMENT)
+        named = [self.jobs[name] for name in _values(session.items, PARAMETER)]
+        selected = list(
+            dict.fromkeys([*named, *(job for each in experiments for job in self._jobs_of(each))])
+        )
         stopping = session.testsfailed and not option("continue_on_collection_errors")
         if (
             not selected
@@ -102,7 +120,7 @@ class Suite:
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
             return  # it does not know yet which tests it will be given
-        self.ledger = self._ledger(selected)
+        self.ledger = self._ledger(selected, experiments)
         if not self.untimed_because:
             try:
                 self.path = self.ledger.create(self.out)
@@ -114,22 +132,29 @@ class Suite:
             engine.execute(self.ledger, progress)
         self.finished = True
 
-    def _ledger(self, selected: Sequence[Job]) -> Ledger:
-        passes = 1 if self.untimed_because else self.options.passes
-        return Ledger(
-            selected, replace(self.options, passes=passes, is_partial=len(selected) < len(self.jobs))
-        )
+    def _ledger(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Ledger:
+        options = replace(self.options, passes=1 if self.untimed_because else self.options.passes)
+        if len(selected) < len(self.jobs):
+            options = replace(options, is_partial=True, experiments=tuple(experiments))
+        return Ledger(selected, options)
 
-    def _outcome(self, job: Job) -> tuple[Row, list[float]]:
+    def _measured(self, wanted: Sequence[Job]) -> Ledger:
         ledger = self.ledger
         if not ledger:
-            ledger = self._ledger([job])
+            ledger = self._ledger(wanted)
             engine.execute(ledger, lambda step, done, left: None)
-        return ledger.rows[job], ledger.samples[job]
+        return ledger
+
+    def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
+        wanted = self._jobs_of(experiment)
+        rows = list(map(self._measured(wanted).rows.__getitem__, wanted))
+        return rows, answers(rows, [experiment])[0]
 
     def report(self, benchmark: Any, name: str) -> Row:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
-        row, samples = self._outcome(self.jobs[name])
+        job = self.jobs[name]
+        ledger = self._measured([job])
+        row, samples = ledger.rows[job], ledger.samples[job]
         if row.can_win:
             benchmark.extra_info.update(row._asdict())
             benchmark.extra_info.update(
@@ -177,4 +202,4 @@ class Suite:
             )
             for caution in self.cautions:
                 terminalreporter.write_line(wrapped(caution))
-            terminalreporter.write_line("\n" + terminal.summary(list(self.ledger.rows.values()), self.path))
+            terminalreporter.write_line("\n" + self.ledger.summary(self.path))

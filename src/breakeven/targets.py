@@ -19,6 +19,7 @@ class Driver:
     fallback: str | None = None  # the library that stands in on the CPU, when not this one
     environment: dict[str, str] = field(default_factory=dict)
     tf32_switch: str | None = None  # a variable that the library reads only once a process
+    has_events: bool = False  # which can time anything on the device, its transfers too
 
     def __str__(self) -> str:
         return f"{self.library}:{self.kind}"
@@ -33,7 +34,9 @@ DRIVERS = (
     Driver("numba", "cpu", "numba_backend.NumbaCpu", "`pip install numba`"),
     Driver("torch", "cpu", "torch_backend.TorchCpu", "`pip install torch`"),
     Driver("jax", "cpu", "jax_backend.JaxCpu", "`pip install jax`", environment={"JAX_PLATFORMS": "cpu"}),
-    Driver("torch", "cuda", "torch_backend.TorchCuda", "`pip install --force-reinstall torch`"),
+    Driver(
+        "torch", "cuda", "torch_backend.TorchCuda", "`pip install --force-reinstall torch`", has_events=True
+    ),
     Driver(
         "cupy",
         "cuda",
@@ -41,6 +44,7 @@ DRIVERS = (
         "`pip install 'cupy-cuda13x[ctk]'` (12 for a CUDA 12 driver)",
         fallback="numpy",
         tf32_switch="CUPY_TF32",
+        has_events=True,
     ),
     Driver(
         "jax",
@@ -124,3 +128,4 @@ class Device:
     blas: str = ""
     threads: int | None = None
     lacks: dict[str, str] = field(default_factory=dict)  # dtype name -> why not
+    caches: dict[int, list[int]] = field(default_factory=dict)  # level -> the size of each

@@ -3,19 +3,17 @@
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from breakeven.cases import Case, Shape
 from breakeven.dtypes import FLOAT32, FLOATS, DType
 from breakeven.errors import unknown
-
-if TYPE_CHECKING:
-    from breakeven.backends.base import Backend
+from breakeven.targets import Target
 
 Array: TypeAlias = Any  # of any library
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -32,7 +30,15 @@ class SingleThreaded:
     operation: Operation
 
 
-Implementation: TypeAlias = Callable[["Backend", Case], Operation | SingleThreaded]
+@dataclass(frozen=True)
+class Arranged:
+    """An operation that needs its inputs in another layout. Only a request pays for the arranging."""
+
+    operation: Operation
+    arrange: Callable[..., Sequence[Array]]
+
+
+Implementation: TypeAlias = Callable[[Any, Case], Operation | SingleThreaded | Arranged]  # of a Backend
 
 
 class Memory(enum.Enum):
@@ -48,6 +54,7 @@ class Reach:
     full: bool
     cache_bytes: int
     accelerator_bytes: int  # of the smallest accelerator in the run; 0 without one
+    native: frozenset[str] = frozenset()  # the narrow dtypes that the CPU has instructions to multiply
 
 
 @dataclass(frozen=True)
@@ -68,8 +75,16 @@ class Workload:
     sweep: Callable[[Reach, DType], list[Shape]]
     reference: Callable[..., Any]  # float64 inputs -> float64 result
     error_limit: Callable[[Shape, DType], float]
+    # What the reference needs of the shape, beyond its inputs' own sizes.
+    keywords: Callable[[Shape], dict[str, int]] = lambda shape: {}
+    # By position, the inputs that are not standard normal. Whole numbers keep their own dtype.
+    own_inputs: Callable[[Case], Mapping[int, HostArray]] | None = None
+    # Elements read and written, where that is not each input and the output once.
+    traffic: Callable[[Shape], int] | None = None
+    # Further axes of a case, each with the values that are measured unless others are asked for.
+    params: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # Where the reference can cancel to nothing: its expected norm, from the inputs.
-    expected_norm: Callable[..., float] = lambda *inputs: 0.0
+    expected_norm: Callable[..., float] = lambda *inputs, **keywords: 0.0
     # The pieces to check, where the whole reference would take too long or too much room.
     parts: Callable[[Shape], list[Part] | None] = lambda shape: None
     # Shapes of one series differ in size alone, so that a range of them means something.
@@ -78,20 +93,35 @@ class Workload:
     quick_dtypes: tuple[DType, ...] = (FLOAT32,)
     scopes: tuple[str, ...] = ("kernel", "resident", "request")
     quick_cold: Shape | None = None
+    full_cold: Shape | None = None
     only_shape: Shape | None = None
+    is_swept: bool = True  # by the suites; otherwise it runs when it is named, or in an experiment
+    weighs_memory: bool = False  # its rows get `peak_bytes`
     is_copy: bool = False  # must be bit-exact, and no alias of its input
     source: Memory = Memory.DEVICE
     destination: Memory = Memory.DEVICE
     implementations: dict[tuple[str, str], Implementation] = field(default_factory=dict)
 
     def on(self, *libraries: str, impl: str = "default") -> Callable[[Implementation], Implementation]:
-        """Register the decorated set-up function as an implementation."""
+        """Register the decorated set-up function, for a library or for one kind of its devices."""
 
         def register(implementation: Implementation) -> Implementation:
             self.implementations.update({(library, impl): implementation for library in libraries})
             return implementation
 
         return register
+
+    def implementation(self, target: Target, impl: str = "default") -> Implementation | None:
+        known = self.implementations
+        return known.get((f"{target.library}:{target.kind}", impl)) or known.get((target.library, impl))
+
+    def also(self, impl: str, *libraries: str, same_as: str = "default") -> None:
+        """A second name for implementations that are there."""
+        self.implementations.update({(each, impl): self.implementations[each, same_as] for each in libraries})
+
+    @property
+    def stays_on_device(self) -> bool:
+        return self.source is self.destination is Memory.DEVICE
 
     @property
     def family(self) -> str:
@@ -108,8 +138,23 @@ class Workload:
 
     def elements_moved(self, shape: Shape) -> int:
         """Read plus written. What crosses a link counts once, and a scalar result not at all."""
+        if self.traffic:
+            return self.traffic(shape)
         written = self.output(shape) if self.source is self.destination else ()
         return self.elements_in(shape) + (math.prod(written) if written else 0)
+
+    def bytes_in(self, shape: Shape, dtype: DType) -> int:
+        return self.elements_in(shape) * dtype.itemsize
+
+    def bytes_out(self, shape: Shape, dtype: DType) -> int:
+        return self.elements_out(shape) * dtype.result.itemsize
+
+    def bytes_moved(self, shape: Shape, dtype: DType) -> int:
+        widening = dtype.result.itemsize - dtype.itemsize
+        return self.elements_moved(shape) * dtype.itemsize + self.elements_out(shape) * widening
+
+    def footprint(self, shape: Shape, dtype: DType) -> int:
+        return self.bytes_in(shape, dtype) + self.bytes_out(shape, dtype)
 
 
 @functools.cache
@@ -118,14 +163,14 @@ def installed() -> dict[str, Workload]:
     return {workload.name: workload for entry in groups for workload in entry.load()}
 
 
-def select(names: Iterable[str]) -> list[Workload]:
-    """The workloads that these workload or family names stand for, each once."""
+def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:
+    """The workloads that these workload or family names stand for. `others` are valid elsewhere."""
     workloads = installed().values()
     chosen: dict[str, Workload] = {}
     for name in names:
         members = {each.name: each for each in workloads if name.lower() in (each.name, each.family)}
         if not members:
             valid = dict.fromkeys(text for each in workloads for text in (each.family, each.name))
-            raise unknown("workload", name, valid)
+            raise unknown("workload", name, [*valid, *others])
         chosen |= members
     return list(chosen.values())

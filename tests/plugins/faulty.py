@@ -10,6 +10,8 @@ from pathlib import Path
 
 from breakeven.kernels.elementwise import COPY
 
+from breakeven.errors import Unsupported
+
 WORKLOADS = []
 
 
@@ -65,3 +67,8 @@ def hang(out):
 def steady(out):
     """The smaller the size, the longer, whatever the noise."""
     time.sleep(0.2 if out.size < 100 else 0.002)
+
+
+@faulty
+def affinity(out):
+    raise Unsupported(f"held to {sorted(os.sched_getaffinity(0))}")

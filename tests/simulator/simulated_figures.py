@@ -18,5 +18,6 @@ MEMORY_BYTES = 2**28
 FREE_BYTES = 2**25  # another program holds the rest
 PINNABLE_BYTES = 2**22
 CACHE_BYTES = 2**14
+MULTIPROCESSORS, FIRST_LEVEL_BYTES = 1, 2**12
 # In the driver's order, which is not NVML's. The second one is hot.
 PCI_ADDRESSES = ("0000:BB:00.0", "0000:AA:00.0")

@@ -1,6 +1,8 @@
 """Two asynchronous devices on a virtual clock. Work is queued, and done only when something waits for it."""
 
+import atexit
 import collections
+import contextlib
 import os
 import time
 import weakref
@@ -25,6 +27,7 @@ time.perf_counter = Clock.read
 class Stream:
     def __init__(self, device):
         self.device, self.free_at, self.queue = device, 0.0, collections.deque()
+        self.recording = None
 
     def run_until(self, moment):
         Clock.now = max(Clock.now, moment)
@@ -32,12 +35,28 @@ class Stream:
             self.queue.popleft()[1]()
 
     def synchronize(self):
+        if self.recording is not None:
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         self.run_until(self.free_at)
 
     def is_idle(self):
         return Clock.now >= self.free_at
 
+    def follow(self, event):
+        self.free_at = max(self.free_at, event.moment)
+        self.queue.append((self.free_at, lambda: event.stream.run_until(event.moment)))
+
+    def end_capture(self):
+        recorded, self.recording = self.recording, None
+        return recorded
+
+    def replay(self, recorded):
+        self.enqueue(sum(seconds for seconds, _ in recorded), lambda: [action() for _, action in recorded])
+
     def enqueue(self, seconds, action=lambda: None):
+        if self.recording is not None:
+            self.recording.append((seconds, action))
+            return
         if len(self.queue) >= figures.QUEUE_DEPTH:
             self.run_until(self.queue[0][0])
         Clock.now += figures.LAUNCH_S
@@ -79,7 +98,8 @@ class Event:
 class Device:
     def __init__(self, index):
         self.index, self.stream = index, Stream(self)
-        self.used = self.reserved = 0
+        self.active = self.stream  # where launches go
+        self.used = self.reserved = self.peak = 0
         self.loaded, self.started, self.first_launch = set(), False, None
 
     def start(self):
@@ -91,7 +111,7 @@ class Device:
         if name in self.loaded:
             return
         self.loaded.add(name)
-        self.stream.synchronize()
+        self.active.synchronize()
         marker = Path(os.environ[cache], name) if cache and cache in os.environ else None
         if not (marker and marker.exists()):
             Clock.now += figures.COMPILE_S
@@ -110,7 +130,7 @@ class Device:
         if self.used + size > figures.FREE_BYTES:
             raise error(f"out of memory: tried to allocate {size} bytes")
         self.used += size
-        self.reserved = max(self.reserved, self.used)
+        self.reserved, self.peak = max(self.reserved, self.used), max(self.peak, self.used)
         weakref.finalize(owner, self._free, size)
 
     def _free(self, size):
@@ -123,12 +143,45 @@ class Device:
 DEVICES = [Device(0), Device(1)]
 current = DEVICES[0]
 _pinned = {}
+open_ranges = []
 
 
 def use(index):
     global current
     current = DEVICES[index]
     current.start()
+
+
+@contextlib.contextmanager
+def activated(stream):
+    before, stream.device.active = stream.device.active, stream
+    try:
+        yield
+    finally:
+        stream.device.active = before
+
+
+@contextlib.contextmanager
+def nvtx_range(name):
+    push_range(name)
+    yield
+    pop_range()
+
+
+def push_range(name):
+    open_ranges.append(name)
+    if path := os.environ.get("SIMULATOR_RANGE_LOG"):
+        # At exit, as a profiler writes its data.
+        atexit.register(_append, path, "/".join(open_ranges))
+
+
+def pop_range():
+    open_ranges.pop()
+
+
+def _append(path, line):
+    with Path(path).open("a") as file:
+        print(line, file=file)
 
 
 def pin(owner, address, size):

@@ -2,6 +2,8 @@
 each other call is bound to the signature of the function that it replaces.
 """
 
+import contextlib
+import copy
 import functools
 import inspect
 import math
@@ -46,19 +48,35 @@ class CudaTensor:
         device.allocate(self, data.nbytes, torch.OutOfMemoryError)
 
     def __setitem__(self, index, value):
-        self.gpu.stream.launch("fill", lambda: self.data.__setitem__(index, value))
+        self.gpu.active.launch("fill", lambda: self.data.__setitem__(index, getattr(value, "data", value)))
+
+    def _view(self, data):
+        view = copy.copy(self)
+        view.data, view.shape, view.base = data, data.shape, self
+        return view
+
+    def __getitem__(self, index):
+        return self._view(self.data[index])
+
+    def swapaxes(self, *axes):
+        return self._view(self.data.swapaxes(*axes))
+
+    def t(self):
+        return self._view(self.data.t())
+
+    T = property(t)
 
     def copy_(self, source, non_blocking=False):
         if isinstance(source, CudaTensor):
-            self.gpu.stream.launch("copy", lambda: self.data.copy_(source.data), moved=2 * self.data.nbytes)
+            self.gpu.active.launch("copy", lambda: self.data.copy_(source.data), moved=2 * self.data.nbytes)
         else:
-            self.gpu.stream.transfer(
+            self.gpu.active.transfer(
                 source.data_ptr(), source.nbytes, lambda: self.data.copy_(source), not non_blocking
             )
         return self
 
     def copy_to(self, host, non_blocking=False):
-        self.gpu.stream.transfer(
+        self.gpu.active.transfer(
             host.data_ptr(), host.nbytes, lambda: host.copy_(self.data), not non_blocking
         )
         return host
@@ -74,7 +92,10 @@ class CudaTensor:
         inputs = [each for each in arguments if isinstance(each, CudaTensor)]
         plain = [each.data if isinstance(each, CudaTensor) else each for each in arguments]
         given = keywords.pop("out", None)
-        out = given or CudaTensor(torch.empty_like(function(*plain, **keywords)), inputs[0].gpu)
+        if function is torch.topk:
+            return [cls.__torch_function__(part, kinds, arguments) for part in (top_values, top_columns)]
+        # Zeros, as an operand that is yet to be computed may serve as an index.
+        out = given or CudaTensor(torch.zeros_like(function(*plain, **keywords)), inputs[0].gpu)
         if {each.gpu for each in inputs} != {out.gpu} or any(map(torch.is_tensor, arguments)):
             raise RuntimeError("Expected all tensors to be on the same device")
         is_gemm = function is torch.mm
@@ -91,10 +112,38 @@ class CudaTensor:
 
         flops = 2 * math.prod(inputs[0].shape) * out.shape[1] if is_gemm else 0
         moved = 0 if is_gemm else sum(each.data.nbytes for each in [*inputs, out])
-        out.gpu.stream.launch(
+        out.gpu.active.launch(
             function.__name__, compute, flops / (figures.TF32_SPEED_UP if tf32 else 1), moved
         )
         return out
+
+
+def top_values(x, k):
+    return torch.topk(x, k).values
+
+
+def top_columns(x, k):
+    return torch.topk(x, k).indices
+
+
+def _method(name):
+    return lambda *operands: CudaTensor.__torch_function__(getattr(torch.Tensor, name), (), operands)
+
+
+OPERATORS = ["add", "sub", "rsub", "mul", "rtruediv", "matmul", "lt", "gt"]
+for name in ["contiguous", *(f"__{each}__" for each in OPERATORS)]:
+    setattr(CudaTensor, name, _method(name))
+
+
+@like(torch.sparse.to_sparse_semi_structured)
+def compress(weights):
+    """Left dense, once it is seen to have the form that sparse tensor cores need."""
+    weights.gpu.active.synchronize()
+    assert weights.data.is_contiguous() and (weights.data.reshape(-1, 4) != 0).sum(1).max() <= 2
+    return weights
+
+
+torch.sparse.to_sparse_semi_structured, torch.backends.cusparselt.is_available = compress, lambda: True
 
 
 def empty(*size, device=None, pin_memory=False, **keywords):
@@ -118,6 +167,10 @@ class Stream:
     @like(RealStream.synchronize)
     def synchronize(self):
         self.queue.synchronize()
+
+    @like(RealStream.wait_event)
+    def wait_event(self, event):
+        self.queue.follow(event)
 
     @like(RealStream.query)
     def query(self):
@@ -144,7 +197,28 @@ class Event(gpu.Event):
         return self.milliseconds_to(end_event)
 
 
+class Graph:
+    @like(torch.cuda.CUDAGraph.replay)
+    def replay(self):
+        gpu.current.active.replay(self.recorded)
+
+
 torch.empty, torch.Tensor.to, torch.cuda.Stream, torch.cuda.Event = empty, to, Stream, Event
+torch.cuda.CUDAGraph, torch.cuda.nvtx.range = Graph, like(torch.cuda.nvtx.range)(gpu.nvtx_range)
+
+
+@replacing
+def stream(stream):
+    return gpu.activated(stream.queue)
+
+
+@replacing
+@contextlib.contextmanager
+def graph(cuda_graph, stream):
+    with gpu.activated(stream.queue):
+        stream.queue.recording = []
+        yield
+        cuda_graph.recorded = stream.queue.end_capture()
 
 
 @replacing
@@ -164,6 +238,7 @@ def get_device_properties(device):
         total_memory=figures.MEMORY_BYTES,
         L2_cache_size=figures.CACHE_BYTES,
         major=9 if device else 7,
+        minor=0,
     )
 
 
@@ -191,3 +266,18 @@ def empty_cache():
 @replacing
 def memory_reserved(device=None):
     return _device(device).reserved
+
+
+@replacing
+def memory_allocated(device=None):
+    return _device(device).used
+
+
+@replacing
+def max_memory_allocated(device=None):
+    return _device(device).peak
+
+
+@replacing
+def reset_peak_memory_stats(device=None):
+    _device(device).peak = _device(device).used

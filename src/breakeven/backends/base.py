@@ -4,8 +4,10 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
+from breakeven.backends.cpu import resident_growth
 from breakeven.cases import Shape
 from breakeven.dtypes import DType
 from breakeven.errors import Unsupported
@@ -39,7 +41,7 @@ class Backend(ABC):
     def __init__(self, target: Target, dtype: DType) -> None:
         self.target = target
         self.dtype = dtype
-        self.numpy_dtype = dtype.numpy
+        self.numpy_dtype = dtype.result.numpy  # of outputs
 
     @classmethod
     @abstractmethod
@@ -88,6 +90,10 @@ class Backend(ABC):
         array[...] = math.nan
         return self.wait(array)
 
+    def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A pure function of this library's arrays, in the form in which users run it."""
+        return function
+
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
         """A call that launches the operation, reusing `out` each time."""
         return functools.partial(operation, *inputs, out)
@@ -102,6 +108,19 @@ class Backend(ABC):
     ) -> DeviceClock:
         """A clock for `repeat` launches, which take about `seconds` on the host."""
         raise Unsupported("a CPU has no device clock")
+
+    def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int | None:
+        """The most memory that one call holds beyond its inputs and `out`; None where that cannot be read."""
+        launch = self.bind(operation, inputs, out)
+        return resident_growth(lambda: self.wait(launch()))
+
+    def marked(self, phase: str) -> AbstractContextManager[object]:
+        """An NVTX range, where the library can open one."""
+        return nullcontext()
+
+    def capability(self) -> tuple[int, ...]:
+        """A GPU's compute capability. Any other device's is below them all."""
+        return ()
 
     def throttling(self) -> list[str]:
         """What holds the device's clock down just now."""

@@ -1,4 +1,9 @@
-"""The description that the CPU back ends share."""
+"""What the CPU back ends share."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from pathlib import Path
 
 from breakeven import host
 from breakeven.dtypes import TF32
@@ -15,4 +20,21 @@ def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas
         blas=blas,
         threads=threads,
         lacks={TF32.name: "a CPU has no tf32"},
+        caches=host.caches(),
     )
+
+
+def _most_resident_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
+
+
+def resident_growth(call: Callable[[], object]) -> int | None:
+    """How far the call raises this process's resident memory. Only Linux with glibc can say."""
+    try:
+        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages, unseen
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+        before = _most_resident_bytes()
+    except (AttributeError, IndexError, OSError):
+        return None
+    call()
+    return max(0, _most_resident_bytes() - before)

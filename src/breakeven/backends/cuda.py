@@ -1,12 +1,13 @@
 """What the CUDA back ends share: the event clock, and the description of a GPU."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from breakeven.backends import nvml
 from breakeven.backends.base import Backend, Call, DeviceClock
-from breakeven.dtypes import TF32
+from breakeven.dtypes import FLOAT8, INT8, TF32
 from breakeven.targets import Device, Target
 from breakeven.workloads import Array, HostArray, Operation
 
@@ -17,6 +18,7 @@ MOST_CALLS = 32
 # Device cycles of the blocking kernel: from about 0.1 ms to about 0.1 s.
 FEWEST_CYCLES = 200_000
 MOST_CYCLES = FEWEST_CYCLES * 4**5
+LEAST_CAPABILITIES = {INT8: (7, 5), TF32: (8, 0), FLOAT8: (8, 9)}
 
 
 def cuda_device(
@@ -24,11 +26,18 @@ def cuda_device(
     name: str,
     memory_bytes: int | None,
     cache_bytes: int | None,
-    major: int,
+    capability: tuple[int, ...],
     versions: dict[str, str],
+    first_level: Sequence[int] = (),
 ) -> Device:
-    lacks = {} if major >= 8 else {TF32.name: "tf32 needs compute capability 8.0 or later"}
-    return Device(target, name, memory_bytes, cache_bytes, versions | nvml.versions(), lacks=lacks)
+    lacks = {
+        dtype.name: f"{dtype} needs compute capability {least[0]}.{least[1]} or later"
+        for dtype, least in LEAST_CAPABILITIES.items()
+        if capability < least
+    }
+    caches = {1: [*first_level], 2: [cache_bytes]} if first_level and cache_bytes else {}
+    versions = versions | nvml.versions()
+    return Device(target, name, memory_bytes, cache_bytes, versions, lacks=lacks, caches=caches)
 
 
 class CudaBackend(Backend):
@@ -52,6 +61,29 @@ class CudaBackend(Backend):
 
     @abstractmethod
     def allocate_pinned(self, like: HostArray) -> HostArray: ...
+
+    @abstractmethod
+    def new_stream(self) -> Any:
+        """One that runs beside the default stream."""
+
+    @abstractmethod
+    def as_current(self, stream: Any) -> AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def captured(self, launch: Callable[[], object]) -> Callable[[], object]:
+        """A call that queues the same kernels, on the same memory, as one CUDA graph."""
+
+    @contextmanager
+    def on_stream(self, stream: Any, after: Any = None) -> Iterator[None]:
+        """Send the work to another stream, where it waits for the event `after`."""
+        usual, self.stream = self.stream, stream
+        try:
+            with self.as_current(stream):
+                if after is not None:
+                    stream.wait_event(after)
+                yield
+        finally:
+            self.stream = usual
 
     def pin(self, host: HostArray) -> Array:
         try:

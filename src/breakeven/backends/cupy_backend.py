@@ -1,3 +1,5 @@
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import cupy
@@ -8,7 +10,7 @@ from breakeven.backends.cuda import CudaBackend, cuda_device
 from breakeven.cases import Shape
 from breakeven.dtypes import DType
 from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray
+from breakeven.workloads import Array, HostArray, Operation
 
 BLOCK_SOURCE = """
 extern "C" __global__ void block(long long cycles) {
@@ -41,11 +43,16 @@ class CupyCuda(CudaBackend):
                 gpu["name"].decode(),
                 gpu["totalGlobalMem"],
                 gpu["l2CacheSize"],
-                gpu["major"],
+                (gpu["major"], gpu["minor"]),
                 versions,
+                # The part that can serve as shared memory. CUDA does not report the rest.
+                first_level=[gpu["sharedMemPerMultiprocessor"]] * gpu["multiProcessorCount"],
             )
             for index, gpu in enumerate(gpus)
         ]
+
+    def multiprocessors(self) -> int:
+        return cupy.cuda.runtime.getDeviceProperties(self.target.index)["multiProcessorCount"]
 
     def empty(self, shape: Shape) -> Array:
         return cupy.empty(shape, self.numpy_dtype)
@@ -79,6 +86,37 @@ class CupyCuda(CudaBackend):
 
     def block(self, cycles: int) -> None:
         self.blocker((1,), (1,), (np.int64(cycles),))
+
+    def new_stream(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True)
+
+    def as_current(self, stream: Any) -> AbstractContextManager[object]:
+        return stream
+
+    def captured(self, launch: Callable[[], object]) -> Callable[[], object]:
+        self.wait(launch())  # compiling is not allowed within a capture
+        with self.new_stream() as recorder:
+            recorder.begin_capture()
+            launch()
+            graph = recorder.end_capture()
+        return lambda: graph.launch(self.stream)
+
+    def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int:
+        pool = cupy.get_default_memory_pool()  # which keeps all that it ever hands out
+        self.release()
+        before = pool.total_bytes()
+        self.wait(operation(*inputs, out))
+        return pool.total_bytes() - before
+
+    @contextmanager
+    def marked(self, phase: str) -> Iterator[None]:
+        from cupy.cuda import nvtx
+
+        nvtx.RangePush(phase)
+        try:
+            yield
+        finally:
+            nvtx.RangePop()
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, MemoryError) or "cudaErrorMemoryAllocation" in str(error)

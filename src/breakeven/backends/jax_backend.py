@@ -1,7 +1,10 @@
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
-from importlib import metadata
+from contextlib import AbstractContextManager
+from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import jax
@@ -16,7 +19,7 @@ from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import cuda_device
 from breakeven.backends.jax_clock import LoopClock
 from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT64, TF32, DType
+from breakeven.dtypes import FLOAT32, FLOAT64, TF32, DType
 from breakeven.errors import Unsupported
 from breakeven.targets import Device, Target
 from breakeven.workloads import Array, HostArray, Operation
@@ -39,6 +42,8 @@ class _Jax(Backend):
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         jax.config.update("jax_enable_x64", dtype == FLOAT64)
+        # Left to itself, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
+        jax.config.update("jax_default_matmul_precision", "highest" if dtype in (FLOAT32, FLOAT64) else None)
         self.device = self._start()
         jax.config.update("jax_default_device", self.device)
         self.device_memory = jax.sharding.SingleDeviceSharding(self.device, memory_kind="device")
@@ -70,6 +75,9 @@ class _Jax(Backend):
 
     def poison(self, array: Array) -> Array:
         return self.wait(_poison(array))
+
+    def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.jit(function)
 
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
         def launch() -> Array:
@@ -134,12 +142,24 @@ class _JaxAccelerator(_Jax):
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
+        if not hasattr(operation, "lower"):
+            raise Unsupported("jax's device clock would compile these separate operations into one")
         return LoopClock(operation, inputs, out, repeat, seconds)
+
+    def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int | None:
+        """By the compiler's own plan, as jax's peak counter cannot be reset."""
+        program = operation.lower(*inputs, out).compile() if hasattr(operation, "lower") else None
+        plan = program and program.memory_analysis()
+        return plan.temp_size_in_bytes if plan else None
 
 
 def _gpus() -> dict[int, Any]:
     """By CUDA's own numbering, which holds even where only one is visible."""
     return {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
+
+
+def _capability(gpu: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", gpu.compute_capability)))
 
 
 class JaxCuda(_JaxAccelerator):
@@ -152,7 +172,7 @@ class JaxCuda(_JaxAccelerator):
                 gpu.device_kind,
                 libcuda.memory_bytes(index),
                 libcuda.cache_bytes(index),
-                int(gpu.compute_capability.partition(".")[0]),
+                _capability(gpu),
                 VERSIONS,
             )
             for index, gpu in _gpus().items()
@@ -163,8 +183,15 @@ class JaxCuda(_JaxAccelerator):
         jax.config.update("jax_cuda_visible_devices", str(self.target.index))
         return _gpus()[self.target.index]
 
+    def capability(self) -> tuple[int, ...]:
+        return _capability(self.device)
+
     def throttling(self) -> list[str]:
         return nvml.throttling(self.target.index)
+
+    def marked(self, phase: str) -> AbstractContextManager[object]:
+        # jax has no call for a range, so this takes NVIDIA's package, where it is installed.
+        return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().marked(phase)
 
 
 class JaxTpu(_JaxAccelerator):

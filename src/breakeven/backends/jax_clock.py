@@ -38,7 +38,7 @@ def looped(operation: Operation, steps: int) -> Any:
             feedback = last[(0,) * last.ndim]
             corners = [(0,) * array.ndim for array in arrays]
             arrays = [
-                array.at[corner].set(jnp.where(never, feedback, array[corner]))
+                array.at[corner].set(jnp.where(never, feedback.astype(array.dtype), array[corner]))
                 for array, corner in zip(arrays, corners, strict=True)
             ]
             # Without the barrier, the update is fused into the operation and slows it.

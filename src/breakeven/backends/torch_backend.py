@@ -1,4 +1,6 @@
 import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,20 @@ from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import CudaBackend, cuda_device
 from breakeven.cases import Shape
-from breakeven.dtypes import BFLOAT16, TF32, DType
+from breakeven.dtypes import BFLOAT16, FLOAT8, TF32, DType
 from breakeven.errors import Unsupported
 from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray
+from breakeven.workloads import Array, HostArray, Operation
 
 VERSIONS = {"torch": str(torch.__version__)}
 
 
-def _bfloat16_tensor(host: HostArray) -> Array:
-    return torch.from_numpy(host.view(np.int16)).view(torch.bfloat16)
+def _as_tensor_in(dtype: DType) -> Callable[[HostArray], Array]:
+    """torch does not know numpy's bfloat16 or float8, so their bits travel as integers."""
+    foreign, bits, own = dtype.numpy, np.dtype(f"i{dtype.itemsize}"), getattr(torch, dtype.storage)
+    return lambda host: (
+        torch.from_numpy(host.view(bits)).view(own) if host.dtype == foreign else torch.from_numpy(host)
+    )
 
 
 def _bfloat16_array(tensor: Array) -> HostArray:
@@ -30,9 +36,9 @@ class _Torch(Backend):
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
-        self.torch_dtype = getattr(torch, dtype.storage)
-        # torch does not know numpy's bfloat16, so its bits travel as int16.
-        self.as_tensor = _bfloat16_tensor if dtype == BFLOAT16 else torch.from_numpy
+        self.torch_dtype = getattr(torch, dtype.result.storage)
+        torch.backends.cuda.enable_math_sdp(True)  # whatever the job before did
+        self.as_tensor = _as_tensor_in(dtype) if dtype in (BFLOAT16, FLOAT8) else torch.from_numpy
         self.as_array = _bfloat16_array if dtype == BFLOAT16 else torch.Tensor.numpy
 
     def empty(self, shape: Shape) -> Array:
@@ -98,7 +104,7 @@ class TorchCuda(_Torch, CudaBackend):
                 gpu.name,
                 gpu.total_memory,
                 gpu.L2_cache_size,
-                gpu.major,
+                (gpu.major, gpu.minor),
                 versions,
             )
             for index, gpu in enumerate(gpus)
@@ -126,6 +132,33 @@ class TorchCuda(_Torch, CudaBackend):
 
     def block(self, cycles: int) -> None:
         torch.cuda._sleep(cycles)
+
+    def capability(self) -> tuple[int, ...]:
+        gpu = torch.cuda.get_device_properties(self.target.index)
+        return gpu.major, gpu.minor
+
+    def new_stream(self) -> Any:
+        return torch.cuda.Stream(self.device)
+
+    def as_current(self, stream: Any) -> AbstractContextManager[object]:
+        return torch.cuda.stream(stream)
+
+    def captured(self, launch: Callable[[], object]) -> Callable[[], object]:
+        self.wait(launch())
+        graph = torch.cuda.CUDAGraph()
+        # Its own default is one stream for the process, on whichever device came first.
+        with torch.cuda.graph(graph, stream=self.new_stream()):
+            launch()
+        return graph.replay
+
+    def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int:
+        torch.cuda.reset_peak_memory_stats(self.device)
+        before = torch.cuda.memory_allocated(self.device)
+        self.wait(operation(*inputs, out))
+        return torch.cuda.max_memory_allocated(self.device) - before
+
+    def marked(self, phase: str) -> AbstractContextManager[object]:
+        return torch.cuda.nvtx.range(phase)
 
     def release(self) -> None:
         torch.cuda.empty_cache()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from breakeven.cli.common import FAULT, INTERRUPTED, comma_list, tell
-from breakeven.report.layout import wrapped
+from breakeven.report.layout import printable, wrapped
 
 
 def devices() -> None:
@@ -30,7 +30,8 @@ def run(
         typer.Argument(
             metavar="WORKLOAD",
             help="A family (gemm, elementwise, reduction, transfer, launch) or one member, such as "
-            "elementwise.triad. Default: all.",
+            "elementwise.triad. To learn why a device wins or loses: experiment, or one such as "
+            "experiment.roofline. Default: the suite.",
         ),
     ] = None,
     on: Annotated[
@@ -40,13 +41,17 @@ def run(
         list[str] | None, comma_list("SHAPE", "MxKxN, ROWSxCOLS or N. Default: a sweep.")
     ] = None,
     dtype: Annotated[
-        list[str] | None, comma_list("DTYPE", "float64, float32, tf32, bfloat16, float16.")
+        list[str] | None, comma_list("DTYPE", "float64, float32, tf32, bfloat16, float16, fp8, int8.")
     ] = None,
     scope: Annotated[list[str] | None, comma_list("SCOPE", "kernel, resident, request, cold.")] = None,
-    impl: Annotated[list[str] | None, comma_list("IMPL", "The implementation. Default: default.")] = None,
+    impl: Annotated[
+        list[str] | None, comma_list("IMPL", "Such as unfused or tiled. Default: default.")
+    ] = None,
     repeat: Annotated[list[str] | None, comma_list("K", "Time K launches in a row, with one wait.")] = None,
-    param: Annotated[list[str] | None, comma_list("KEY=VALUE", "A further axis: threads=1,2.")] = None,
-    suite: Annotated[str, typer.Option(metavar="quick|full", help="How many sizes and dtypes.")] = "quick",
+    param: Annotated[
+        list[str] | None, comma_list("KEY=VALUE", "A further axis: threads=1,2; cores; stride.")
+    ] = None,
+    suite: Annotated[str, typer.Option(metavar="quick|full", help="full has the experiments too.")] = "quick",
     passes: Annotated[int, typer.Option(metavar="N", help="Fresh processes for each row.")] = 5,
     fallback: Annotated[
         str | None, typer.Option(metavar="cpu", help="Run absent devices' work here.")
@@ -55,6 +60,9 @@ def run(
     out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: results/MACHINE.csv.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Complete an interrupted run.")] = False,
     machine: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the host's name.")] = None,
+    trace: Annotated[
+        str | None, typer.Option(metavar="FILE.json", help="Then trace each request, for Perfetto.")
+    ] = None,
 ) -> None:
     """Measure, write a result file, and say which target wins at which sizes."""
     from breakeven.measure import discovery, engine, jobs
@@ -62,6 +70,7 @@ def run(
     from breakeven.measure.options import parse_options, parse_params
     from breakeven.report import terminal, warnings
     from breakeven.report.progress import ProgressLine
+    from breakeven.results import timeline
     from breakeven.results.writer import parse_path
 
     options = parse_options(
@@ -79,7 +88,9 @@ def run(
         time_limit=time_limit,
         machine=machine,
     )
-    wanted = parse_path(out)
+    wanted, trace_path = parse_path(out), parse_path(trace)
+    if trace_path:
+        timeline.check_destination(trace_path, wanted)
     choices, skipped = discovery.choose(options.on, options.fallback)
     ledger = Ledger(jobs.plan(options, choices), options)
     path = (ledger.resume if resume else ledger.create)(wanted)
@@ -93,13 +104,14 @@ def run(
         for warning in warnings.about_machine():
             tell(wrapped(f"warning: {warning}"))
         with ProgressLine() as progress:
-            engine.execute(ledger, progress)
+            engine.execute(ledger, progress, trace_path)
     except KeyboardInterrupt:
         tell(
             f"interrupted: {path} holds all that was measured. To finish, run the same command with --resume."
         )
         raise typer.Exit(INTERRUPTED) from None
-    rows = list(ledger.rows.values())
-    print("\n" + terminal.summary(rows, path))
-    if any(row.is_fault for row in rows):
+    if trace_path:
+        tell(printable(f"Wrote a timeline to {trace_path}. Open it in Perfetto."))
+    print("\n" + ledger.summary(path))
+    if any(row.is_fault for row in ledger.rows.values()):
         raise typer.Exit(FAULT)

@@ -48,7 +48,7 @@ class Judge:
         self.expected = [stored.load() for stored in reference.parts]
 
     def __call__(self, output: HostArray) -> Verdict:
-        shape, dtype = self.workload.output(self.case.shape), self.case.dtype
+        shape, dtype = self.workload.output(self.case.shape), self.case.dtype.result
         if output.shape != shape:
             return Verdict(math.inf, f"the output has the shape {output.shape}, not {shape}")
         if output.dtype != dtype.numpy:

@@ -1,24 +1,33 @@
 """Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
 
+import contextlib
 import math
+import os
 import random
 import shutil
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from breakeven import host
 from breakeven.cases import Case, format_shape
 from breakeven.measure import session, store
 from breakeven.measure.discovery import thread_environment
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.sampling import Budget
 from breakeven.measure.session import Measurement
 from breakeven.report.units import format_bytes
+from breakeven.results import timeline
+from breakeven.results.row import Row, grouped
+from breakeven.results.timeline import Span
+
+T = TypeVar("T")
 
 # Told before each step: what it is, how many are done, how many are left.
 Progress = Callable[[str, int, int], None]
@@ -33,10 +42,14 @@ COMPILE_CACHES = (
 )
 BUDGETS = {
     "quick": Budget(stretch_s=0.002, sampling_s=0.006),
-    "full": Budget(stretch_s=0.005, sampling_s=0.04),
+    "full": Budget(stretch_s=0.004, sampling_s=0.02),
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.
 ACCELERATOR_STRETCH_S = 0.02
+# torch.compile's first use of an empty cache builds its headers, which takes most of a minute on two cores.
+COMPILER_START_S = 120
+# Launches of one request. More would be a file that no viewer opens.
+MOST_TRACED = 10_000
 # Per element of a case: a float64 original or reference, and a few copies in the dtype.
 HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
 
@@ -61,13 +74,17 @@ def _environment(job: Job) -> dict[str, str]:
     return job.target.driver.environment_for(job.case.dtype) | thread_environment(job.threads)
 
 
+def _start(worker: Worker, first: Job) -> None:
+    if first.cpus:  # before any library starts its threads
+        worker.call(os.sched_setaffinity, 0, first.cpus)
+    worker.call(session.start, first)
+
+
 def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
     """The jobs of one pass, a list for each worker. Only a worker's first job can be cold."""
     groups: dict[object, list[Job]] = defaultdict(list)
     for job in jobs:
-        groups[job.target, job.threads, *job.target.driver.environment_for(job.case.dtype).items()].append(
-            job
-        )
+        groups[job.target, job.cores, *_environment(job).items()].append(job)
     result = []
     for group in groups.values():
         turn = {name: shuffler.random() for name in sorted({job.case.workload for job in group})}
@@ -94,7 +111,7 @@ class Engine:
                 self._give_up([job], "unsupported", job.obstacle)
             elif shortage := _memory_shortage(job, available):
                 self._give_up([job], "out_of_memory", shortage)
-        self._prepare()
+        self._prepare(self._due(self.options.passes))
         for number in range(1, self.options.passes + 1):
             for batch in batches(self._due(number), random.Random()):
                 while batch := [job for job in batch if self.ledger.is_due(job, number)]:
@@ -109,14 +126,12 @@ class Engine:
 
     def _give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
         for job in jobs:
-            self.ledger.record(job, Measurement(status, [note]))
+            if self.ledger.is_due(job, self.options.passes):  # a finished row may be here to be traced
+                self.ledger.record(job, Measurement(status, [note]))
 
-    def _prepare(self) -> None:
-        waiting: dict[Case, list[Job]] = defaultdict(list)
-        for job in sorted(
-            self._due(self.options.passes), key=lambda job: math.prod(job.workload.inputs(job.case.shape)[0])
-        ):
-            waiting[job.case].append(job)
+    def _prepare(self, wanted: Iterable[Job]) -> None:
+        by_size = sorted(wanted, key=lambda job: math.prod(job.workload.inputs(job.case.shape)[0]))
+        waiting = grouped((job for job in by_size if job.case not in self.fixtures), lambda job: job.case)
         while waiting:
             with Worker(thread_environment(None), [self.descriptor]) as worker:
                 while waiting:
@@ -142,16 +157,19 @@ class Engine:
         link.symlink_to(empty if cold else shared)
         return link
 
-    def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
-        """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
-        first = batch[0]
+    def _worker(self, first: Job) -> Worker:
         caches = self._point_caches(cold=first.scope == "cold")
         environment = _environment(first) | {name: str(caches / name) for name in COMPILE_CACHES}
         environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        return Worker(environment, [self.descriptor])
+
+    def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
+        """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
+        first = batch[0]
         self._announce(f"pass {number}/{self.options.passes}: starting {first.target}")
-        with Worker(environment, [self.descriptor]) as worker:
+        with self._worker(first) as worker:
             try:
-                worker.call(session.start, first)
+                _start(worker, first)
             except WorkerDied as error:
                 self._give_up(batch, "failed", f"{first.target.library} did not start: {error}")
                 return []
@@ -169,16 +187,18 @@ class Engine:
                     return list(batch[position:])
         return []
 
-    def _measure(self, worker: Worker, job: Job) -> Measurement:
+    def _ask(self, worker: Worker, task: Callable[[Job, store.Fixture, Budget], T], job: Job) -> T:
         budget = BUDGETS[self.options.suite]
         if job.target.is_accelerator:
             budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
-        else:
+        elif job in self.ledger.rows:
             budget = replace(budget, known_s=self.ledger.rows[job].min_s or 0.0)
+        limit = self.options.time_limit + COMPILER_START_S * (job.impl == "compiled")
+        return worker.call(task, job, self.fixtures[job.case], budget, limit=limit)
+
+    def _measure(self, worker: Worker, job: Job) -> Measurement:
         try:
-            return worker.call(
-                session.measure, job, self.fixtures[job.case], budget, limit=self.options.time_limit
-            )
+            return self._ask(worker, session.measure, job)
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
         except WorkerDied as error:
@@ -186,7 +206,7 @@ class Engine:
 
     def _spare_larger(self, slow: Job) -> None:
         def alike(job: Job) -> object:
-            return job.case.workload, job.case.dtype, job.target, job.scope, job.impl, job.repeat, job.threads
+            return job.case.workload, job.case.dtype, job.target, job.scope, job.impl, job.repeat, job.params
 
         larger = [
             job
@@ -196,8 +216,35 @@ class Engine:
         ]
         self._give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
 
+    def _traceable(self) -> dict[Job, Row]:
+        """One request for each case and contender that has a valid row, with the row nearest to it."""
+        valid = [
+            (job, row) for job, row in self.ledger.rows.items() if row.can_win and job.repeat <= MOST_TRACED
+        ]
+        valid.sort(key=lambda pair: ("cold", "kernel", "resident", "request").index(pair[0].scope))
+        return {replace(job, scope="request"): row for job, row in valid}
 
-def execute(ledger: Ledger, progress: Progress) -> None:
+    def trace(self) -> dict[Row, list[Span]]:
+        """In workers of their own, once all the timing is over."""
+        rows, traces = self._traceable(), {}
+        self._prepare(job for job, row in self.ledger.rows.items() if row.can_win)
+        for batch in batches((job for job in rows if job.case in self.fixtures), random.Random()):
+            with self._worker(batch[0]) as worker, contextlib.suppress(WorkerDied):
+                _start(worker, batch[0])
+                for job in batch:
+                    self._announce(f"tracing {job.target} {job.case}")
+                    traces[rows[job]] = self._ask(worker, session.trace, job)
+                worker.finish()
+        for row in rows.values():
+            if isinstance(reason := traces.get(row, "its worker ended early"), str):
+                warnings.warn(f"{row.label} is not in the trace: {reason}", stacklevel=1)
+        return {row: spans for row, spans in traces.items() if not isinstance(spans, str)}
+
+
+def execute(ledger: Ledger, progress: Progress, trace: Path | None = None) -> None:
     """Measure all that the ledger still lacks."""
     with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
-        Engine(ledger, progress, Path(folder), arrays.fileno()).run()
+        engine = Engine(ledger, progress, Path(folder), arrays.fileno())
+        engine.run()
+        if trace:
+            timeline.write(engine.trace(), trace)

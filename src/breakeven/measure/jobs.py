@@ -2,15 +2,19 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from breakeven import host, workloads
-from breakeven.cases import Case, format_shape
+from breakeven.cases import Case, Shape
+from breakeven.dtypes import DType
 from breakeven.errors import BadInput
+from breakeven.experiments.design import Arm
 from breakeven.measure.discovery import Choice
+from breakeven.measure.job import Job
 from breakeven.measure.options import Options
-from breakeven.targets import Device, Target
-from breakeven.workloads import Memory, Reach, Workload
+from breakeven.results.rates import LARGE_CACHE_BYTES
+from breakeven.targets import Device
+from breakeven.workloads import Reach, Workload
 
 # For an accelerator that does not report its memory.
 ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
@@ -18,77 +22,48 @@ ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
 MANY_REPEATS, FEW_REPEATS = 32, 4
 LONG_FLOPS, LONG_ELEMENTS = 2**32, 2**24
 
+Pool: TypeAlias = tuple[int | None, int | None]  # threads, and the physical cores that they are held to
 
-@dataclass(frozen=True)
-class Job:
-    case: Case
-    target: Target
-    requested: str
-    scope: str
-    impl: str
-    repeat: int
-    threads: int | None
-    device: Device = field(compare=False)
 
-    def __str__(self) -> str:
-        """Also the pytest id, so it holds only what `-k` can match."""
-        case = self.case
-        parts = [case.workload, format_shape(case.shape), case.dtype.name, str(self.target), self.scope]
-        details = {
-            f"for:{self.requested}": self.requested != str(self.target),
-            self.impl: self.impl != "default",
-            f"repeat{self.repeat}": self.repeat > 1,
-            f"threads{self.threads}": self.threads,
-        }
-        return "-".join(parts + [text for text, shown in details.items() if shown])
-
-    @property
-    def workload(self) -> Workload:
-        return workloads.installed()[self.case.workload]
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why this cannot run, as far as is known without trying."""
-        workload, dtype, on_cpu = self.workload, self.case.dtype, not self.target.is_accelerator
-        if dtype not in workload.dtypes:
-            return f"this workload has no {dtype} form"
-        if on_cpu and Memory.PINNED in (workload.source, workload.destination):
-            return "a CPU has no pinned memory"
-        if (self.target.library, self.impl) not in workload.implementations:
-            return f"{self.target.library} has no {self.impl} implementation of this workload"
-        if on_cpu and self.scope == "kernel":
-            return "a CPU has no device clock: use the resident scope"
-        if (
-            self.target.library == "jax"
-            and self.scope == "kernel"
-            and workload.source != workload.destination
-        ):
-            return "jax has no device clock for a transfer"
-        return self.device.lacks.get(dtype.name)
+def _variants(workload: Workload, shape: Shape, dtype: DType, options: Options) -> Iterator[Case]:
+    axes = [[(key, x) for x in options.params.get(key, usual)] for key, usual in workload.params.items()]
+    return (Case(workload.name, shape, dtype, params) for params in itertools.product(*axes))
 
 
 def _cases(options: Options, reach: Reach) -> Iterator[tuple[Case, Sequence[str]]]:
     """Each case, with its scopes."""
-    for workload in options.workloads or workloads.installed().values():
+    for workload in options.swept:
         given = [shape for shape in options.shapes if workload.takes(shape)]
         if options.shapes and not given and not options.workloads:
             continue
         suite_dtypes = workload.dtypes if reach.full else workload.quick_dtypes
         # Whoever names a shape wants that one case, not the quick suite's second dtype too.
         for dtype in options.dtypes or (suite_dtypes[:1] if given and not reach.full else suite_dtypes):
-            shapes = given or list(dict.fromkeys(workload.sweep(reach, dtype)))
-            for shape in shapes:
+            for shape in given or dict.fromkeys(workload.sweep(reach, dtype)):
                 # A cold row costs a process, and says much the same at every size.
-                typical = workload.quick_cold or (shapes[len(shapes) // 2] if reach.full else None)
+                typical = workload.quick_cold or (workload.full_cold if reach.full else None)
                 cold = not given and shape == typical and dtype == workload.quick_dtypes[0]
-                usual = (
-                    (*workload.scopes, "cold") if cold and "request" in workload.scopes else workload.scopes
-                )
-                yield Case(workload.name, shape, dtype), options.scopes or usual
+                scopes = options.scopes or (*workload.scopes, *["cold"] * cold)
+                yield from ((case, scopes) for case in _variants(workload, shape, dtype, options))
 
 
-def _thread_counts(choice: Choice, options: Options) -> Sequence[int | None]:
-    return options.threads if options.threads and not choice.device.target.is_accelerator else [None]
+def _core_ladder() -> list[Pool]:
+    """One thread a core on more and more cores; then every thread of one core, and of all."""
+    cores = host.physical_cores()
+    most = min(len(cores), host.usable_cores()) or host.usable_cores()
+    counts = sorted({most, *(2**power for power in range(most.bit_length()))})
+    ladder: list[Pool] = [(count, count if cores else None) for count in counts]
+    shared = [(sum(map(len, cores[:count])), count) for count in sorted({1, most})]
+    return ladder + [(threads, count) for threads, count in shared if count < threads <= host.usable_cores()]
+
+
+def _pools(device: Device, options: Options, by_cores: bool = False) -> Sequence[Pool]:
+    threads, cores = options.params.get("threads"), options.params.get("cores")
+    if device.target.is_accelerator or not (threads or cores or by_cores):
+        return [(None, None)]
+    if threads:
+        return list(itertools.product(threads, cores or [None]))
+    return [(count, count) for count in cores] if cores else _core_ladder()
 
 
 def _repeats(case: Case, scope: str, choice: Choice, options: Options, reach: Reach) -> Sequence[int]:
@@ -118,6 +93,7 @@ def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
         (options.dtypes, lambda job: job.case.dtype),
         (options.scopes, lambda job: job.scope),
         (options.impls, lambda job: job.impl),
+        (options.params.get("cores"), lambda job: job.cores),
     ]
     possible = [job for job in jobs if not job.obstacle]
     answered = [(value_of, set(map(value_of, possible))) for named, value_of in axes if named]
@@ -132,21 +108,66 @@ def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
     ]
 
 
-def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
+def _host_reach(options: Options, accelerator_bytes: int = 0) -> Reach:
+    return Reach(options.suite == "full", host.assumed_cache_bytes(), accelerator_bytes, host.native_dtypes())
+
+
+def _suite_jobs(options: Options, choices: Sequence[Choice]) -> Iterator[Job]:
     """Every target gets the same sizes: a size that only a GPU ran would crown it unopposed."""
     memories = [
         choice.device.memory_bytes or ASSUMED_ACCELERATOR_BYTES
         for choice in choices
         if choice.device.target.is_accelerator
     ]
-    reach = Reach(options.suite == "full", host.assumed_cache_bytes(), min(memories, default=0))
-    jobs = [
-        Job(case, choice.device.target, choice.requested, scope, impl, repeat, threads, choice.device)
+    reach = _host_reach(options, min(memories, default=0))
+    return (
+        Job(case, choice.device.target, choice.requested, scope, impl, repeat, threads, choice.device, cores)
         for case, scopes in _cases(options, reach)
         for choice, scope, impl in itertools.product(choices, scopes, options.impls or ["default"])
         for repeat in _repeats(case, scope, choice, options, reach)
-        for threads in _thread_counts(choice, options)
-    ]
-    if not (jobs := _worth_a_row(jobs, options)):
+        for threads, cores in _pools(choice.device, options)
+    )
+
+
+def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
+    """An experiment is about one device at a time, and so takes each one's own sizes."""
+    device, workload, reach = choice.device, workloads.installed()[arm.workload], _host_reach(options)
+    if device.target.is_accelerator:
+        memory = device.memory_bytes or ASSUMED_ACCELERATOR_BYTES
+        reach = Reach(reach.full, device.cache_bytes or LARGE_CACHE_BYTES, memory)
+    given = [shape for shape in options.shapes if workload.takes(shape)]
+    impls = [impl for impl in arm.impls if impl in (options.impls or arm.impls)]
+    for dtype in options.dtypes or arm.dtypes:
+        own = arm.shapes(workload, reach, dtype)
+        cases = [
+            case for shape in own and (given or own) for case in _variants(workload, shape, dtype, options)
+        ]
+        for case, scope, impl, repeat, (threads, cores) in itertools.product(
+            cases,
+            options.scopes or arm.scopes,
+            impls,
+            options.repeats or [1],
+            _pools(device, options, arm.by_cores),
+        ):
+            yield Job(
+                case,
+                device.target,
+                choice.requested,
+                scope,
+                impl,
+                repeat,
+                threads,
+                device,
+                cores,
+                competes=False,
+            )
+
+
+def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
+    arms = [arm for experiment in options.explained for arm in experiment.arms]
+    explaining = (job for arm in arms for choice in choices for job in _arm_jobs(arm, choice, options))
+    if not (
+        jobs := _worth_a_row(list(dict.fromkeys([*_suite_jobs(options, choices), *explaining])), options)
+    ):
         raise BadInput("these options select nothing that can run")
     return jobs

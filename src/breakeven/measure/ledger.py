@@ -15,10 +15,12 @@ from breakeven import host
 from breakeven.cases import format_shape
 from breakeven.errors import BadInput
 from breakeven.measure import privacy
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
+from breakeven.report import terminal
 from breakeven.results import merge, plausibility, reader, writer
+from breakeven.results.caches import format_caches
 from breakeven.results.row import Row, join_pairs
 
 # What a resumed run must share with the one that it completes.
@@ -44,18 +46,19 @@ def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
             target=str(job.target),
             requested_target=job.requested,
             impl=job.impl,
-            params=f"threads={job.threads}" if job.threads else "",
+            params=join_pairs({key: str(value) for key, value in job.params.items()}),
             repeat=job.repeat,
             scope=job.scope,
             passes=0,
             error_limit=workload.error_limit(shape, dtype) if dtype in workload.dtypes else None,
             flops=workload.flops(shape),
-            bytes=workload.elements_moved(shape) * dtype.itemsize,
-            bytes_in=workload.elements_in(shape) * dtype.itemsize,
-            bytes_out=workload.elements_out(shape) * dtype.itemsize,
+            bytes=workload.bytes_moved(shape, dtype),
+            bytes_in=workload.bytes_in(shape, dtype),
+            bytes_out=workload.bytes_out(shape, dtype),
             device_name=device.name,
             device_memory_bytes=device.memory_bytes,
             device_cache_bytes=device.cache_bytes,
+            device_caches=format_caches(device.caches),
             cpu_name=host.cpu_name(),
             cpu_cores=cores,
             system=system,
@@ -116,6 +119,10 @@ class Ledger:
                     return path
         return next(iter(files), None)
 
+    def summary(self, path: Path) -> str:
+        competing = [row for job, row in self.rows.items() if job.competes]
+        return terminal.summary(list(self.rows.values()), path, self.options.explained, competing)
+
     @property
     def measurements_left(self) -> int:
         return sum(
@@ -146,7 +153,9 @@ class Ledger:
             [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
         )
         errors = [error for error in (row.error, measurement.error) if error is not None]
+        peaks = [peak for peak in (row.peak_bytes, measurement.peak_bytes) if peak is not None]
         row = row._replace(
+            peak_bytes=max(peaks, default=None),
             status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
             note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
             error=max(errors, default=None),

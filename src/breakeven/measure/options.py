@@ -12,6 +12,8 @@ from breakeven import host, workloads
 from breakeven.cases import Shape, format_shape, is_shape, parse_count, parse_scope, parse_shape, spelling
 from breakeven.dtypes import DType, parse_dtype
 from breakeven.errors import BadInput, unknown
+from breakeven.experiments.catalogue import EXPERIMENTS, FAMILY, is_experiment, select_experiments
+from breakeven.experiments.design import Experiment
 from breakeven.targets import Wish, parse_wish
 from breakeven.workloads import Workload
 
@@ -30,19 +32,35 @@ class Options:
     """An empty tuple leaves the choice to the suite."""
 
     workloads: tuple[Workload, ...]
+    experiments: tuple[Experiment, ...]
     on: tuple[Wish, ...]
     shapes: tuple[Shape, ...]
     dtypes: tuple[DType, ...]
     scopes: tuple[str, ...]
     impls: tuple[str, ...]
     repeats: tuple[int, ...]
-    threads: tuple[int, ...]
+    params: dict[str, tuple[int, ...]]
     suite: str
     passes: int
     fallback: bool
     time_limit: float
     machine: str
     is_partial: bool = False  # pytest selected only some of the rows
+
+    @property
+    def swept(self) -> tuple[Workload, ...]:
+        """The workloads that run in their own right."""
+        if self.workloads or self.experiments:
+            return self.workloads
+        return tuple(each for each in workloads.installed().values() if each.is_swept)
+
+    @property
+    def explained(self) -> tuple[Experiment, ...]:
+        """The experiments that were named, or all of them in the whole full suite."""
+        is_whole = self.suite == "full" and not any(
+            [self.workloads, self.experiments, self.shapes, self.is_partial]
+        )
+        return EXPERIMENTS if is_whole else self.experiments
 
     def __str__(self) -> str:
         """As arguments of `breakeven run`, in one spelling, so that a resumed run can compare them."""
@@ -53,14 +71,14 @@ class Options:
             "--scope ": self.scopes,
             "--impl ": self.impls,
             "--repeat ": self.repeats,
-            "--param threads=": self.threads,
+            **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
             "--fallback ": ["cpu"] * self.fallback,
         }
         lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
         return " ".join(
             [
                 "run",
-                *sorted(workload.name for workload in self.workloads),
+                *sorted([*(x.name for x in self.workloads), *(x.name for x in self.experiments)]),
                 *(flag + shlex.quote(values) for flag, values in lists.items() if values),
                 f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
                 *["(the rows that pytest selected)"] * self.is_partial,
@@ -78,15 +96,18 @@ def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]
     return tuple(dict.fromkeys(map(parse, items)))
 
 
-def _threads(params: Mapping[str, Values]) -> tuple[int, ...]:
-    if not isinstance(params, Mapping):
-        raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {params!r}")
-    for key in params.keys() - {"threads"}:
-        raise unknown("param", key, ["threads"])
-    threads = _each("thread count", params.get("threads"), partial(parse_count, "threads"))
-    if max(threads, default=0) > host.visible_cores():
-        raise BadInput(f"threads={max(threads)} is more than this machine's {host.visible_cores()} cores")
-    return threads
+def _params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
+    if not isinstance(given, Mapping):
+        raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {given!r}")
+    valid = ["threads", "cores", *dict.fromkeys(key for workload in chosen for key in workload.params)]
+    for key in given.keys() - set(valid):
+        raise unknown("param", key, valid)
+    params = {key: _each(f"value of {key}", given[key], partial(parse_count, key)) for key in given}
+    most = {"threads": (host.visible_cores(), "cores"), "cores": (len(host.physical_cores()), "known cores")}
+    for key, (count, what) in most.items():
+        if (asked := max(params.get(key, ()), default=0)) > count:
+            raise BadInput(f"{key}={asked} is more than this machine's {count} {what}")
+    return {key: values for key, values in params.items() if values}
 
 
 def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
@@ -98,17 +119,17 @@ def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
     return impls
 
 
-def _fitting(names: Iterable[str], shapes: tuple[Shape, ...]) -> list[Workload]:
+def _fitting(names: Iterable[str], shapes: tuple[Shape, ...], besides: list[Workload]) -> list[Workload]:
     """The selected workloads that take one of the shapes. Every name and every shape must find a use."""
     fitting: dict[str, Workload] = {}
     for name in names:
-        members = workloads.select([name])
+        members = workloads.select([name], others=[FAMILY])
         takers = [each for each in members if not shapes or each.only_shape or any(map(each.takes, shapes))]
         if not takers:
             given = ", ".join(map(format_shape, shapes))
             raise BadInput(f"{members[0].name} takes a shape of the form {members[0].axes}, not {given}")
         fitting |= {each.name: each for each in takers}
-    candidates = list(fitting.values() or workloads.installed().values())
+    candidates = [*fitting.values(), *besides] or [x for x in workloads.installed().values() if x.is_swept]
     for shape in shapes:
         if not any(each.takes(shape) for each in candidates):
             forms = " or ".join(dict.fromkeys(each.axes for each in candidates))
@@ -146,7 +167,11 @@ def parse_options(
     machine: str | None = None,
 ) -> Options:
     shapes = _each("shape", spelling(shape) if is_shape(shape) else shape, parse_shape)
-    chosen = _fitting(_each("workload", workload, str), shapes)
+    names = _each("workload", workload, str)
+    experiments = select_experiments(filter(is_experiment, names))
+    used = [workloads.installed()[arm.workload] for each in experiments for arm in each.arms]
+    chosen = _fitting([name for name in names if not is_experiment(name)], shapes, used)
+    involved = [*chosen, *used] or list(workloads.installed().values())
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
     if fallback not in (None, "cpu"):
@@ -157,13 +182,14 @@ def parse_options(
         raise BadInput(f"the machine's name must be one line of printable text, not {machine!r}")
     return Options(
         workloads=tuple(chosen),
+        experiments=experiments,
         on=_each("target", on, parse_wish),
         shapes=shapes,
         dtypes=_each("dtype", dtype, parse_dtype),
         scopes=_each("scope", scope, parse_scope),
-        impls=_impls(impl, chosen or workloads.installed().values()),
+        impls=_impls(impl, involved),
         repeats=_each("repeat", repeat, partial(parse_count, "repeat")),
-        threads=_threads(params or {}),
+        params=_params(params or {}, involved),
         suite=suite,
         passes=parse_count("passes", passes),
         fallback=fallback is not None,

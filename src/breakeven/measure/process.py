@@ -67,6 +67,11 @@ class Worker:
         printed = self._output.read().decode(errors="replace").strip().splitlines()
         return ": ".join([f"the worker {how}", *printed[-1:]])
 
+    def finish(self) -> None:
+        """Let it exit by itself, so that a profiler within it can write its data."""
+        with contextlib.suppress(WorkerDied):
+            self.call(sys.exit)
+
     def close(self) -> None:
         # The whole group, in case a library started a compiler.
         with contextlib.suppress(ProcessLookupError, PermissionError):

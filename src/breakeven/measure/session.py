@@ -10,13 +10,14 @@ from breakeven import workloads
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
 from breakeven.errors import Unsupported, one_line
-from breakeven.measure import scopes
+from breakeven.measure import scopes, tracing
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import backend_class
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.sampling import Budget, collector_paused
 from breakeven.measure.store import Fixture, Stored
 from breakeven.measure.work import Work
+from breakeven.results.timeline import Span
 from breakeven.workloads import HostArray, SingleThreaded
 
 
@@ -29,6 +30,7 @@ class Measurement:
     samples: list[float] = field(default_factory=list)
     error: float | None = None
     threads: int | None = None
+    peak_bytes: int | None = None
 
 
 class Session:
@@ -43,6 +45,7 @@ class Session:
 
     def _inputs(self, case: Case, fixture: Fixture) -> list[HostArray]:
         inputs = []
+        self.streams = {key: x for key, x in self.streams.items() if key.is_shared or key in fixture.streams}
         shapes = workloads.installed()[case.workload].inputs(case.shape)
         for stored, shape in zip(fixture.streams, shapes, strict=True):
             if stored not in self.streams:
@@ -61,7 +64,9 @@ class Session:
 
     def _set_up(self, driver: type[Backend], job: Job, judge: Judge) -> Work:
         self.backend = backend = driver(job.target, job.case.dtype)
-        operation = job.workload.implementations[job.target.library, job.impl](backend, job.case)
+        implementation = job.workload.implementation(job.target, job.impl)
+        assert implementation
+        operation = implementation(backend, job.case)
         self.single_threaded = isinstance(operation, SingleThreaded) and not job.target.is_accelerator
         if isinstance(operation, SingleThreaded):
             operation = operation.operation
@@ -70,12 +75,16 @@ class Session:
 
     def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
         judge, driver = self._load(job.case, fixture), backend_class(job.target.driver)
+        peak = None
         with collector_paused():
             if job.scope == "cold":
                 timing = scopes.cold(lambda: self._set_up(driver, job, judge))
             else:
                 _settle_allocator()
-                timing = scopes.WARM[job.scope](self._set_up(driver, job, judge), budget)
+                work = self._set_up(driver, job, judge)
+                timing = scopes.WARM[job.scope](work, budget)
+                if job.workload.weighs_memory and job.scope == "resident":
+                    peak = work.backend.peak_bytes(work.operation, work.inputs_in_place(), work.used_output())
         assert self.backend
         notes = timing.notes + [f"throttled by {reason}" for reason in self.backend.throttling()]
         if min(timing.samples, default=1) <= 0:
@@ -83,7 +92,17 @@ class Session:
         verdict = judge(timing.output)
         status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
         threads = 1 if self.single_threaded else self.backend.threads()
-        return Measurement(status, notes, timing.samples, verdict.error, threads)
+        return Measurement(status, notes, timing.samples, verdict.error, threads, peak)
+
+    def trace(self, job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
+        """The spans of one request, or what went wrong."""
+        try:
+            work = self._set_up(backend_class(job.target.driver), job, self._load(job.case, fixture))
+            with collector_paused():
+                _settle_allocator()
+                return tracing.trace(work, job.workload.source, budget)
+        except Exception as error:
+            return one_line(error)
 
     def measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
         try:
@@ -119,3 +138,7 @@ def start(first: Job) -> None:
 
 def measure(job: Job, fixture: Fixture, budget: Budget) -> Measurement:
     return _session.measure(job, fixture, budget)
+
+
+def trace(job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
+    return _session.trace(job, fixture, budget)

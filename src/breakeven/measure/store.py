@@ -3,7 +3,8 @@
 import functools
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from breakeven import workloads
 from breakeven.arrays import ORDINARY_OFFSET, empty_at
 from breakeven.cases import Case, Shape
-from breakeven.dtypes import FLOAT64, DType, parse_dtype
+from breakeven.dtypes import FLOAT64, DType, numpy_dtype
 from breakeven.errors import one_line
 from breakeven.workloads import HostArray, Part
 
@@ -24,10 +25,11 @@ class Stored:
     descriptor: int
     offset: int
     shape: Shape
-    dtype: DType
+    storage: str
+    is_shared: bool = False  # by many cases, and so worth keeping in memory
 
     def load(self) -> HostArray:
-        array = empty_at(ORDINARY_OFFSET, math.prod(self.shape), self.dtype.numpy)
+        array = empty_at(ORDINARY_OFFSET, math.prod(self.shape), numpy_dtype(self.storage))
         with os.fdopen(self.descriptor, "rb", closefd=False) as file:
             file.seek(self.offset)
             if file.readinto(array.view(np.uint8).data) != array.nbytes:
@@ -59,20 +61,36 @@ class Store:
         self.descriptor = descriptor
         self._streams: dict[int, HostArray] = {}
         self._rounded: dict[tuple[int, str], Stored] = {}
+        self._latest_own: dict[tuple[int, str], tuple[HostArray, Stored]] = {}
         self._references: dict[tuple[object, ...], Reference] = {}
 
     def fixture(self, case: Case) -> Fixture:
-        shapes = workloads.installed()[case.workload].inputs(case.shape)
-        streams = [self._stream(position, shape, case.dtype) for position, shape in enumerate(shapes)]
-        return Fixture(streams, self._reference(case.workload, case.shape))
+        workload = workloads.installed()[case.workload]
+        own = workload.own_inputs(case) if workload.own_inputs else {}
+        streams = [
+            self._own(position, own[position], case.dtype)
+            if position in own
+            else self._stream(position, shape, case.dtype)
+            for position, shape in enumerate(workload.inputs(case.shape))
+        ]
+        return Fixture(streams, self._reference(case, own))
 
     def _append(self, array: HostArray, dtype: DType) -> Stored:
-        flat = array.reshape(-1)
+        """Only fractions are rounded to the dtype."""
+        flat, is_whole = array.reshape(-1), array.dtype.kind in "biu"
         with os.fdopen(self.descriptor, "wb", closefd=False) as file:
             offset = file.seek(0, os.SEEK_END)
             for start in range(0, flat.size, CHUNK):
-                file.write(flat[start : start + CHUNK].astype(dtype.numpy).view(np.uint8).data)
-        return Stored(self.descriptor, offset, array.shape, dtype)
+                chunk = flat[start : start + CHUNK]
+                file.write((chunk.copy() if is_whole else dtype.stored(chunk)).view(np.uint8).data)
+        return Stored(self.descriptor, offset, array.shape, array.dtype.name if is_whole else dtype.storage)
+
+    def _own(self, position: int, array: HostArray, dtype: DType) -> Stored:
+        """The very array that the case before had is not stored again."""
+        key = position, dtype.storage
+        if key not in self._latest_own or self._latest_own[key][0] is not array:
+            self._latest_own[key] = array, self._append(array, dtype)
+        return self._latest_own[key][1]
 
     def _exact(self, position: int, shape: Shape) -> HostArray:
         count = math.prod(shape)
@@ -83,21 +101,25 @@ class Store:
     def _stream(self, position: int, shape: Shape, dtype: DType) -> Stored:
         key = position, dtype.storage
         if key not in self._rounded or math.prod(self._rounded[key].shape) < math.prod(shape):
-            self._rounded[key] = self._append(self._exact(position, shape), parse_dtype(dtype.storage))
+            self._rounded[key] = replace(self._append(self._exact(position, shape), dtype), is_shared=True)
         return self._rounded[key]
 
-    def _reference(self, name: str, shape: Shape) -> Reference:
-        workload = workloads.installed()[name]
-        key = workload.reference, shape  # all copies share one
+    def _reference(self, case: Case, own: Mapping[int, HostArray]) -> Reference:
+        name, shape, workload = case.workload, case.shape, workloads.installed()[case.workload]
+        key = workload.reference, workload.own_inputs, shape, case.params  # all copies share one
         if key not in self._references:
-            inputs = [self._exact(*each) for each in enumerate(workload.inputs(shape))]
+            inputs = [
+                own[position] if position in own else self._exact(position, size)
+                for position, size in enumerate(workload.inputs(shape))
+            ]
+            keywords = workload.keywords(shape)
             stored, norms, expected = [], [], []
             for part in parts_of(name, shape):
                 pieces: list[Any] = [array[index] for array, index in zip(inputs, part.inputs, strict=True)]
-                values = np.asarray(workload.reference(*pieces))
+                values = np.asarray(workload.reference(*pieces, **keywords), np.float64)
                 stored.append(self._append(values, FLOAT64))
                 norms.append(float(np.linalg.norm(values)))
-                expected.append(workload.expected_norm(*pieces))
+                expected.append(workload.expected_norm(*pieces, **keywords))
             self._references[key] = Reference(stored, max(math.hypot(*norms), math.hypot(*expected)))
         return self._references[key]
 

@@ -10,7 +10,7 @@ from breakeven.cases import parse_shape
 from breakeven.errors import BadInput
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.discovery import Choice
-from breakeven.measure.jobs import Job
+from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, parse_options
 from breakeven.placement.question import Step, Terms, selects

@@ -9,7 +9,7 @@ import numpy as np
 from breakeven.backends.base import Backend, Call
 from breakeven.cases import Shape
 from breakeven.errors import Unsupported
-from breakeven.workloads import Array, HostArray, Memory, Operation, Workload
+from breakeven.workloads import Arranged, Array, HostArray, Memory, Operation, Workload
 
 
 class Work:
@@ -19,14 +19,15 @@ class Work:
         self,
         backend: Backend,
         workload: Workload,
-        operation: Operation,
+        operation: Operation | Arranged,
         hosts: Sequence[HostArray],
         shape: Shape,  # of the output
         repeat: int,
     ) -> None:
-        self.backend, self.operation, self.hosts, self.shape = backend, operation, hosts, shape
-        self.repeat = repeat
-        self.stays_on_device = workload.source == workload.destination == Memory.DEVICE
+        self.backend, self.hosts, self.shape, self.repeat = backend, hosts, shape, repeat
+        self.operation = operation.operation if isinstance(operation, Arranged) else operation
+        self.arrange = operation.arrange if isinstance(operation, Arranged) else None
+        self.stays_on_device = workload.stays_on_device
         self.ends_on_device = workload.destination == Memory.DEVICE
         self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
         if self.caches_result and repeat > 1:
@@ -50,10 +51,15 @@ class Work:
 
     def inputs_in_place(self) -> list[Array]:
         """Uploads are queued too, and must not be billed to what follows them."""
-        return [self.backend.wait(self.place(host)) for host in self.hosts]
+        inputs = [self.backend.wait(self.place(host)) for host in self.hosts]
+        return list(map(self.backend.wait, self.arrange(*inputs))) if self.arrange else inputs
 
     def reusable_output(self) -> Array:
         return self.backend.reusable(self.shape) if self.ends_on_device else self.output()
+
+    def used_output(self) -> Array:
+        """One whose pages are there."""
+        return self.poisoned(self.reusable_output())
 
     def poisoned(self, out: Array) -> Array:
         if self.ends_on_device:
@@ -76,12 +82,12 @@ class Work:
 
     def request(self) -> Call:
         """From host arrays to a host array."""
-        if self.stays_on_device and self.repeat == 1:
+        if self.stays_on_device and self.repeat == 1 and not self.arrange:
             return self.backend.request(self.operation, self.hosts, self.shape)
-        operation, times = self.operation, range(self.repeat)
+        operation, arrange, times = self.operation, self.arrange or (lambda *same: same), range(self.repeat)
 
         def request() -> HostArray:
-            inputs, out = list(map(self.place, self.hosts)), self.output()
+            inputs, out = arrange(*map(self.place, self.hosts)), self.output()
             for _ in times:
                 out = operation(*inputs, out)
             return self.fetch(out)

@@ -23,7 +23,7 @@ def _ridge(catalogue: Catalogue, profile: Profile) -> float:
         workload = workloads.installed().get(row.workload)
         if row.target != profile.target or not (row.can_win and row.median_s and workload):
             continue
-        if row.scope not in ("kernel", "resident") or workload.source != workload.destination:
+        if row.scope not in ("kernel", "resident") or not workload.stays_on_device:
             continue
         (flops, moved), per_second = counts(row), row.repeat / row.median_s
         if flops <= COMPUTE_BOUND * moved:
@@ -36,9 +36,7 @@ def _ridge(catalogue: Catalogue, profile: Profile) -> float:
 def bound(catalogue: Catalogue, cost: Cost, parts: Parts) -> tuple[str, float]:
     """A key of REMEDIES, and its share of the time."""
     profile, shape = cost.profile, cost.shape
-    intensity = (
-        profile.workload.flops(shape) / profile.workload.elements_moved(shape) / profile.dtype.itemsize
-    )
+    intensity = profile.workload.flops(shape) / profile.workload.bytes_moved(shape, profile.dtype)
     is_dense = intensity > COMPUTE_BOUND and intensity >= _ridge(catalogue, profile)
     seconds = dict.fromkeys(REMEDIES, 0.0) | {"transfer": parts.upload + parts.download}
     seconds["launch"] += parts.launch or 0

@@ -4,7 +4,7 @@ import itertools
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_shape
@@ -13,7 +13,7 @@ from breakeven.errors import BadInput
 from breakeven.placement.estimate import NOTHING, Estimate, stand_in
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms, location_of, selects
-from breakeven.results.merge import merged, one_machine
+from breakeven.results.merge import one_machine, under_their_own_names
 from breakeven.results.row import Row
 from breakeven.targets import DRIVERS
 
@@ -26,21 +26,17 @@ class Lacking(BadInput):
     """The file does not hold what the question needs. The message ends with the command that measures it."""
 
 
-def _under_their_own_names(rows: Iterable[Row]) -> list[Row]:
-    """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
-    return merged(
-        [
-            row if row.requested_target == row.target else row._replace(requested_target=row.target)
-            for row in rows
-        ]
-    )
+def _only_explains(key: tuple[str, ...], groups: Mapping[tuple[str, ...], list[Row]]) -> bool:
+    """An experiment's variant, timed in place only, must not undercut its target's whole requests."""
+    own, plain = groups[key], groups.get((*key[:2], "default", ""), [])
+    return any(row.scope == "request" for row in plain) and not any(row.scope == "request" for row in own)
 
 
 class Catalogue:
     def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
         if not rows:
             raise Lacking("there are no rows. To measure some: breakeven run")
-        self.rows = _under_their_own_names(one_machine(rows, machine))
+        self.rows = under_their_own_names(one_machine(rows, machine))
         self.machine = self.rows[0].machine
         self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
         self.memory_bytes: dict[str, int] = {}
@@ -62,7 +58,7 @@ class Catalogue:
         if not workload.takes(shape):
             raise BadInput(f"the row {row.label} is wrong: that workload's shapes are {workload.axes}")
         self._by_workload[row.workload].append(row)
-        computes = workload.source == workload.destination
+        computes = workload.stays_on_device and workload.is_swept
         if row.can_win and row.median_s and computes and workload.elements_moved(shape) <= IDLE_ELEMENTS:
             idle = self._idle_s[row.target]
             idle[row.scope] = min(row.median_s, idle.get(row.scope, math.inf))
@@ -75,6 +71,7 @@ class Catalogue:
             self._profiles[workload] = [
                 Profile(workloads.installed()[workload], groups[key], self._idle_s[key[0]])
                 for key in sorted(groups)
+                if not _only_explains(key, groups)
             ]
         return self._profiles[workload]
 

@@ -64,8 +64,8 @@ def _counts(step: Step) -> tuple[int, int]:
 
 def _sizes(step: Step) -> tuple[int, int]:
     taken, given = _counts(step)
-    itemsize = parse_dtype(step.dtype or FLOAT32.name).itemsize
-    return taken * itemsize, given * itemsize
+    dtype = parse_dtype(step.dtype or FLOAT32.name)
+    return taken * dtype.itemsize, given * dtype.result.itemsize
 
 
 def _move(option: Option, price: Callable[[str, Estimate], float]) -> planner.Move:

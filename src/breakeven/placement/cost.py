@@ -39,7 +39,7 @@ class Trip:
             for each in workload.inputs(shape)[: 1 if terms.resident_weights else None]:
                 self._move(catalogue, terms.data_on, here, math.prod(each) * itemsize)
         if not terms.result_on.holds(here):
-            self._move(catalogue, here, terms.result_on, workload.elements_out(shape) * itemsize)
+            self._move(catalogue, here, terms.result_on, workload.bytes_out(shape, profile.dtype))
 
     def _move(self, catalogue: Catalogue, source: Location, destination: Location, size: int) -> None:
         down, up = catalogue.transfer(DOWN, source, size), catalogue.transfer(UP, destination, size)

@@ -32,8 +32,7 @@ class Entrants:
 
 
 def footprint(profile: Profile, shape: Shape) -> int:
-    workload = profile.workload
-    return (workload.elements_in(shape) + workload.elements_out(shape)) * profile.dtype.itemsize
+    return profile.workload.footprint(shape, profile.dtype)
 
 
 def _objection(catalogue: Catalogue, profile: Profile, shape: Shape, max_error: float | None) -> str | None:

@@ -14,7 +14,7 @@ from breakeven.workloads import Workload
 def _time(catalogue: Catalogue, profile: Profile, shape: Shape, scope: str) -> Estimate | None:
     if measured := profile.measured(scope, shape):
         return measured
-    if scope in ("kernel", "resident") or profile.workload.source != profile.workload.destination:
+    if scope in ("kernel", "resident") or not profile.workload.stays_on_device:
         return profile.time(scope, shape)
     if not (cost := Cost(catalogue, profile, shape, Terms(), 1)).is_complete:
         return None

@@ -98,8 +98,10 @@ class Step:
             dtype=None if dtype is None else parse_dtype(spelling(dtype)).name,
             repeat=parse_count("repeat", repeat),
         )
-        if found.source != found.destination:
+        if found.family == "transfer":
             raise BadInput(f"{found.name} is not placed: transfers are charged wherever data changes device")
+        if "request" not in found.scopes:
+            raise BadInput(f"{found.name} is not placed: it probes a device, and `breakeven report` reads it")
 
     def __str__(self) -> str:
         repeats = f", {self.repeat} repeats" * (self.repeat > 1)

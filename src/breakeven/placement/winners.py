@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
-from breakeven.results.row import Row
+from breakeven.results.row import Row, join_pairs, split_pairs
 from breakeven.results.statistics import is_faster
 
 
@@ -68,6 +68,8 @@ class Contest:
 def series_of(row: Row) -> Series:
     workload = workloads.installed().get(row.workload)
     kind = workload.series(parse_shape(row.shape)) if workload else ""
+    if workload and workload.params:  # another stride is another case, not a rival
+        kind = join_pairs({key: x for key, x in split_pairs(row.params).items() if key in workload.params})
     return Series(row.workload, kind, row.dtype, row.repeat, row.scope)
 
 

@@ -1,10 +1,13 @@
 """What `devices` and `run` print."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from breakeven import host
+from breakeven.experiments.design import Experiment
+from breakeven.experiments.findings import Answer, answers
 from breakeven.placement import winners
 from breakeven.placement.winners import Contest, Series, contender
 from breakeven.report.layout import Lines, sections, table, wrapped
@@ -128,14 +131,31 @@ def _verdict(contests: Sequence[Contest]) -> str:
     return f"{len(opposed)} contest{'s' * (len(opposed) > 1)}: {'; '.join(parts)}."
 
 
-def summary(rows: Sequence[Row], path: Path) -> str:
-    contests = winners.contests(rows)
-    measured = [row for row in rows if row.median_s]
+def answer(each: Answer) -> str:
+    lines = [each.experiment.question]
+    for device, finding in each.findings.items():
+        lines.append(wrapped(f"  {device}: {finding.sentence}"))
+        lines += [table([(f"    {x[0]}", *x[1:]) for x in finding.table])] * bool(finding.table)
+    return "\n".join(lines if each.findings else [*lines, "  These rows are not enough for a finding."])
+
+
+def summary(
+    rows: Sequence[Row],
+    path: Path,
+    experiments: Sequence[Experiment] = (),
+    competing: Sequence[Row] | None = None,
+) -> str:
+    """`competing` leaves out the rows that only serve an experiment."""
+    competing = rows if competing is None else competing
+    contests = winners.contests(competing)
+    measured, found = [row for row in rows if row.median_s], answers(rows, experiments)
+    verdict = _verdict([each for by_size in contests.values() for each in by_size])
     parts = [
         _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",
         _winners(contests) if contests else "",
+        "\n".join(map(answer, found)),
         "\n".join(map(wrapped, _remarks(rows))),
         f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n"
-        + wrapped(_verdict([each for by_size in contests.values() for each in by_size])),
+        + wrapped(verdict if competing else f"For the plots: breakeven report {shlex.quote(str(path))}"),
     ]
     return sections(parts)

@@ -44,3 +44,7 @@ def format_bytes(count: float) -> str:
 
 def format_rate(per_second: float, unit: str) -> str:
     return _scaled(per_second, [f"{prefix}{unit}/s" for prefix in ("", "k", "M", "G", "T", "P")])
+
+
+def format_share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

@@ -1,7 +1,7 @@
 """Joined runs: they may be of several machines, and may hold a row twice."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 
 from breakeven.errors import BadInput, unknown
@@ -55,3 +55,13 @@ def merged(rows: list[Row]) -> list[Row]:
     for row in rows:
         twins[row.identity].append(row)
     return [_one_of(each) if each[1:] else each[0] for each in twins.values()]
+
+
+def under_their_own_names(rows: Iterable[Row]) -> list[Row]:
+    """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
+    return merged(
+        [
+            row if row.requested_target == row.target else row._replace(requested_target=row.target)
+            for row in rows
+        ]
+    )

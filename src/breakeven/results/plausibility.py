@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from breakeven.cases import Shape, parse_shape
-from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts
+from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
 from breakeven.results.row import Row, identity_without
 
 # Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
@@ -74,7 +74,8 @@ def _above_ceiling(point: Point) -> str | None:
     if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
         return "more FLOP/s than the device can do"
     cache = cache_bytes(row)
-    if point.moved >= CACHE_MULTIPLE * cache and (point.moved - cache) / point.seconds > bandwidth:
+    beyond = point.moved >= CACHE_MULTIPLE * cache and is_past_cache(row)
+    if beyond and (point.moved - cache) / point.seconds > bandwidth:
         return "more bytes a second than the device's memory can deliver"
     return None
 

@@ -15,11 +15,13 @@ COMPUTE_BOUND = 4
 
 def counts(row: Row) -> tuple[int, int]:
     """One operation's FLOPs and bytes: the row's own, or else its workload's; 0 if unknown."""
-    if row.bytes or not (workload := workloads.installed().get(row.workload)):
+    is_stated = row.bytes and row.flops is not None
+    workload = None if is_stated else workloads.installed().get(row.workload)
+    if not (workload and workload.takes(shape := parse_shape(row.shape))):
         return row.flops or 0, row.bytes or 0
-    if not workload.takes(shape := parse_shape(row.shape)):
-        return 0, 0
-    return workload.flops(shape), workload.elements_moved(shape) * parse_dtype(row.dtype).itemsize
+    return row.flops or workload.flops(shape), row.bytes or workload.bytes_moved(
+        shape, parse_dtype(row.dtype)
+    )
 
 
 def _per_second(count: int | None, row: Row) -> float | None:
@@ -27,7 +29,7 @@ def _per_second(count: int | None, row: Row) -> float | None:
 
 
 def flops_per_second(row: Row) -> float | None:
-    return _per_second(row.flops or counts(row)[0], row)
+    return _per_second(counts(row)[0], row)
 
 
 def bytes_per_second(row: Row) -> float | None:
@@ -38,7 +40,11 @@ def cache_bytes(row: Row) -> int:
     return row.device_cache_bytes or LARGE_CACHE_BYTES
 
 
+def footprint(row: Row) -> int:
+    """The bytes of its inputs and output, however often each is touched."""
+    return (row.bytes_in or 0) + (row.bytes_out or 0) or counts(row)[1]
+
+
 def is_past_cache(row: Row) -> bool:
     """Whether the row's bytes a second may be called memory bandwidth."""
-    footprint = (row.bytes_in or 0) + (row.bytes_out or 0)
-    return footprint >= CACHE_MULTIPLE * cache_bytes(row)
+    return footprint(row) >= CACHE_MULTIPLE * cache_bytes(row)

@@ -3,10 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple, get_args
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from breakeven.cases import parse_shape
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 FORMAT = 1
 STATUSES = ("ok", "inaccurate", "unsupported", "out_of_memory", "timeout", "failed")
@@ -54,10 +58,12 @@ class Row(NamedTuple):
     bytes: int | None = None
     bytes_in: int | None = None
     bytes_out: int | None = None
+    peak_bytes: int | None = None
     threads: int | None = None
     device_name: str = ""
     device_memory_bytes: int | None = None
     device_cache_bytes: int | None = None
+    device_caches: str = ""
     cpu_name: str = ""
     cpu_cores: int | None = None
     system: str = ""
@@ -93,7 +99,8 @@ class Row(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.case} {self.scope} on {self.target}"
+        variant = ", ".join(filter(None, [self.impl * (self.impl != "default"), self.params]))
+        return f"{self.case} {self.scope} on {self.target}" + f" ({variant})" * bool(variant)
 
     @property
     def pass_medians(self) -> list[float]:
@@ -125,3 +132,10 @@ def split_pairs(text: str) -> dict[str, str]:
 
 def join_pairs(pairs: dict[str, str]) -> str:
     return ";".join(f"{key}={value}" for key, value in sorted(pairs.items()))
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

@@ -10,7 +10,8 @@ from simulated_calls import real
 
 from cupy import cuda
 from cupy._arrays import apply, asarray, launch, ndarray
-from cupy._kernels import ElementwiseKernel, RawKernel
+from cupy._kernels import ElementwiseKernel
+from cupy._raw import RawKernel
 
 __all__ = ["ElementwiseKernel", "RawKernel", "asarray", "cuda"]
 __version__ = "simulated"
@@ -19,13 +20,34 @@ float32 = np.float32
 
 def _ufunc(function):
     @real(f"cupy.{function.__name__}")
-    def ufunc(*arguments):
-        return apply(function, *arguments[: function.nin], out=next(iter(arguments[function.nin :]), None))
+    def ufunc(*arguments, out=None):
+        return apply(function, *arguments[: function.nin], out=next(iter(arguments[function.nin :]), out))
 
     return ufunc
 
 
-add, subtract, exp, square, sqrt = map(_ufunc, [np.add, np.subtract, np.exp, np.square, np.sqrt])
+def _like_numpy(name):
+    @real(f"cupy.{name}")
+    def function(*arguments, out=None, **keywords):
+        compute = functools.update_wrapper(
+            functools.partial(getattr(np, name), **keywords), getattr(np, name)
+        )
+        return apply(compute, *arguments, out=out)
+
+    return function
+
+
+add, subtract, multiply, divide = map(_ufunc, [np.add, np.subtract, np.multiply, np.divide])
+abs, exp, square, sqrt, tanh = map(_ufunc, [np.abs, np.exp, np.square, np.sqrt, np.tanh])
+amax, argmax, cumsum, mean, sum = map(_like_numpy, ["amax", "argmax", "cumsum", "mean", "sum"])
+argpartition, argsort, matmul = map(_like_numpy, ["argpartition", "argsort", "matmul"])
+take, take_along_axis = map(_like_numpy, ["take", "take_along_axis"])
+
+
+@real("cupy.fuse")
+def fuse(function):
+    """Unfused: only the real one can say whether it takes a function."""
+    return function
 
 
 @real("cupy.empty")

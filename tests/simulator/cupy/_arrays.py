@@ -1,3 +1,6 @@
+import copy
+import operator
+
 import ml_dtypes  # noqa: F401
 import numpy as np
 import simulated_figures as figures
@@ -21,30 +24,22 @@ def launch(name, compute, operands, out, flops=0):
         out.host[...] = compute(*(each.host if isinstance(each, ndarray) else each for each in operands))
 
     moved = 0 if flops else sum(each.host.nbytes for each in arrays)
-    gpu.current.stream.launch(f"{name}-{out.dtype}", action, flops, moved, cache="CUPY_CACHE_DIR")
+    gpu.current.active.launch(f"{name}-{out.dtype}", action, flops, moved, cache="CUPY_CACHE_DIR")
     return out
 
 
 def apply(function, *operands, out=None):
     if out is None:
-        sample = function(
-            *(np.ones_like(each.host) if isinstance(each, ndarray) else each for each in operands)
-        )
+        with np.errstate(all="ignore"):
+            sample = function(*(np.zeros_like(x.host) if isinstance(x, ndarray) else x for x in operands))
         out = ndarray(sample.shape, sample.dtype)
     return launch(function.__name__, function, operands, out)
 
 
-def _operator(name, function):
-    return lambda self, other: log(f"cupy.ndarray.{name}") or function(self, other)
-
-
-def _reduction(name):
-    @real(f"cupy.ndarray.{name}")
-    def method(self, axis=None, dtype=None, out=None, keepdims=False):
-        def reduce(host):
-            return getattr(host, name)(axis=axis, keepdims=keepdims)
-
-        return apply(reduce, self, out=out)
+def _operator(name, function, reflected=False):
+    def method(*operands):
+        log(f"cupy.ndarray.{name}")
+        return apply(function, *operands[:: -1 if reflected else 1])
 
     return method
 
@@ -85,16 +80,39 @@ class ndarray:
         assert slices is ...
         launch("assign", lambda host: host, [value], self)
 
-    sum, max, mean = map(_reduction, ["sum", "max", "mean"])
-    __add__ = _operator("__add__", lambda self, other: apply(np.add, self, other))
-    __rtruediv__ = _operator("__rtruediv__", lambda self, other: apply(np.divide, other, self))
-    __imul__ = _operator("__imul__", lambda self, other: apply(np.multiply, self, other, out=self))
-    __itruediv__ = _operator("__itruediv__", lambda self, other: apply(np.divide, self, other, out=self))
+    def _view(self, host):
+        assert np.shares_memory(host, self.host)
+        view = copy.copy(self)
+        view.host, view.shape, view.base = host, host.shape, self
+        return view
+
+    @real("cupy.ndarray.__getitem__")
+    def __getitem__(self, slices):
+        return self._view(self.host[slices])
+
+    @real("cupy.ndarray.swapaxes")
+    def swapaxes(self, axis1, axis2):
+        return self._view(self.host.swapaxes(axis1, axis2))
+
+    @property
+    def T(self):
+        log("cupy.ndarray.T")
+        return self._view(self.host.T)
+
+    @real("cupy.ndarray.sum")
+    def sum(self, out):
+        return apply(np.sum, self, out=out)
+
+
+for name in ("add", "sub", "mul", "truediv", "matmul", "neg", "lt"):
+    setattr(ndarray, f"__{name}__", _operator(f"__{name}__", getattr(operator, name)))
+for name in ("sub", "truediv"):
+    setattr(ndarray, f"__r{name}__", _operator(f"__r{name}__", getattr(operator, name), reflected=True))
 
 
 @real("cupy.asarray")
 def asarray(a):
     """Staged through the library's own pinned buffer, and so not waited for."""
     array = ndarray(a.shape, a.dtype)
-    gpu.current.stream.enqueue(a.nbytes / figures.PAGEABLE_BYTES_PER_S, lambda: np.copyto(array.host, a))
+    gpu.current.active.enqueue(a.nbytes / figures.PAGEABLE_BYTES_PER_S, lambda: np.copyto(array.host, a))
     return array

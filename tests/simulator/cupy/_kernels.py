@@ -1,4 +1,4 @@
-"""User-defined kernels. An elementwise kernel's C++ is really compiled, by g++, and run."""
+"""An elementwise kernel's C++ is really compiled, by g++, and run."""
 
 import ctypes
 import functools
@@ -7,8 +7,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import simulated_figures as figures
-import simulated_gpu as gpu
 from simulated_calls import real
 
 from cupy._arrays import launch
@@ -47,19 +45,3 @@ class ElementwiseKernel:
         *inputs, out = args
         assert len(inputs) == len(self.inputs) and {each.dtype for each in args} == {out.dtype}
         return launch(self.name, self._compute, inputs, out)
-
-
-class RawKernel:
-    """Only one that spins for a number of cycles."""
-
-    @real("cupy.RawKernel")
-    def __init__(self, code, name):
-        assert f"void {name}(long long" in code and "clock64()" in code
-        self.name = name
-
-    @real("cupy.RawKernel.__call__")
-    def __call__(self, grid, block, args):
-        (cycles,) = args
-        assert grid == block == (1,) and cycles.dtype == np.int64
-        gpu.current.load(self.name, "CUPY_CACHE_DIR")
-        gpu.current.stream.enqueue(int(cycles) / figures.CYCLES_PER_S)

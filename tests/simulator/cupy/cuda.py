@@ -1,3 +1,5 @@
+import contextlib
+
 import simulated_figures as figures
 import simulated_gpu as gpu
 from simulated_calls import log, real
@@ -14,8 +16,30 @@ class Device:
 
 
 class Stream:
+    @real("cupy.cuda.Stream")
     def __init__(self, non_blocking=False):
-        self.own = gpu.Stream(gpu.current) if non_blocking else None
+        self.own, self._entered = gpu.Stream(gpu.current) if non_blocking else None, contextlib.ExitStack()
+
+    def __enter__(self):
+        log("cupy.cuda.Stream.__enter__")
+        self._entered.enter_context(gpu.activated(self.queue))
+        return self
+
+    def __exit__(self, *exception):
+        self._entered.close()
+
+    @real("cupy.cuda.Stream.wait_event")
+    def wait_event(self, event):
+        self.queue.follow(event)
+
+    @real("cupy.cuda.Stream.begin_capture")
+    def begin_capture(self):
+        assert self.own, "the null stream cannot be captured"
+        self.own.recording = []
+
+    @real("cupy.cuda.Stream.end_capture")
+    def end_capture(self):
+        return Graph(self.own.end_capture())
 
     @property
     def queue(self):
@@ -30,6 +54,20 @@ class Stream:
     def done(self):
         log("cupy.cuda.Stream.done")
         return self.queue.is_idle()
+
+
+class Graph:
+    def __init__(self, recorded):
+        self.recorded = recorded
+
+    @real("cupy.cuda.Graph.launch")
+    def launch(self, stream):
+        stream.queue.replay(self.recorded)
+
+
+class nvtx:
+    RangePush = real("cupy.cuda.nvtx.RangePush")(gpu.push_range)
+    RangePop = real("cupy.cuda.nvtx.RangePop")(gpu.pop_range)
 
 
 class Event(gpu.Event):
@@ -89,4 +127,7 @@ class runtime:
             "totalGlobalMem": figures.MEMORY_BYTES,
             "l2CacheSize": figures.CACHE_BYTES,
             "major": 9 if device else 7,
+            "minor": 0,
+            "multiProcessorCount": figures.MULTIPROCESSORS,
+            "sharedMemPerMultiprocessor": figures.FIRST_LEVEL_BYTES,
         }

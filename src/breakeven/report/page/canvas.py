@@ -50,7 +50,8 @@ class Plot(NamedTuple):
 def log_ticks(axis: Axis, label: Callable[[float], str]) -> None:
     low, high = sorted(axis.get_view_interval())
     axis.set_minor_locator(NullLocator())
-    axis.get_major_locator().set_params(subs=(1, 2, 5) if high < 100 * low else (1,))  # type: ignore[call-arg]
+    is_fine = high < 100 * low and getattr(axis.get_transform(), "base", 10) >= 10
+    axis.get_major_locator().set_params(subs=(1, 2, 5) if is_fine else (1,))  # type: ignore[call-arg]
     axis.set_major_formatter(FuncFormatter(lambda value, position: re.sub(r"\.0+\b", "", label(value))))
 
 

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import hashlib
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -18,10 +18,14 @@ from breakeven.comparison import setups
 from breakeven.comparison.sides import Side
 from breakeven.comparison.study import compare
 from breakeven.errors import BadInput
+from breakeven.experiments import roofline
+from breakeven.experiments.charts import Finding
+from breakeven.experiments.design import Experiment
+from breakeven.experiments.findings import answers
 from breakeven.placement.winners import contender
 from breakeven.report import contrasts, decisions, units
 from breakeven.report.layout import printable
-from breakeven.report.page import cost_plots, row_plots
+from breakeven.report.page import cost_plots, experiment_plots, row_plots
 from breakeven.report.page.canvas import SETTINGS, Plot
 from breakeven.report.page.style import Style, styles
 from breakeven.report.page.verdicts import Verdicts
@@ -86,6 +90,30 @@ def _plots(section: Section, machines: Sequence[Verdicts], looks: dict[str, Styl
     return sorted(plots, key=lambda pair: titles.index(pair[1].title))
 
 
+class Shown(NamedTuple):
+    place: str
+    finding: Finding
+    plots: list[Plot]
+    caution: str
+
+
+def _experiments(sides: Sequence[Side], looks: dict[str, Style]) -> dict[Experiment, list[Shown]]:
+    shown: dict[Experiment, list[Shown]] = defaultdict(list)
+    for side in sides:
+        devices = roofline.by_device(side.rows)
+        for experiment, findings in answers(side.rows):
+            shown[experiment] += [
+                Shown(
+                    f"{side.name}, {device}" if sides[1:] else device,
+                    finding,
+                    [experiment_plots.plot(chart, looks) for chart in finding.charts if chart.lines],
+                    row_plots.provenance(devices[device]),
+                )
+                for device, finding in findings.items()
+            ]
+    return shown
+
+
 def _faults(side: Side) -> list[str]:
     counts = Counter("suspect" if row.status == "ok" else row.status for row in side.rows if not row.can_win)
     return [f"{count} {status}" for status, count in counts.most_common()]
@@ -96,6 +124,7 @@ def render(sides: Sequence[Side]) -> str:
     looks = styles(row.target for side in sides for row in side.rows)
     with matplotlib.rc_context({**matplotlib.rcParamsDefault, **SETTINGS, "backend": "svg"}):
         sections = [(section, _plots(section, machines, looks)) for section in SECTIONS]
+        experiments = _experiments(sides, looks)
     script = resources.files(__package__).joinpath("table.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
@@ -115,6 +144,9 @@ def render(sides: Sequence[Side]) -> str:
             (each, contrasts.overview(each)) for each in (compare(sides[0], other) for other in sides[1:])
         ],
         sections=sections,
+        experiments=experiments,
+        standings={side.name: roofline.standings(side.rows) for side in sides},
+        intensity=roofline.intensity,
         styles=looks,
         rows=[
             (side.name, row)

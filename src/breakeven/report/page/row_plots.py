@@ -3,8 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 from breakeven import workloads
 from breakeven.dtypes import parse_dtype
@@ -15,9 +14,7 @@ from breakeven.report.page.canvas import INK, MOST_JOINED, Canvas, Plot, log_tic
 from breakeven.report.page.style import Style
 from breakeven.report.page.verdicts import Verdicts
 from breakeven.report.units import format_bytes, format_rate, format_seconds
-from breakeven.results.row import Row
-
-Key = TypeVar("Key", bound=Hashable)
+from breakeven.results.row import Row, grouped
 
 DECIDING_FIRST = ("request", "resident", "kernel", "cold")
 DASHES = ("-", "--", ":", "-.")
@@ -26,29 +23,25 @@ MOST_NAMED_SIZES = 10
 CROWDED = 0.06
 
 
-def _groups(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
-
-
 def _valid(machine: Verdicts) -> list[Row]:
-    return [row for row in machine.rows if row.can_win and row.repeat == 1]
+    """Without the probes, which have their experiments' plots."""
+    requested = {row.workload for row in machine.rows if row.scope == "request"}
+    probes = {name for name, each in workloads.installed().items() if not each.is_swept} - requested
+    return [row for row in machine.rows if row.can_win and row.repeat == 1 and row.workload not in probes]
 
 
 def _in_deciding_scope(rows: list[Row]) -> list[Row]:
     """Each target's rows of its most complete scope."""
     return [
         row
-        for own in _groups(rows, lambda row: row.target).values()
+        for own in grouped(rows, lambda row: row.target).values()
         for scope in [min({row.scope for row in own}, key=DECIDING_FIRST.index)]
         for row in own
         if row.scope == scope
     ]
 
 
-def _provenance(rows: Iterable[Row]) -> str:
+def provenance(rows: Iterable[Row]) -> str:
     sources = sorted({row.source for row in rows} & {"estimated", "published"})
     return f"These times are {' and '.join(sources)}, not measured by breakeven." if sources else ""
 
@@ -56,7 +49,7 @@ def _provenance(rows: Iterable[Row]) -> str:
 def _lines(rows: list[Row], styles: dict[str, Style]) -> Iterator[tuple[str, Style, str, list[Row]]]:
     """A label, a style, a dash and rows by size, for each contender."""
     is_mixed, drawn = len({row.scope for row in rows}) > 1, defaultdict[str, int](int)
-    by_label = _groups(rows, lambda row: contender(row) + f" ({row.scope})" * is_mixed)
+    by_label = grouped(rows, lambda row: contender(row) + f" ({row.scope})" * is_mixed)
     order = list(styles)
     for label, own in sorted(by_label.items(), key=lambda pair: (order.index(pair[1][0].target), pair[0])):
         target = own[0].target
@@ -95,7 +88,7 @@ def _size_ticks(canvas: Canvas, at: dict[str, float]) -> None:
 def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
     computing = [row for row in _valid(machine) if not row.workload.startswith("transfer.")]
     crossovers = {sweep.name: sweep.crossovers for sweep in machine.sweeps}
-    for key, members in _groups(computing, lambda row: series_of(row)[:3]).items():
+    for key, members in grouped(computing, lambda row: series_of(row)[:3]).items():
         name, rows, canvas = ", ".join(filter(None, key)), _in_deciding_scope(members), Canvas()
         at = _positions(rows)
         for label, style, dash, own in _lines(rows, styles):
@@ -110,7 +103,7 @@ def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[P
         _size_ticks(canvas, at)
         log_ticks(canvas.axes.yaxis, format_seconds)
         canvas.axes.set_ylabel(" or ".join(sorted({row.scope for row in rows})) + " time")
-        yield canvas.plot(name, _provenance(rows))
+        yield canvas.plot(name, provenance(rows))
 
 
 def _bytes(row: Row) -> int:
@@ -120,10 +113,10 @@ def _bytes(row: Row) -> int:
 
 def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
     copies = [row for row in _valid(machine) if row.workload.startswith("transfer.") and row.scope != "cold"]
-    for name, members in sorted(_groups(copies, lambda row: row.workload).items()):
+    for name, members in sorted(grouped(copies, lambda row: row.workload).items()):
         # `request` is a round trip, and the dtypes only repeat the same byte counts.
         one_way = [row for row in members if row.scope != "request"]
-        if not (by_dtype := _groups(one_way, lambda row: row.dtype)):
+        if not (by_dtype := grouped(one_way, lambda row: row.dtype)):
             continue
         rows, canvas = _in_deciding_scope(by_dtype.get("float32") or next(iter(by_dtype.values()))), Canvas()
         for label, style, dash, own in _lines(rows, styles):
@@ -138,7 +131,7 @@ def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
         canvas.axes.set(xlabel="size of the copy", ylabel="bytes delivered")
         on_cpu = any(row.target.endswith(":cpu") for row in rows)
         remark = "On a CPU this is a copy within memory, and small ones stay in the cache." * on_cpu
-        yield canvas.plot(name, f"{remark} {_provenance(rows)}")
+        yield canvas.plot(name, f"{remark} {provenance(rows)}")
 
 
 def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
@@ -146,10 +139,10 @@ def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator
     checked = [row for row in _valid(machine) if row.error and math.isfinite(row.error)]
     cases = [
         max(
-            _groups(own, lambda row: row.shape).values(),
+            grouped(own, lambda row: row.shape).values(),
             key=lambda rows: (len({row.dtype for row in rows}), rows[0].size),
         )
-        for name, own in _groups(checked, lambda row: row.workload).items()
+        for name, own in grouped(checked, lambda row: row.workload).items()
         if name not in workloads.installed() or not workloads.installed()[name].is_copy
     ]
     for case in [rows for rows in cases if len({row.dtype for row in rows}) > 1] or cases[:1]:
@@ -158,11 +151,11 @@ def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator
             own.sort(key=lambda row: row.error or 0)
             canvas.line(label, style, [x.error or 0 for x in own], list(map(seconds, own)), linestyle=":")
         canvas.axes.margins(0.12, 0.2)
-        by_error = sorted(_groups(rows, lambda row: row.dtype).values(), key=lambda own: own[0].error or 0)
+        by_error = sorted(grouped(rows, lambda row: row.dtype).values(), key=lambda own: own[0].error or 0)
         for line, own in enumerate(by_error):
             canvas.mark(own[0].dtype, max(row.error or 0 for row in own), line % 3)
         log_ticks(canvas.axes.xaxis, "{:.0e}".format)
         log_ticks(canvas.axes.yaxis, format_seconds)
         scopes = " or ".join(sorted({row.scope for row in rows}))
         canvas.axes.set(xlabel="error against FP64", ylabel=f"{scopes} time")
-        yield canvas.plot(f"{rows[0].workload} {rows[0].shape}", _provenance(rows))
+        yield canvas.plot(f"{rows[0].workload} {rows[0].shape}", provenance(rows))

@@ -1,0 +1,147 @@
+"""softmax(QKᵀ / √WIDTH) V for each head, without a mask."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case, Shape
+from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from breakeven.errors import Unsupported
+from breakeven.workloads import Array, Operation, Part, Reach, Workload
+
+from . import checks
+from .adapters import widened
+from .rows import softmax, softmax_into
+
+HEADS, WIDTH = 8, 64
+CHECKED_QUERIES = 256
+TPU_BLOCK = 128
+
+
+def _scores(q: Array, k: Array) -> Array:
+    return (q * q.shape[-1] ** -0.5) @ k.swapaxes(-1, -2)
+
+
+def _formula(xp: Any, q: Array, k: Array, v: Array) -> Array:
+    return softmax(xp, _scores(q, k)) @ v
+
+
+def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
+    fitting = [tokens for tokens in (4096, 8192) if 4 * HEADS * tokens**2 <= reach.accelerator_bytes // 8]
+    return [(HEADS, tokens, WIDTH) for tokens in (128, 512, 2048, *fitting)]
+
+
+def _parts(shape: Shape) -> list[Part]:
+    queries = (slice(None), checks.sample_indices(shape[1], CHECKED_QUERIES))
+    return [Part(queries, (queries, ..., ...))]
+
+
+ATTENTION = Workload(
+    name="attention",
+    axes="HEADSxTOKENSxWIDTH",
+    inputs=lambda shape: [shape] * 3,
+    output=lambda shape: shape,
+    flops=lambda shape: 4 * math.prod(shape) * shape[1],
+    sweep=_sweep,
+    reference=lambda q, k, v: _formula(np, q, k, v),
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, sum(shape[1:]), transcendental=True),
+    parts=_parts,
+    dtypes=(FLOAT32, BFLOAT16, FLOAT16),
+    is_swept=False,
+    weighs_memory=True,
+)
+
+
+@ATTENTION.on("numpy", "cupy", impl="unfused")
+def _arrays(backend: Backend, case: Case) -> Operation:
+    xp = backend.xp
+
+    def attention(q: Array, k: Array, v: Array, out: Array) -> Array:
+        scores = _scores(q, k)
+        return xp.matmul(softmax_into(xp, scores, scores), v, out=out)
+
+    return widened(backend, case, attention)
+
+
+@ATTENTION.on("torch", impl="unfused")
+def _torch(backend: Backend, case: Case) -> Operation:
+    torch = backend.xp
+    return lambda q, k, v, out: torch.matmul(torch.softmax(_scores(q, k), -1), v, out=out)
+
+
+@ATTENTION.on("jax", impl="unfused")
+def _jax(backend: Backend, case: Case) -> Operation:
+    from breakeven.backends.jax_backend import compiled
+
+    def attention(q: Array, k: Array, v: Array) -> Array:
+        return softmax(backend.xp, _scores(q, k).astype(np.float32)).astype(v.dtype) @ v
+
+    return compiled(attention, inputs=3)
+
+
+def _is_emulated(backend: Backend, case: Case) -> bool:
+    """From Ampere on, torch's fused float32 kernel makes each product of three in TF32."""
+    return case.dtype == FLOAT32 and backend.capability() >= (8, 0)
+
+
+@ATTENTION.on("torch", impl="fused")
+def _torch_fused(backend: Backend, case: Case) -> Operation:
+    if _is_emulated(backend, case):
+        raise Unsupported("torch's fused attention is not IEEE float32 on this GPU: use bfloat16")
+    attend = backend.xp.nn.functional.scaled_dot_product_attention
+    # Given the choice, torch would fall back to writing the scores out, without a word.
+    backend.xp.backends.cuda.enable_math_sdp(False)
+
+    def attention(q: Array, k: Array, v: Array, out: Array) -> Array:
+        try:
+            return attend(q[None], k[None], v[None])[0]
+        except RuntimeError as error:
+            if "No available kernel" in str(error) or "No viable backend" in str(error):
+                raise Unsupported("torch has no fused attention for this case on this device") from None
+            raise
+
+    return attention
+
+
+@ATTENTION.on("torch")
+def _torch_best(backend: Backend, case: Case) -> Any:
+    return (_torch if _is_emulated(backend, case) else _torch_fused)(backend, case)
+
+
+@ATTENTION.on("jax:cuda", impl="fused")
+def _jax_cudnn(backend: Backend, case: Case) -> Operation:
+    from jax import nn
+
+    from breakeven.backends.jax_backend import compiled
+
+    if not case.dtype.is_narrow or case.shape[2] % 8:
+        raise Unsupported("cuDNN's fused attention needs a 16-bit dtype, and a width divisible by 8")
+    if backend.capability() < (8, 0):
+        raise Unsupported("cuDNN's fused attention needs compute capability 8.0 or later")
+
+    def attention(*arrays: Array) -> Array:
+        # Our heads are its batch.
+        return nn.dot_product_attention(*(x[:, :, None] for x in arrays), implementation="cudnn")[:, :, 0]
+
+    return compiled(attention, inputs=3)
+
+
+@ATTENTION.on("jax:tpu", impl="fused")
+def _jax_pallas(backend: Backend, case: Case) -> Operation:
+    from jax.experimental.pallas.ops.tpu.flash_attention import BlockSizes, flash_attention
+
+    from breakeven.backends.jax_backend import compiled
+
+    _, tokens, width = case.shape
+    if tokens % TPU_BLOCK or case.dtype == FLOAT16:
+        raise Unsupported(f"fused attention on a TPU needs tokens divisible by {TPU_BLOCK}, and no float16")
+    side = math.gcd(tokens, 4 * TPU_BLOCK)  # its default is the smallest
+    blocks = BlockSizes(block_q=side, block_k_major=side, block_k=side, block_b=1)
+    attend = partial(flash_attention, sm_scale=width**-0.5, block_sizes=blocks)
+    return compiled(lambda *arrays: attend(*(x[None] for x in arrays))[0], inputs=3)
+
+
+ATTENTION.also("default", "numpy", "cupy", "jax", same_as="unfused")

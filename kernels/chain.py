@@ -1,0 +1,82 @@
+"""|ab + a| / 2 + b: five cheap operations, which cross memory five times unless they are fused."""
+
+from functools import partial
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case
+from breakeven.dtypes import FLOAT32
+from breakeven.workloads import Array, Operation, SingleThreaded
+
+from . import checks, cuda
+from .adapters import jitted, streamed, torch_compiled, with_threads
+from .elementwise import elementwise
+
+
+def _formula(a: Array, b: Array) -> Array:
+    return abs(a * b + a) * 0.5 + b
+
+
+CHAIN = elementwise(
+    "chain",
+    _formula,
+    inputs=2,
+    flops=4,
+    expected_norm=lambda a, b: checks.norm(a) + checks.norm(b),
+    dtypes=(FLOAT32,),
+    is_swept=False,
+)
+
+
+@CHAIN.on("numpy", "torch", "cupy", impl="unfused")
+def _in_place(backend: Backend, case: Case) -> Operation | SingleThreaded:
+    """Without temporaries, whose allocation would be taken for the cost of not fusing."""
+    xp = backend.xp
+
+    def chain(a: Array, b: Array, out: Array) -> Array:
+        xp.add(xp.multiply(a, b, out=out), a, out=out)
+        xp.multiply(xp.abs(out, out=out), 0.5, out=out)
+        return xp.add(out, b, out=out)
+
+    return with_threads(backend, chain)
+
+
+@CHAIN.on("jax", impl="unfused")
+def _jax_eager(backend: Backend, case: Case) -> Operation:
+    return lambda a, b, out: _formula(backend.xp.asarray(a), b)
+
+
+@CHAIN.on("torch", impl="compiled")
+def _torch_compiled(backend: Backend, case: Case) -> Operation:
+    return torch_compiled(backend, _formula)
+
+
+@CHAIN.on("cupy", impl="compiled")
+def _cupy_fused(backend: Backend, case: Case) -> Operation:
+    xp = backend.xp
+
+    def chain(a: Array, b: Array, out: Array) -> None:
+        xp.add(xp.abs(a * b + a) * 0.5, b, out=out)
+
+    fused = xp.fuse(chain)
+
+    def operation(a: Array, b: Array, out: Array) -> Array:
+        fused(a, b, out)
+        return out
+
+    return operation
+
+
+@CHAIN.on("jax", impl="compiled")
+def _jax_compiled(backend: Backend, case: Case) -> Operation:
+    return jitted(case, _formula, inputs=2)
+
+
+@CHAIN.on("numba", impl="handwritten")
+def _numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
+    return streamed(case, "chain")
+
+
+CHAIN.on("cupy", impl="handwritten")(partial(cuda.elementwise, name="chain"))
+CHAIN.also("default", "numpy", "torch", "cupy", same_as="unfused")
+CHAIN.also("default", "jax", same_as="compiled")
+CHAIN.also("default", "numba", same_as="handwritten")

@@ -1,0 +1,87 @@
+"""out[i] = x[index[i]], where the index visits every element once. Only its order differs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case, Shape
+from breakeven.dtypes import FLOAT32
+from breakeven.workloads import HostArray, Operation, Part, SingleThreaded, Workload
+
+from . import checks, sweeps
+
+
+def _strided(case: Case) -> HostArray:
+    """Every stride-th element from the first, then from the second, and so on."""
+    (count,) = case.shape
+    stride = min(dict(case.params).get("stride", 1), count)
+    order = np.arange(-(-count // stride) * stride, dtype=np.int32).reshape(-1, stride).T.ravel()
+    return order[order < count]
+
+
+def _shuffled(case: Case) -> HostArray:
+    return checks.generator().permutation(np.arange(case.shape[0], dtype=np.int32))
+
+
+def _parts(shape: Shape) -> list[Part]:
+    index = checks.sample_indices(shape[0], checks.SAMPLED)
+    return [Part(index, (..., index))]
+
+
+def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> Workload:
+    return Workload(
+        name=name,
+        axes="N",
+        inputs=lambda shape: [shape, shape],
+        own_inputs=lambda case: {1: order(case)},
+        output=lambda shape: shape,
+        flops=lambda shape: 0,
+        traffic=lambda shape: 2 * shape[0],  # the useful bytes: not the index, nor the rest of a cache line
+        sweep=lambda reach, dtype: [(sweeps.largest(reach, dtype, arrays=1),)],
+        reference=lambda x, index: x[index],
+        error_limit=lambda shape, dtype: dtype.roundoff,
+        parts=_parts,
+        dtypes=(FLOAT32,),
+        scopes=("kernel", "resident"),
+        is_swept=False,
+        **details,
+    )
+
+
+STRIDED = _gather("gather.strided", _strided, params={"stride": (1, 4, 32)})
+RANDOM = _gather("gather.random", _shuffled, implementations=STRIDED.implementations)
+WORKLOADS = (STRIDED, RANDOM)
+
+
+@STRIDED.on("numpy")
+def _numpy(backend: Backend, case: Case) -> SingleThreaded:
+    # Checking the indices would make numpy gather into a temporary.
+    return SingleThreaded(lambda x, index, out: np.take(x, index, out=out, mode="clip"))
+
+
+@STRIDED.on("numba")
+def _numba(backend: Backend, case: Case) -> Operation:
+    from .cpu import probes
+
+    return probes.gather
+
+
+@STRIDED.on("torch")
+def _torch(backend: Backend, case: Case) -> Operation:
+    select = backend.xp.index_select
+    return lambda x, index, out: select(x, 0, index, out=out)
+
+
+@STRIDED.on("cupy")
+def _cupy(backend: Backend, case: Case) -> Operation:
+    take = backend.xp.take
+    return lambda x, index, out: take(x, index, out=out)
+
+
+@STRIDED.on("jax")
+def _jax(backend: Backend, case: Case) -> Operation:
+    from breakeven.backends.jax_backend import compiled
+
+    return compiled(lambda x, index: x.at[index].get(mode="promise_in_bounds"), inputs=2)

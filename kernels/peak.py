@@ -1,0 +1,109 @@
+"""The two roofs: arithmetic that needs no memory, and reading that needs no arithmetic."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from breakeven.arrays import empty_at
+from breakeven.backends.base import Backend
+from breakeven.cases import Case, Shape
+from breakeven.dtypes import FLOAT32, FLOAT64, DType
+from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.workloads import Arranged, Array, HostArray, Operation, Reach, Workload
+
+from . import checks, cuda, recurrence, sweeps
+
+STEPS = 4096
+# Divides evenly among the vectors, and the threads, of most CPUs.
+CPU_LANES, ACCELERATOR_LANES = 3 * 2**16, 2**22
+# Elements read in one call: enough to make its launch vanish.
+CPU_READS, ACCELERATOR_READS = 2**26, 2**30
+JAX_UNROLL = 32
+
+
+def _read_sweep(reach: Reach, dtype: DType) -> list[Shape]:
+    top = sweeps.largest(reach, dtype, arrays=1)
+    first, reads = (16, ACCELERATOR_READS) if reach.accelerator_bytes else (12, CPU_READS)
+    counts = sorted({top, *(2**power for power in range(first, top.bit_length()))})
+    # Past the cache, once: threads that are in different passes would share what they load.
+    past_cache = CACHE_MULTIPLE * reach.cache_bytes // dtype.itemsize
+    return [(count, max(1, reads // count) if count < past_cache else 1) for count in counts]
+
+
+FMA = Workload(
+    name="peak.fma",
+    axes="LANESxSTEPS",
+    inputs=lambda shape: [shape[:1]],
+    output=lambda shape: shape[:1],
+    flops=lambda shape: 2 * math.prod(shape),
+    sweep=lambda reach, dtype: [(ACCELERATOR_LANES if reach.accelerator_bytes else CPU_LANES, STEPS)],
+    reference=recurrence.closed_form,
+    keywords=recurrence.keywords,
+    error_limit=recurrence.error_limit,
+    expected_norm=recurrence.expected_norm,
+    dtypes=(FLOAT32, FLOAT64),
+    scopes=("kernel", "resident"),
+    is_swept=False,
+)
+READ = Workload(
+    name="peak.read",
+    axes="NxPASSES",
+    inputs=lambda shape: [shape[:1]],
+    output=lambda shape: (),
+    flops=math.prod,
+    traffic=math.prod,
+    sweep=_read_sweep,
+    reference=lambda x, passes: passes * x.sum(),
+    keywords=lambda shape: {"passes": shape[1]},
+    # The same values are added again and again, so their roundings cancel less than a sum's.
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=2**20),
+    expected_norm=lambda x, passes: passes * checks.norm(x),
+    dtypes=(FLOAT32,),
+    scopes=("kernel", "resident"),
+    is_swept=False,
+)
+WORKLOADS = (FMA, READ)
+
+FMA.on("cupy")(cuda.fma)
+READ.on("cupy")(partial(cuda.read, name="read_nearest"))
+READ.on("cupy", impl="l2")(partial(cuda.read, name="read_l2"))
+
+
+@FMA.on("numba")
+def _fma_numba(backend: Backend, case: Case) -> Operation:
+    from .cpu import common, probes
+
+    steps = case.shape[1]
+    return partial(probes.fma, common.has_feature("avx512f"), steps, *recurrence.constants(steps))
+
+
+# On a GPU each turn of the loop would be a launch, and a trip through memory.
+@FMA.on("jax:cpu", "jax:tpu")
+def _fma_jax(backend: Backend, case: Case) -> Operation:
+    from jax import lax
+
+    from breakeven.backends.jax_backend import compiled
+
+    steps = case.shape[1]
+    a, b = recurrence.constants(steps)
+    return compiled(lambda x: lax.fori_loop(0, steps, lambda _, x: x * a + b, x, unroll=JAX_UNROLL), 1)
+
+
+@READ.on("numba")
+def _read_numba(backend: Backend, case: Case) -> Arranged:
+    from .cpu import probes
+
+    threads, passes = backend.threads(), case.shape[1]
+
+    def aligned(x: HostArray) -> list[HostArray]:
+        """A load across two cache lines counts twice."""
+        copy = empty_at(0, x.size, x.dtype)
+        np.copyto(copy, x)
+        return [copy]
+
+    def read(x: Array, out: Array) -> Array:
+        out[()] = probes.read(threads, passes, x)
+        return out
+
+    return Arranged(read, aligned)

@@ -1,0 +1,184 @@
+"""Training on a stream of batches: prepare each on the CPU, upload it, take a step, download its residual.
+
+The model is an autoencoder of two WIDTH×WIDTH layers. Each batch meets the weights that the last one left.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.backends.cuda import CudaBackend
+from breakeven.cases import Case
+from breakeven.dtypes import FLOAT32
+from breakeven.workloads import Arranged, Array, HostArray, Memory, Operation, SingleThreaded, Workload
+
+from . import checks
+from .rows import layernorm_into
+
+LIBRARIES = ("numpy", "torch", "cupy", "jax")
+GEMMS_A_STEP = 5
+
+# Like `map`, over the raw batches and a buffer for each.
+Feeder: TypeAlias = Callable[..., Iterator[HostArray]]
+
+
+def _preprocess(raw: HostArray, out: HostArray) -> HostArray:
+    return np.tanh(layernorm_into(np, raw, out), out=out)
+
+
+def _step(xp: Any, x: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+    """Forward, backward and update. Returns the residual and the new weights."""
+    rows, width = x.shape
+    scale, rate = width**-0.5, 0.5 * width**0.5 / (rows + width)
+    hidden = xp.tanh(x @ first * scale)
+    residual = hidden @ second * scale - x
+    back = residual @ second.T * scale * (1 - hidden * hidden)
+    return residual, first - x.T @ back * rate, second - hidden.T @ residual * rate
+
+
+def _train(step: Operation, batches: Iterable[Array], *weights: Array) -> Iterator[Array]:
+    for batch in batches:
+        residual, *weights = step(batch, *weights)
+        yield residual
+
+
+def _whole(raw: HostArray, *weights: HostArray) -> HostArray:
+    return np.stack(list(_train(partial(_step, np), _preprocess(raw, np.empty_like(raw)), *weights)))
+
+
+WHOLE = Workload(
+    name="pipeline.whole",
+    axes="BATCHESxROWSxWIDTH",
+    inputs=lambda shape: [shape, shape[2:] * 2, shape[2:] * 2],
+    output=lambda shape: shape,
+    flops=lambda shape: 2 * GEMMS_A_STEP * math.prod(shape) * shape[2],
+    sweep=lambda reach, dtype: [(8, 2048, 1024) if reach.accelerator_bytes else (8, 1024, 256)],
+    reference=_whole,
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, shape[0] * sum(shape[1:]), True),
+    expected_norm=lambda raw, *weights: checks.norm(raw) / 2,
+    dtypes=(FLOAT32,),
+    scopes=("resident",),
+    source=Memory.HOST,
+    destination=Memory.HOST,
+    is_swept=False,
+)
+PREPROCESS = replace(
+    WHOLE,
+    name="pipeline.preprocess",
+    inputs=lambda shape: [shape],
+    flops=lambda shape: 6 * math.prod(shape),
+    reference=lambda raw: _preprocess(raw, np.empty_like(raw)),
+    implementations={},
+)
+STEP = replace(
+    WHOLE,
+    name="pipeline.step",
+    output=lambda shape: shape[1:],
+    reference=lambda *inputs: list(_train(partial(_step, np), *inputs))[-1],
+    expected_norm=lambda batches, *weights: checks.norm(batches[-1]),
+    source=Memory.DEVICE,
+    destination=Memory.DEVICE,
+    implementations={},
+)
+WORKLOADS = (WHOLE, PREPROCESS, STEP)
+
+
+@PREPROCESS.on(*LIBRARIES)
+def _preprocess_all(backend: Backend, case: Case) -> SingleThreaded:
+    def preprocess(raw: HostArray, out: HostArray) -> HostArray:
+        for batch, buffer in zip(raw, out, strict=True):
+            _preprocess(batch, buffer)
+        return out
+
+    return SingleThreaded(preprocess)
+
+
+@STEP.on(*LIBRARIES)
+def _steps(backend: Backend, case: Case) -> Arranged:
+    step = backend.program(partial(_step, backend.xp))
+
+    def steps(first: Array, second: Array, *batches_and_out: Array) -> Array:
+        for residual in _train(step, batches_and_out[:-1], first, second):
+            last = residual
+        return last
+
+    return Arranged(steps, lambda batches, *weights: (*weights, *(batches[x] for x in range(case.shape[0]))))
+
+
+def _ahead() -> Feeder:
+    """On a thread of its own. numpy lets go of the interpreter while it works."""
+    return ThreadPoolExecutor(1).map
+
+
+def _pageable(backend: Backend, case: Case, feed: Feeder) -> Operation:
+    step, buffers = backend.program(partial(_step, backend.xp)), np.ones(case.shape, np.float32)
+
+    def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
+        batches = map(backend.upload, feed(_preprocess, raw, buffers))
+        for number, residual in enumerate(_train(step, batches, *map(backend.upload, (first, second)))):
+            out[number] = backend.download(residual)
+        return out
+
+    return pipeline
+
+
+@WHOLE.on(*LIBRARIES)
+def _serial(backend: Backend, case: Case) -> Operation:
+    return _pageable(backend, case, map)
+
+
+@WHOLE.on(*LIBRARIES, impl="prefetch")
+def _prefetching(backend: Backend, case: Case) -> Operation:
+    return _pageable(backend, case, _ahead())
+
+
+@WHOLE.on("torch:cuda", "cupy", impl="pinned")
+def _pinned(backend: CudaBackend, case: Case) -> Operation:
+    step, arrived = partial(_step, backend.xp), backend.empty(case.shape[1:])
+    buffers, returned = (backend.pin(np.ones(x, np.float32)) for x in (case.shape, case.shape[1:]))
+
+    def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
+        batches = (backend.copy_in(batch, arrived) for batch in map(_preprocess, raw, buffers))
+        for number, residual in enumerate(_train(step, batches, *map(backend.upload, (first, second)))):
+            out[number] = backend.wait(backend.copy_out(residual, returned))
+        return out
+
+    return pipeline
+
+
+@WHOLE.on("torch:cuda", "cupy", impl="overlap")
+def _overlapped(backend: CudaBackend, case: Case) -> Operation:
+    """Pinned and prefetched, with a stream for each direction. No buffer is used twice in a call."""
+    step, feed = partial(_step, backend.xp), _ahead()
+    uploads, downloads = backend.new_stream(), backend.new_stream()
+    buffers, returned = (backend.pin(np.ones(case.shape, np.float32)) for _ in range(2))
+    arrived = [backend.wait(backend.empty(case.shape[1:])) for _ in buffers]
+
+    def uploaded(batch: HostArray, array: Array) -> Array:
+        with backend.on_stream(uploads):
+            backend.copy_in(batch, array)
+            done = backend.record()
+        backend.stream.wait_event(done)
+        return array
+
+    def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
+        batches = map(uploaded, feed(_preprocess, raw, buffers), arrived)
+        in_flight = []  # or the pool would hand their memory out while the other stream reads it
+        for number, residual in enumerate(_train(step, batches, *map(backend.upload, (first, second)))):
+            in_flight.append(residual)
+            downloads.synchronize()  # with the batch before, while this one's step runs
+            with backend.on_stream(downloads, after=backend.record()):
+                backend.copy_out(residual, returned[number])
+            if number:
+                out[number - 1] = returned[number - 1]
+        downloads.synchronize()
+        out[-1] = returned[-1]
+        return out
+
+    return pipeline

@@ -1,0 +1,93 @@
+"""STEPS multiplications and STEPS additions on a short vector, each of which can be a launch of its own."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.backends.cuda import CudaBackend
+from breakeven.cases import Case
+from breakeven.dtypes import FLOAT32
+from breakeven.workloads import Array, Operation, SingleThreaded, Workload
+
+from . import recurrence
+from .adapters import jitted, torch_compiled, with_threads
+
+SEQUENCE = Workload(
+    name="sequence",
+    axes="NxSTEPS",
+    inputs=lambda shape: [shape[:1]],
+    output=lambda shape: shape[:1],
+    flops=lambda shape: 2 * math.prod(shape),
+    sweep=lambda reach, dtype: [(1024, 50)],
+    reference=recurrence.closed_form,
+    keywords=recurrence.keywords,
+    error_limit=recurrence.error_limit,
+    expected_norm=recurrence.expected_norm,
+    dtypes=(FLOAT32,),
+    scopes=("resident", "request"),
+    is_swept=False,
+)
+
+
+def _formula(case: Case) -> Operation:
+    steps = case.shape[1]
+    a, b = recurrence.constants(steps)
+    return lambda x: recurrence.iterated(x, steps, a, b)
+
+
+def _in_place(backend: Backend, case: Case) -> Operation:
+    multiply, add, steps = backend.xp.multiply, backend.xp.add, range(case.shape[1])
+    a, b = recurrence.constants(len(steps))
+
+    def sequence(x: Array, out: Array) -> Array:
+        for _ in steps:
+            x = add(multiply(x, a, out=out), b, out=out)
+        return out
+
+    return sequence
+
+
+@SEQUENCE.on("numpy", "torch", "cupy")
+def _eager(backend: Backend, case: Case) -> Operation | SingleThreaded:
+    return with_threads(backend, _in_place(backend, case))
+
+
+@SEQUENCE.on("jax")
+def _jax_eager(backend: Backend, case: Case) -> Operation:
+    formula = _formula(case)
+    return lambda x, out: formula(backend.xp.asarray(x))
+
+
+@SEQUENCE.on("torch:cuda", "cupy", impl="graph")
+def _graph(backend: CudaBackend, case: Case) -> Operation:
+    """A graph has its addresses built in, so the data is copied in and out, as it would be in use."""
+    sequence, own = _in_place(backend, case), backend.poison(backend.empty(case.shape[:1]))
+    replay = backend.captured(lambda: sequence(own, own))
+
+    def replayed(x: Array, out: Array) -> Array:
+        own[...] = x
+        replay()
+        out[...] = own
+        return out
+
+    return replayed
+
+
+@SEQUENCE.on("torch", impl="compiled")
+def _torch_compiled(backend: Backend, case: Case) -> Operation:
+    return torch_compiled(backend, _formula(case))
+
+
+@SEQUENCE.on("jax", impl="compiled")
+def _jax_compiled(backend: Backend, case: Case) -> Operation:
+    return jitted(case, _formula(case))
+
+
+@SEQUENCE.on("numba", impl="compiled")
+def _numba(backend: Backend, case: Case) -> SingleThreaded:
+    from .cpu import probes
+
+    steps = case.shape[1]
+    return SingleThreaded(partial(probes.sequence, steps, *map(np.float32, recurrence.constants(steps))))

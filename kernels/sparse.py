@@ -1,0 +1,52 @@
+"""A GEMM whose weights B are 2:4 sparse: of each four along K, the two smallest are zero."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.cases import Case
+from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from breakeven.errors import Unsupported
+from breakeven.workloads import Arranged, Array, HostArray
+
+from . import checks
+from .gemm import GEMM
+
+
+def _pruned_weights(case: Case) -> dict[int, HostArray]:
+    _, k, n = case.shape
+    groups = checks.generator().standard_normal((-(-k // 4), 4, n))
+    np.put_along_axis(groups, np.argpartition(abs(groups), 2, axis=1)[:, :2], 0, axis=1)
+    return {1: groups.reshape(-1, n)[:k]}
+
+
+SPARSE = replace(
+    GEMM,
+    name="sparse",
+    flops=math.prod,  # a product with a zero is no work
+    own_inputs=_pruned_weights,
+    sweep=lambda reach, dtype: [(4096 if reach.accelerator_bytes else 256,) * 3],
+    dtypes=(BFLOAT16, FLOAT16, FLOAT32),
+    quick_dtypes=(BFLOAT16,),
+    quick_cold=None,
+    is_swept=False,
+    implementations={key: each for key, each in GEMM.implementations.items() if key[1] == "default"},
+)
+
+
+@SPARSE.on("torch:cuda", impl="compressed")
+def _torch(backend: Backend, case: Case) -> Arranged:
+    torch, (_, k, n) = backend.xp, case.shape
+    if not case.dtype.is_narrow or k % 64 or n % 64:
+        raise Unsupported("sparse tensor cores need a 16-bit dtype, and K and N divisible by 64")
+    if backend.capability() < (8, 0):
+        raise Unsupported("sparse tensor cores need compute capability 8.0 or later")
+    if not torch.backends.cusparselt.is_available():
+        raise Unsupported("this torch was built without cuSPARSELt")
+
+    def compress(a: Array, b: Array) -> tuple[Array, Array]:
+        return a, torch.sparse.to_sparse_semi_structured(b.t().contiguous())
+
+    return Arranged(lambda a, weights, out: torch.nn.functional.linear(a, weights), compress)

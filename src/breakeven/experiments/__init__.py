@@ -1,0 +1,1 @@
+"""Why a device wins or loses: which rows each question needs, and what those rows say."""

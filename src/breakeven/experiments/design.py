@@ -1,0 +1,55 @@
+"""What an experiment measures. Its rows are ordinary ones, and nothing marks them as its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from breakeven.cases import Shape
+from breakeven.dtypes import FLOAT32, DType
+from breakeven.workloads import Reach, Workload
+
+# The shapes for one device, whose own cache and memory are in the Reach.
+Shapes: TypeAlias = Callable[[Workload, Reach, DType], list[Shape]]
+
+
+def whole_sweep(workload: Workload, reach: Reach, dtype: DType) -> list[Shape]:
+    return workload.sweep(reach, dtype)
+
+
+def largest(workload: Workload, reach: Reach, dtype: DType) -> list[Shape]:
+    return [max(workload.sweep(reach, dtype), key=workload.elements_moved)]
+
+
+def on_accelerators(shapes: Shapes) -> Shapes:
+    return lambda workload, reach, dtype: shapes(workload, reach, dtype) if reach.accelerator_bytes else []
+
+
+def on_cpus(shapes: Shapes) -> Shapes:
+    return lambda workload, reach, dtype: [] if reach.accelerator_bytes else shapes(workload, reach, dtype)
+
+
+def fixed(*shapes: Shape) -> Shapes:
+    return lambda workload, reach, dtype: list(shapes)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One workload's part in an experiment, on every target that has it."""
+
+    workload: str
+    shapes: Shapes = whole_sweep
+    dtypes: tuple[DType, ...] = (FLOAT32,)
+    impls: tuple[str, ...] = ("default",)
+    scopes: tuple[str, ...] = ("kernel", "resident")
+    by_cores: bool = False  # on more and more of a CPU's cores
+
+
+@dataclass(frozen=True)
+class Experiment:
+    topic: str
+    question: str
+    arms: tuple[Arm, ...]
+
+    @property
+    def name(self) -> str:
+        return f"experiment.{self.topic}"

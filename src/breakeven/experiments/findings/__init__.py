@@ -1,0 +1,42 @@
+"""What one machine's rows say to each experiment, device by device."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from breakeven.experiments.catalogue import EXPERIMENTS
+from breakeven.experiments.charts import Finding
+from breakeven.experiments.design import Experiment
+from breakeven.experiments.evidence import Evidence
+from breakeven.experiments.findings import feeding, fusing, limits, matrices, patterns
+from breakeven.experiments.roofline import by_device
+from breakeven.results.merge import under_their_own_names
+from breakeven.results.row import Row
+
+READERS: dict[str, Callable[[Evidence], Finding | None]] = {
+    "roofline": limits.roofline,
+    "precision": matrices.precision,
+    "tiles": matrices.tiles,
+    "fusion": fusing.fusion,
+    "attention": fusing.attention,
+    "decoding": matrices.decoding,
+    "access": patterns.access,
+    "branches": patterns.branches,
+    "latency": patterns.latency,
+    "scaling": limits.scaling,
+    "launches": fusing.launches,
+    "starvation": feeding.starvation,
+    "readback": feeding.readback,
+}
+
+
+class Answer(NamedTuple):
+    experiment: Experiment
+    findings: dict[str, Finding]  # by device; none for one whose rows do not suffice
+
+
+def answers(rows: Sequence[Row], experiments: Iterable[Experiment] = EXPERIMENTS) -> list[Answer]:
+    devices = [Evidence(*each) for each in by_device(under_their_own_names(rows)).items()]
+    return [
+        Answer(experiment, {x.device: found for x in devices if (found := READERS[experiment.topic](x))})
+        for experiment in experiments
+    ]

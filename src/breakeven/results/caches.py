@@ -1,0 +1,29 @@
+"""The `device_caches` column: `L1=2x32768;L2=1x524288` is two caches of 32 KiB, and one of 512 KiB."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from breakeven.results.row import Row, join_pairs
+
+
+class Level(NamedTuple):
+    name: str
+    copies: int
+    size: int  # of each, in bytes
+
+    @property
+    def total(self) -> int:
+        return self.copies * self.size
+
+
+def format_caches(caches: Mapping[int, Sequence[int]]) -> str:
+    return join_pairs({f"L{level}": f"{len(x)}x{sum(x) // len(x)}" for level, x in caches.items()})
+
+
+def levels(rows: Iterable[Row]) -> list[Level]:
+    """The caches of the one device that these rows ran on, nearest first."""
+    row = max(rows, key=lambda row: (len(row.device_caches), row.device_cache_bytes or 0))
+    named = re.findall(r"\b(L[1-9])=([1-9][0-9]{0,5})x([1-9][0-9]{0,14})\b", row.device_caches)
+    found = [Level(name, int(copies), int(size)) for name, copies, size in sorted(named)]
+    return found or ([Level("cache", 1, row.device_cache_bytes)] if row.device_cache_bytes else [])
