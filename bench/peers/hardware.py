@@ -12,9 +12,9 @@ from rounds import alternate, ratio, resident_rows
 from breakeven import host
 
 ELEMENTS = 2**26  # 256 MiB of float32
-# A shared machine's bandwidth swings by half within seconds. Triad, which is level with its peer, gets
+# A shared machine's bandwidth swings by half within seconds. What is level with its peer gets
 # more rounds, and a likwid window about as short as ours.
-ROUNDS, TRIAD_ROUNDS = 15, 31
+ROUNDS, LEVEL_ROUNDS = 15, 31
 SHORT_WINDOW, PEAK_WINDOW = ("-i", "5"), ("-i", "20000")
 
 
@@ -46,7 +46,7 @@ def triad():
         "GB/s",
         lambda: _best_rate("elementwise.triad", ELEMENTS, "numba", "bytes"),
         lambda: _likwid("stream_sp_mem_{}", 12 * ELEMENTS, "MByte", *SHORT_WINDOW),
-        TRIAD_ROUNDS,
+        LEVEL_ROUNDS,
     )
 
 
@@ -75,4 +75,5 @@ def peaks():
             "GFLOP/s",
             partial(_best_rate, "peak.fma", None, "numba", "flops", dtype),
             partial(_likwid, kernel, 16384 * host.usable_cores(), "MFlops", *PEAK_WINDOW),
+            LEVEL_ROUNDS,
         )

@@ -53,14 +53,16 @@ def _lines(streaming: bool, first: int, last: int, x: HostArray, out: HostArray)
     exponent = in_range(_exponent(load(x, min(first + 3 * lanes, final))))
     for i in range(first, last, lanes):
         prefetch(x, i + PREFETCH_LINES * lanes)
+        # Before the store: a load just after it, at the same place in another page, would wait for it.
+        values, ahead = load(x, min(i + lanes, final)), load(x, min(i + 4 * lanes, final))
         if streaming:
             stream(out, i, result)
         else:
             store(out, i, result)
-        result = load(x, min(i + lanes, final)) / divisor
+        result = values / divisor
         divisor = fraction_power(rest) * power + 1
         rest, power = fraction(exponent), whole_power(exponent)
-        exponent = in_range(_exponent(load(x, min(i + 4 * lanes, final))))
+        exponent = in_range(_exponent(ahead))
 
 
 @compiled

@@ -11,7 +11,17 @@ from breakeven.workloads import HostArray, Operation, SingleThreaded
 
 from ..constants import LAYERNORM_EPSILON
 from .arithmetic import filled, greatest, maximum, padded, total
-from .common import BLOCK_LINES, compiled, inlined, ready, should_stream, threaded, threads_for, whole_lines
+from .common import (
+    BLOCK_LINES,
+    PREFETCH_LINES,
+    compiled,
+    inlined,
+    ready,
+    should_stream,
+    threaded,
+    threads_for,
+    whole_lines,
+)
 from .exponential import LOG2_E, exp2, fraction, fraction_power, in_range, whole_power
 from .simd import fence, lanes_of, load, load_part, prefetch, reload, spill, store, store_part, stream
 
@@ -20,11 +30,17 @@ KERNELS = {"softmax": SOFTMAX, "layernorm": LAYERNORM}
 
 
 @inlined
+def _prefetch_next_row(x: HostArray, i: int, columns: int) -> None:
+    """It arrives while this one is worked on; and a little early, as its first sweep is quick."""
+    prefetch(x, i + columns + 2 * PREFETCH_LINES * lanes_of(x))
+
+
+@inlined
 def _largest(x: HostArray, start: int, stop: int) -> float:
     lanes = lanes_of(x)
     top, last = filled(x, -math.inf), stop - (stop - start) % lanes
-    for i in range(start, last, lanes):
-        top = maximum(top, load(x, i))
+    for i in range(start, last, 2 * lanes):
+        top = maximum(top, maximum(load(x, i), load(x, min(i + lanes, last - lanes))))
     if last < stop:
         top = maximum(top, padded(load_part(x, last, stop - last), stop - last, -math.inf))
     return greatest(top)
@@ -41,7 +57,7 @@ def _powers(x: HostArray, start: int, stop: int, scratch: HostArray) -> float:
         rest, power = fraction(exponent), whole_power(exponent)
         exponent = in_range((load(x, min(block + lanes, final)) - top) * LOG2_E)
         for i in range(block, final + 1, lanes):
-            prefetch(x, i + stop - start)  # the next row arrives while this one is worked on
+            _prefetch_next_row(x, i, stop - start)
             powers = fraction_power(rest) * power
             spill(scratch, i - start, powers)
             sums = sums + powers
@@ -68,7 +84,7 @@ def _moments(
             offsets = load(x, i) * scale - origin
             sums, squares = sums + offsets, squares + offsets * offsets
             if keep:
-                prefetch(x, i + stop - start)
+                _prefetch_next_row(x, i, stop - start)
                 spill(scratch, i - start, offsets)
         first, second = first + total(sums), second + total(squares)
     if last < stop:
