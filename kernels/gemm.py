@@ -20,12 +20,12 @@ MOST_CHECKED_FLOPS = 2**35
 
 def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
     large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= reach.accelerator_bytes // 8]
-    if dtype.is_narrow or (dtype != FLOAT32 and not reach.full):
+    if dtype != FLOAT32 and not (reach.full and large):
         # On a CPU without instructions for the dtype, torch needs seconds for each call at 1024.
-        is_quick = dtype.name in reach.native or reach.accelerator_bytes
-        sides = [64, 512] if is_quick else [64, 256]
-        more = [128, 256, *[1024, 2048] * bool(is_quick)] if reach.full else []
-        return [(side,) * 3 for side in sorted({*sides, *more, *large})]
+        is_quick = not dtype.is_narrow or dtype.name in reach.native
+        ends = [64, 256, 512] if large else [64, 512 if is_quick else 256]
+        more = [128, 256, *[1024] * is_quick] if reach.full else []
+        return [(side,) * 3 for side in sorted({*ends, *more, *large})]
     sides = [16, 64, 128, 256, 512, 1024, 2048, *large]
     # Each size is the odd one out somewhere, so that the cost model can tell their effects apart.
     skinny: list[Shape] = [(24, 1500, 24), (16, 1024, 1024), (1000, 20, 1000), (4096, 256, 256)]
@@ -33,7 +33,7 @@ def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
         skinny += [(1, 4096, 4096), (64, 4096, 4096), (3000, 700, 5000), (4096, 4096, 64)]
     tall = sweeps.largest(reach, dtype, arrays=1) // 4096
     matrix_vector: list[Shape] = [(1024, 1024, 1), (tall, 4096, 1)]
-    if reach.full and dtype != FLOAT64:
+    if reach.full:
         sides += [32, 96, 384, 768, 1536]
         skinny += [(8, 256, 256), (64, 4096, 4096), (16384, 64, 64), (256, 16384, 256)]
         matrix_vector += [(64, 64, 1), (256, 256, 1), (1, 4096, 4096)]

@@ -56,9 +56,7 @@ def layernorm_into(xp: Any, x: Array, out: Array) -> Array:
     return xp.multiply(xp.subtract(x, mean, out=out), 1 / xp.sqrt(variance + LAYERNORM_EPSILON), out=out)
 
 
-SOFTMAX = _row_wise(
-    "reduction.softmax", partial(softmax, np), flops=5, transcendental=True, full_cold=(256, 1024)
-)
+SOFTMAX = _row_wise("reduction.softmax", partial(softmax, np), flops=5, transcendental=True)
 LAYERNORM = _row_wise(
     "reduction.layernorm", partial(layernorm, np), flops=5, expected_norm=lambda x: math.sqrt(x.size)
 )

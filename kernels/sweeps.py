@@ -29,7 +29,7 @@ def vectors(reach: Reach, dtype: DType, arrays: int, dense: bool = False) -> lis
         # All launch, all cache, and the most that the allocator serves without fresh pages: the cost
         # model needs a point on each plateau.
         counts = {4**5, 4**9, 4**11, top}
-        if dense:
+        if dense and (dtype == FLOAT32 or reach.accelerator_bytes):
             counts |= {4**7, 4**12 if top > 4**13 else 4**10}
     return [(count,) for count in sorted(counts) if count <= top]
 

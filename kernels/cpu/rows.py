@@ -39,8 +39,11 @@ def _prefetch_next_row(x: HostArray, i: int, columns: int) -> None:
 def _largest(x: HostArray, start: int, stop: int) -> float:
     lanes = lanes_of(x)
     top, last = filled(x, -math.inf), stop - (stop - start) % lanes
-    for i in range(start, last, 2 * lanes):
-        top = maximum(top, maximum(load(x, i), load(x, min(i + lanes, last - lanes))))
+    final = last - lanes
+    for i in range(start, last, 4 * lanes):
+        near = maximum(load(x, i), load(x, min(i + lanes, final)))
+        far = maximum(load(x, min(i + 2 * lanes, final)), load(x, min(i + 3 * lanes, final)))
+        top = maximum(top, maximum(near, far))
     if last < stop:
         top = maximum(top, padded(load_part(x, last, stop - last), stop - last, -math.inf))
     return greatest(top)
