@@ -68,6 +68,10 @@ def test_the_full_suite_has_every_experiment_and_the_quick_one_has_none():
     assert set(explaining) < set(full) and len(set(map(str, full))) == len(full)
     impls = {impl for each in workloads.installed().values() for _, impl in each.implementations}
     assert {job.impl for job in explaining} == impls
+    plain = [x for x in explaining if x.workload.is_swept and x.impl == "default" and not x.params]
+    assert {(x.case, x.target) for x in plain if x.workload.stays_on_device} == {
+        (x.case, x.target) for x in plain if x.scope == "request"
+    }
     assert all(job.competes and job.impl == "default" for job in jobs(*everywhere))
 
 

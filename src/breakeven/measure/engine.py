@@ -42,7 +42,7 @@ COMPILE_CACHES = (
 )
 BUDGETS = {
     "quick": Budget(stretch_s=0.002, sampling_s=0.006),
-    "full": Budget(stretch_s=0.004, sampling_s=0.02),
+    "full": Budget(stretch_s=0.003, sampling_s=0.015),
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.
 ACCELERATOR_STRETCH_S = 0.02

@@ -129,27 +129,28 @@ def _suite_jobs(options: Options, choices: Sequence[Choice]) -> Iterator[Job]:
     )
 
 
-def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
+def _own_reach(device: Device, options: Options) -> Reach:
     """An experiment is about one device at a time, and so takes each one's own sizes."""
-    device, workload, reach = choice.device, workloads.installed()[arm.workload], _host_reach(options)
-    if device.target.is_accelerator:
-        memory = device.memory_bytes or ASSUMED_ACCELERATOR_BYTES
-        reach = Reach(reach.full, device.cache_bytes or LARGE_CACHE_BYTES, memory)
+    if not device.target.is_accelerator:
+        return _host_reach(options)
+    memory = device.memory_bytes or ASSUMED_ACCELERATOR_BYTES
+    return Reach(options.suite == "full", device.cache_bytes or LARGE_CACHE_BYTES, memory)
+
+
+def _arm_scopes(arm: Arm, workload: Workload, impl: str) -> Sequence[str]:
+    """Placement reads a swept workload's plain rows, and without a request would leave its costs out."""
+    is_placed = workload.is_swept and "request" in workload.scopes and impl == "default" and not arm.by_cores
+    return (*arm.scopes, *["request"] * is_placed)
+
+
+def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
+    device, workload = choice.device, workloads.installed()[arm.workload]
     given = [shape for shape in options.shapes if workload.takes(shape)]
     impls = [impl for impl in arm.impls if impl in (options.impls or arm.impls)]
     for dtype in options.dtypes or arm.dtypes:
-        own = arm.shapes(workload, reach, dtype)
-        cases = [
-            case for shape in own and (given or own) for case in _variants(workload, shape, dtype, options)
-        ]
-        for case, scope, impl, repeat, (threads, cores) in itertools.product(
-            cases,
-            options.scopes or arm.scopes,
-            impls,
-            options.repeats or [1],
-            _pools(device, options, arm.by_cores),
-        ):
-            yield Job(
+        own = arm.shapes(workload, _own_reach(device, options), dtype)
+        yield from (
+            Job(
                 case,
                 device.target,
                 choice.requested,
@@ -161,6 +162,12 @@ def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
                 cores,
                 competes=False,
             )
+            for shape in own and (given or own)
+            for case, impl in itertools.product(_variants(workload, shape, dtype, options), impls)
+            for scope in options.scopes or _arm_scopes(arm, workload, impl)
+            for repeat in options.repeats or [1]
+            for threads, cores in _pools(device, options, arm.by_cores)
+        )
 
 
 def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
