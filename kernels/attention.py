@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from breakeven import host
 from breakeven.backends.base import Backend
 from breakeven.cases import Case, Shape
 from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from breakeven.errors import Unsupported
+from breakeven.report.units import format_bytes
 from breakeven.workloads import Array, Operation, Part, Reach, Workload
 
 from . import checks
@@ -55,8 +57,16 @@ ATTENTION = Workload(
 )
 
 
+def _check_room(backend: Backend, case: Case, copies: int) -> None:
+    """A device refuses what it cannot hold, but a host would swap, or kill something."""
+    need = copies * 4 * case.shape[0] * case.shape[1] ** 2
+    if not backend.target.is_accelerator and need > host.available_bytes():
+        raise MemoryError(f"the scores need about {format_bytes(need)} of host memory")
+
+
 @ATTENTION.on("numpy", "cupy", impl="unfused")
 def _arrays(backend: Backend, case: Case) -> Operation:
+    _check_room(backend, case, copies=1)
     xp = backend.xp
 
     def attention(q: Array, k: Array, v: Array, out: Array) -> Array:
@@ -68,6 +78,7 @@ def _arrays(backend: Backend, case: Case) -> Operation:
 
 @ATTENTION.on("torch", impl="unfused")
 def _torch(backend: Backend, case: Case) -> Operation:
+    _check_room(backend, case, copies=2)
     torch = backend.xp
     return lambda q, k, v, out: torch.matmul(torch.softmax(_scores(q, k), -1), v, out=out)
 
@@ -75,6 +86,8 @@ def _torch(backend: Backend, case: Case) -> Operation:
 @ATTENTION.on("jax", impl="unfused")
 def _jax(backend: Backend, case: Case) -> Operation:
     from breakeven.backends.jax_backend import compiled
+
+    _check_room(backend, case, copies=2)
 
     def attention(q: Array, k: Array, v: Array) -> Array:
         return softmax(backend.xp, _scores(q, k).astype(np.float32)).astype(v.dtype) @ v

@@ -7,7 +7,7 @@ import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.cases import Case, Shape
-from breakeven.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT8, TF32, DType
+from breakeven.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, INT8, TF32, DType
 from breakeven.errors import Unsupported
 from breakeven.workloads import Arranged, Array, Operation, Part, Reach, Workload
 

@@ -41,6 +41,11 @@ def measure(job, budget=HASTY):
         return Session().measure(job, Store(file.fileno()).fixture(job.case), budget)
 
 
+def trace(job):
+    with tempfile.TemporaryFile() as file:
+        return Session().trace(job, Store(file.fileno()).fixture(job.case), HASTY)
+
+
 def judge(case):
     with tempfile.TemporaryFile() as file:
         fixture = Store(file.fileno()).fixture(case)

@@ -7,12 +7,14 @@ from staging import CHECKOUT, staged
 
 CUDA, TORCH, CUPY = (f"backends/{name}.py" for name in ("cuda", "torch_backend", "cupy_backend"))
 JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
-WORK, SCOPES, ENGINE = (f"measure/{name}.py" for name in ("work", "scopes", "engine"))
+WORK, SCOPES, WORKPLACE = (f"measure/{name}.py" for name in ("work", "scopes", "workplace"))
+PIPELINE = "kernels/pipeline.py"
 
 ON_TORCH = "tests/test_simulated_device.py -k torch"
 ON_CUPY = "tests/test_simulated_device.py tests/test_contract.py -k cupy"
 ON_JAX = "tests/test_jax.py"
 JAX_WAITS = "tests/test_contract.py -k ends_20_ms"
+OVERLAP = "tests/test_contract.py -k whole"
 ON_HOST = "tests/test_sampling.py tests/test_accuracy.py"
 
 # name: the file, a text that stands in it once, what replaces it, and the tests that should notice
@@ -60,7 +62,9 @@ MUTANTS = {
     "jax's output is not reused": (JAX, "donate_argnums=inputs, ", "", ON_JAX),
     "pageable memory passes for pinned": (TORCH, "pin_memory=True", "pin_memory=False", ON_TORCH),
     "the pool is kept": (CUPY, "cupy.get_default_memory_pool().free_all_blocks()", "pass", ON_CUPY),
-    "cold finds a full cache": (ENGINE, 'cold=first.scope == "cold"', "cold=False", ON_CUPY),
+    "cold finds a full cache": (WORKPLACE, 'cold=first.scope == "cold"', "cold=False", ON_CUPY),
+    "a step overtakes its upload": (PIPELINE, "backend.stream.wait_event(done)", "pass", OVERLAP),
+    "a download overtakes its step": (PIPELINE, ", after=backend.record()", "", OVERLAP),
     "no warm-up": ("measure/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
     "the output is not poisoned": (
         SCOPES,

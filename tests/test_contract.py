@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import awkward_shapes, case, device, job, measure
+from helpers import awkward_shapes, case, device, job, measure, trace
 from remote import Remote
 
 from breakeven import workloads
@@ -267,3 +267,16 @@ def test_writing_the_scores_out_shows_in_peak_memory(there):
     impls = ["unfused", *["fused"] * (on == "torch:cpu")]
     unfused, *fused = there(peaks, [job(case("attention", "2x1024x8"), on, impl=impl) for impl in impls])
     assert 0.9 * scores <= unfused <= 4 * scores and all(each < scores / 2 for each in fused)
+
+
+def traced(target):
+    return trace(job(case("elementwise.triad", 2**16), str(target)))
+
+
+def test_a_trace_has_the_device_s_phases_in_order(there):
+    spans = there(traced)
+    on_device = [span for span in spans if span.track == "device"]
+    copies = there.device.target.is_accelerator
+    assert [span.name for span in on_device] == [*["upload"] * 2 * copies, "kernel", *["download"] * copies]
+    moments = [moment for span in on_device for moment in (span.start, span.end)]
+    assert moments == sorted(moments) and moments[0] >= 0

@@ -4,10 +4,11 @@ import functools
 import os
 
 import pytest
-from helpers import case, job, measure
+from helpers import case, choices, job, measure
 
 import breakeven as be
 from breakeven import host
+from breakeven.measure.jobs import plan
 from breakeven.measure.options import parse_options
 
 
@@ -84,3 +85,14 @@ def test_a_worker_is_held_to_the_cores_that_were_asked_for(faulty_shell):
 def test_bad_input_names_its_cause(options, cause):
     with pytest.raises(ValueError, match=cause):
         parse_options(**options)
+
+
+@pytest.mark.parametrize("on", ["numpy:cpu", "torch:cpu", "jax:cpu"])
+def test_scores_that_would_not_fit_the_host_are_never_allocated(monkeypatch, on):
+    monkeypatch.setattr(host, "available_bytes", lambda: 2**15)
+    assert measure(job(case("attention", "1x128x4"), on, impl="unfused")).status == "out_of_memory"
+
+
+def test_an_experiment_that_no_target_has_says_which_would():
+    with pytest.raises(ValueError, match=r"for chase, numpy:cpu has no .* \(try cupy, jax:tpu, numba\)"):
+        plan(parse_options("experiment.latency"), choices("numpy:cpu"))

@@ -7,10 +7,13 @@ import modelled
 import pytest
 from helpers import row
 
+from breakeven.comparison.sides import Side
 from breakeven.experiments import roofline
 from breakeven.experiments.catalogue import EXPERIMENTS
 from breakeven.experiments.findings import answers
+from breakeven.placement import winners
 from breakeven.placement.catalogue import Catalogue
+from breakeven.report.page.verdicts import Verdicts
 from breakeven.results import plausibility
 
 CPU, GPU = "cpu", "cuda:0"
@@ -27,8 +30,13 @@ EXPECTED = {
     ("decoding", GPU): ["bfloat16", "compute-bound from a batch of about 160."],
     ("access", GPU): ["2.00 TB/s", "stride 4 is 4.00x slower", "random is 16.0x slower"],
     ("branches", GPU): ["warp-aligned is too close to call and random is 2.00x slower"],
-    ("latency", CPU): ["1.00 ns from L1, 4.00 ns from L2, 20.0 ns from L3 and 100 ns from memory; 16 indep"],
-    ("latency", GPU): ["20.0 ns from L1, 200 ns from L2 and 500 ns from memory; 16 indep"],
+    ("latency", CPU): [
+        "1.00 ns at 16.0 KiB (L1), 4.00 ns at 256 KiB (L2), 20.0 ns at",
+        "100 ns at 256 MiB (memory); 16 indep",
+    ],
+    ("latency", GPU): [
+        "20.0 ns at 16.0 KiB (L1), 200 ns at 4.00 MiB (L2) and 500 ns at 128 MiB (memory); 16"
+    ],
     ("scaling", CPU): ["1 to 4 physical cores, peak.fma is 4.00x", "SMT thread as well, peak.fma is 1.25x"],
     ("scaling", GPU): ["It takes 65,536 threads"],
     ("launches", GPU): ["5.00 µs each", "graph is 5.00x faster", "program is 50.0x faster"],
@@ -133,3 +141,18 @@ def test_an_experiment_s_variant_does_not_undercut_its_target_s_requests():
     plain, variant = row(), row(medians=[0.1], scope="resident", params="cores=1;threads=1")
     assert [each.params for each in Catalogue([plain, variant]).profiles(plain.workload)] == [""]
     assert len(Catalogue([plain, variant._replace(scope="request")]).profiles(plain.workload)) == 2
+
+
+def test_scattered_loads_give_no_memory_roof_and_a_probe_gets_no_verdict(rows):
+    scattered = [
+        each for each in rows if each.workload in ("gather.random", "chase", "peak.fma", "attention")
+    ]
+    assert not {key for key in findings(scattered) if key[0] == "roofline"}
+    verdicts = Verdicts("modelled", scattered)
+    assert not verdicts.sweeps and not verdicts.gaps
+
+
+def test_another_stride_is_no_rival():
+    strides = [row(workload="gather.strided", scope="resident", params=f"stride={x}") for x in (1, 32)]
+    assert [len(each.rows) for by_size in winners.contests(strides).values() for each in by_size] == [1, 1]
+    assert not Side("box", "box.csv", strides).contests

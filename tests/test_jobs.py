@@ -4,9 +4,9 @@ import pytest
 from helpers import choices
 
 from breakeven import host, workloads
-from breakeven.measure.engine import batches
 from breakeven.measure.jobs import plan
 from breakeven.measure.options import parse_options
+from breakeven.measure.workplace import batches
 
 CPUS = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu")
 

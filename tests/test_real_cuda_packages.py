@@ -7,20 +7,17 @@ import json
 import os
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 import real_cuda
-from helpers import HASTY, case, device, job, measure
+from helpers import case, device, job, measure, trace
 from remote import SIMULATOR, TESTS, Remote, python_path
 
 from breakeven import workloads
 from breakeven.cases import Case
 from breakeven.measure.discovery import backend_class
 from breakeven.measure.process import Worker
-from breakeven.measure.session import Session
-from breakeven.measure.store import Store
 
 # Where `make test` puts the packages on a machine without a GPU, out of the product's sight.
 SET_ASIDE = Path(sys.prefix, "cuda-checks")
@@ -42,13 +39,8 @@ def use_everything(target, log):
         for impl, dtype in itertools.product({x for _, x in workload.implementations}, workload.dtypes[:4]):
             each = job(Case(workload.name, shape, dtype), str(target), workload.scopes[0], impl=impl)
             assert each.obstacle or measure(each).status in ("ok", "unsupported"), each
-    with tempfile.TemporaryFile() as file:
-        each = job(case("attention", "2x4x4"), str(target))
-        fixture = Store(file.fileno()).fixture(each.case)
-        assert (
-            Session().measure(each, fixture, HASTY).peak_bytes
-            and Session().trace(each, fixture, HASTY)[0].name
-        )
+    each = job(case("attention", "2x4x4"), str(target))
+    assert measure(each).peak_bytes and trace(each)[0].name
 
 
 def test_every_call_that_the_fakes_receive_fits_the_real_function(real, tmp_path):

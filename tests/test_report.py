@@ -70,7 +70,7 @@ def test_the_verdicts_come_first_and_every_section_has_plots(page):
 def test_an_experiment_has_its_finding_and_plots_or_its_command(page):
     text = page.locator("#experiments").inner_text()
     assert (
-        "gpu-box, cuda:0: A dependent load takes 20.0 ns from L1" in text
+        "gpu-box, cuda:0: A dependent load takes 20.0 ns at 16.0 KiB" in text
         and "estimated, not measured" in text
     )
     assert "breakeven run experiment.branches" in text and "breakeven run experiment.latency" not in text

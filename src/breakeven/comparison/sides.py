@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from breakeven import workloads
 from breakeven.comparison import setups
 from breakeven.comparison.noise import Noise, noise_of
 from breakeven.errors import BadInput
@@ -42,8 +43,10 @@ class Side:
         """The positions of each case's rows that can win, fastest first. A fallback is no machine's best."""
         contests: dict[Case, list[int]] = {}
         medians = self.noise.median.tolist()
+        # Another stride is another case, not a rival. Such rows are compared one by one.
+        varied = {name for name, each in workloads.installed().items() if each.params}
         for position, row in enumerate(self.rows):
-            if row.can_win and row.requested_target == row.target:
+            if row.can_win and row.requested_target == row.target and row.workload not in varied:
                 contests.setdefault(case_of(row), []).append(position)
         for positions in contests.values():
             positions.sort(key=medians.__getitem__)

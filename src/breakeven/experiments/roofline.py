@@ -58,6 +58,13 @@ def _byte_rate(row: Row) -> float:
     return rates.bytes_per_second(row) or 0.0
 
 
+def _streams(row: Row) -> bool:
+    """Whether memory is its limit. A gather or a chase says nothing of what memory can deliver."""
+    workload = workloads.installed().get(row.workload)
+    is_plain = workload and (workload.is_swept or workload.name == "peak.read")
+    return bool(is_plain) and (intensity(row) or 0) <= rates.COMPUTE_BOUND
+
+
 def _rereads(row: Row) -> bool:
     return row.workload == "peak.read" and rates.counts(row)[1] > rates.footprint(row)
 
@@ -76,7 +83,7 @@ class Roofline:
         self.peaks = self._peaks(rows)
         self.bandwidths = self._cache_bandwidths([row for row in rows if row.workload == "peak.read"])
         past_cache = [row for row in rows if rates.is_past_cache(row) and not _rereads(row)]
-        if any((intensity(row) or 0) <= rates.COMPUTE_BOUND for row in past_cache):
+        if any(map(_streams, past_cache)):
             best = max(past_cache, key=_byte_rate)
             self.bandwidths[MEMORY] = Roof(_byte_rate(best), best)
         streams = sorted((rates.footprint(x), _byte_rate(x)) for x in rows if not _rereads_first_level(x))

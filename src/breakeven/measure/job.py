@@ -47,6 +47,10 @@ class Job:
         return workloads.installed()[self.case.workload]
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self.workload.flops(self.case.shape), self.workload.elements_moved(self.case.shape)
+
+    @property
     def obstacle(self) -> str | None:
         """Why this cannot run, as far as is known without trying."""
         workload, dtype, on_cpu = self.workload, self.case.dtype, not self.target.is_accelerator
@@ -55,7 +59,9 @@ class Job:
         if on_cpu and Memory.PINNED in (workload.source, workload.destination):
             return "a CPU has no pinned memory"
         if not workload.implementation(self.target, self.impl):
-            return f"{self.target.driver} has no {self.impl} implementation of this workload"
+            others = ", ".join(sorted(key for key, impl in workload.implementations if impl == self.impl))
+            lack = f"{self.target.driver} has no {self.impl} implementation of this workload"
+            return f"{lack} (try {others})" if others else lack
         if self.cores and not self.cpus:
             return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":

@@ -173,8 +173,8 @@ def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
 def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
     arms = [arm for experiment in options.explained for arm in experiment.arms]
     explaining = (job for arm in arms for choice in choices for job in _arm_jobs(arm, choice, options))
-    if not (
-        jobs := _worth_a_row(list(dict.fromkeys([*_suite_jobs(options, choices), *explaining])), options)
-    ):
-        raise BadInput("these options select nothing that can run")
+    wanted = list(dict.fromkeys([*_suite_jobs(options, choices), *explaining]))
+    if not (jobs := _worth_a_row(wanted, options)):
+        cause = f": for {wanted[-1].case.workload}, {wanted[-1].obstacle}" if wanted else ""
+        raise BadInput(f"these options select nothing that can run{cause}")
     return jobs

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
+from breakeven.dtypes import FLOATS, parse_dtype
 from breakeven.errors import BadInput
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.discovery import Choice
@@ -45,7 +46,8 @@ def _transfers(step: Step, choices: Sequence[Choice]) -> Iterator[Job]:
 
 
 def _storage(dtype: str) -> str:
-    return "float32" if dtype == "tf32" else dtype
+    """A dtype that transfers have. A link knows only bytes."""
+    return dtype if parse_dtype(dtype) in FLOATS else "float32"
 
 
 def _run(planned: Iterable[Job], passes: int) -> dict[Job, Row]:

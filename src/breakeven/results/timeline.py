@@ -68,5 +68,6 @@ def check_destination(path: Path, results: Path | None) -> None:
 
 
 def write(traces: Mapping[Row, Sequence[Span]], path: Path) -> None:
+    check_destination(path, None)  # again, as the rows may have been given this name since
     events = ",\n".join(map(json.dumps, _events(traces)))
     files.replace(path, OPENING + f', "displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode())

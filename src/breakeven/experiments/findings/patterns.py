@@ -109,10 +109,10 @@ def _latencies(single: dict[int, Row]) -> Iterator[str]:
         if fitting := [size for size in single if 4 * nearer <= size <= level.size / 2]:
             middle = math.log(max(nearer, 1) * level.size) / 2
             size = min((abs(math.log(size) - middle), size) for size in fitting)[1]
-            yield f"{format_seconds(_hop_s(single[size]))} from {level.name}"
+            yield f"{format_seconds(_hop_s(single[size]))} at {format_bytes(size)} ({level.name})"
         nearer = level.size
     if rates.is_past_cache(single[max(single)]):
-        yield f"{format_seconds(_hop_s(single[max(single)]))} from memory"
+        yield f"{format_seconds(_hop_s(single[max(single)]))} at {format_bytes(max(single))} (memory)"
 
 
 def latency(evidence: Evidence) -> Finding | None:

@@ -24,10 +24,9 @@ CROWDED = 0.06
 
 
 def _valid(machine: Verdicts) -> list[Row]:
-    """Without the probes, which have their experiments' plots."""
-    requested = {row.workload for row in machine.rows if row.scope == "request"}
-    probes = {name for name, each in workloads.installed().items() if not each.is_swept} - requested
-    return [row for row in machine.rows if row.can_win and row.repeat == 1 and row.workload not in probes]
+    return [
+        row for row in machine.rows if row.can_win and row.repeat == 1 and row.workload not in machine.probes
+    ]
 
 
 def _in_deciding_scope(rows: list[Row]) -> list[Row]:

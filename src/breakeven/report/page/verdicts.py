@@ -37,9 +37,13 @@ class Verdicts:
         self.sweeps: list[Sweep] = []
         self.gaps: list[str] = []
         catalogue = Catalogue(rows)
+        # An experiment's workload has that experiment's finding instead, unless its requests were timed.
+        requested = {row.workload for row in rows if row.scope == "request"}
+        self.probes = {name for name, each in workloads.installed().items() if not each.is_swept} - requested
         for workload in workloads.installed().values():
             # A transfer is charged, not placed.
-            profiles = catalogue.profiles(workload.name) if "request" in workload.scopes else []
+            is_placed = "request" in workload.scopes and workload.name not in self.probes
+            profiles = catalogue.profiles(workload.name) if is_placed else []
             for dtype in sorted({each.dtype for each in profiles}, key=lambda each: each.roundoff):
                 try:
                     found = sizes.races(catalogue, workload, dtype.name, 1, Terms())
