@@ -46,6 +46,11 @@ def trace(job):
         return Session().trace(job, Store(file.fileno()).fixture(job.case), HASTY)
 
 
+def weigh(job):
+    with tempfile.TemporaryFile() as file:
+        return Session().weigh(job, Store(file.fileno()).fixture(job.case))
+
+
 def judge(case):
     with tempfile.TemporaryFile() as file:
         fixture = Store(file.fileno()).fixture(case)

@@ -5,12 +5,11 @@ import gc
 import math
 import os
 import re
-import sys
 import time
 
 import numpy as np
 import pytest
-from helpers import awkward_shapes, case, device, job, measure, trace
+from helpers import awkward_shapes, case, device, job, measure, trace, weigh
 from remote import Remote
 
 from breakeven import workloads
@@ -256,17 +255,18 @@ def test_the_device_describes_itself(there):
     assert found.name and found.target.library in found.versions and 0 < (found.memory_bytes or 1) < math.inf
 
 
-def peaks(target, jobs):
-    return [measure(each).peak_bytes for each in jobs]
-
-
 def test_writing_the_scores_out_shows_in_peak_memory(there):
-    if there.device.target.library == "numba" or sys.platform != "linux":
-        pytest.skip("no attention, or no reading of a process's peak")
-    on, scores = str(there.device.target), 4 * 2 * 1024**2
-    impls = ["unfused", *["fused"] * (on == "torch:cpu")]
-    unfused, *fused = there(peaks, [job(case("attention", "2x1024x8"), on, impl=impl) for impl in impls])
-    assert 0.9 * scores <= unfused <= 4 * scores and all(each < scores / 2 for each in fused)
+    if not there.device.target.is_accelerator:
+        pytest.skip("a CPU is weighed in a worker of its own: see test_experiments.py")
+    scores, each = (
+        4 * 2 * 1024**2,
+        job(case("attention", "2x1024x8"), str(there.device.target), impl="unfused"),
+    )
+    assert 0.9 * scores <= there(weighed, each) <= 4 * scores
+
+
+def weighed(target, each):
+    return weigh(each)
 
 
 def traced(target):

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import platform
 
+import numpy as np
 import pytest
-from helpers import case, choices, job, measure
+from helpers import case, choices, job, measure, weigh
 
 import breakeven as be
 from breakeven import host
+from breakeven.backends import cpu
 from breakeven.measure.jobs import plan
 from breakeven.measure.options import parse_options
 
@@ -96,3 +99,17 @@ def test_scores_that_would_not_fit_the_host_are_never_allocated(monkeypatch, on)
 def test_an_experiment_that_no_target_has_says_which_would():
     with pytest.raises(ValueError, match=r"for chase, numpy:cpu has no .* \(try cupy, jax:tpu, numba\)"):
         plan(parse_options("experiment.latency"), choices("numpy:cpu"))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only Linux with glibc gives a process's peak")
+def test_peak_memory_shows_the_scores_even_where_the_allocator_would_keep_their_pages():
+    rows = be.run("experiment.attention", on="numpy,torch:cpu,jax:cpu", shape="2x1024x8", passes=1)
+    scores, is_fused = 4 * 2 * 1024**2, rows.impl == "fused"
+    assert rows.peak_bytes[~is_fused].between(0.9 * scores, 3.1 * scores).tolist() == [True] * 3
+    assert (rows.peak_bytes[is_fused] < scores / 2).tolist() == [True]
+    assert cpu.resident_growth(lambda: np.ones(2**23)) == pytest.approx(2**26, rel=0.1)
+
+
+def test_a_system_that_gives_no_peak_leaves_it_unknown(monkeypatch):
+    monkeypatch.setattr(cpu.ctypes, "CDLL", lambda name: object())
+    assert weigh(job(case("attention", "1x4x4"))) is None

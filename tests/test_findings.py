@@ -15,6 +15,7 @@ from breakeven.placement import winners
 from breakeven.placement.catalogue import Catalogue
 from breakeven.report.page.verdicts import Verdicts
 from breakeven.results import plausibility
+from breakeven.results.reader import read_rows
 
 CPU, GPU = "cpu", "cuda:0"
 # Each follows from the figures in modelled.py.
@@ -45,7 +46,7 @@ EXPECTED = {
         "is preprocessing;",
         "overlap against serial is 2.00x faster, at 60%",
     ],
-    ("readback", GPU): ["topk of 64x131072 is 20.0x faster"],
+    ("readback", GPU): ["after a download, sum of 64x131072 on ", "cuda:0 is 20.0x faster"],
 }
 
 
@@ -156,3 +157,29 @@ def test_another_stride_is_no_rival():
     strides = [row(workload="gather.strided", scope="resident", params=f"stride={x}") for x in (1, 32)]
     assert [len(each.rows) for by_size in winners.contests(strides).values() for each in by_size] == [1, 1]
     assert not Side("box", "box.csv", strides).contests
+
+
+def test_the_h100_s_published_batches_are_seen_to_turn_compute_bound(published):
+    said = findings(read_rows(published / "h100-sxm.csv"))["decoding", GPU].sentence
+    assert "compute-bound from a batch of about 294 or more" in said
+
+
+def test_a_finding_says_what_its_rows_cannot_show(rows):
+    on_numpy = findings([each for each in rows if each.target == "numpy:cpu"])
+    assert "never jumps" in on_numpy["branches", CPU].sentence and ("readback", CPU) not in on_numpy
+    assert "may be short of the peak" in on_numpy["roofline", CPU].sentence
+    short = [
+        x for x in rows if ":cuda" in x.target and (x.workload == "peak.read" or x.shape == "256x256x256")
+    ]
+    assert ("roofline", GPU) not in findings(short)
+    emptied = [
+        x._replace(median_s=4 * x.median_s) if x.shape.startswith(("1048576x1x", "4194304x1x")) else x
+        for x in rows
+    ]
+    assert "fits L3, but reads like memory" in findings(emptied)["latency", CPU].sentence
+
+
+def test_an_unrelated_kernel_row_hides_no_finding():
+    times = [("128x128x128", "resident"), ("129x129x129", "resident"), ("64x64x64", "kernel")]
+    typed = [row("torch:cuda:0", [1e-5], shape, workload="gemm", scope=scope) for shape, scope in times]
+    assert "129 against 128 is about the same" in findings(typed)["tiles", GPU].sentence

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import real_cuda
-from helpers import case, device, job, measure, trace
+from helpers import case, device, job, measure, trace, weigh
 from remote import SIMULATOR, TESTS, Remote, python_path
 
 from breakeven import workloads
@@ -40,7 +40,7 @@ def use_everything(target, log):
             each = job(Case(workload.name, shape, dtype), str(target), workload.scopes[0], impl=impl)
             assert each.obstacle or measure(each).status in ("ok", "unsupported"), each
     each = job(case("attention", "2x4x4"), str(target))
-    assert measure(each).peak_bytes and trace(each)[0].name
+    assert weigh(each) and trace(each)[0].name
 
 
 def test_every_call_that_the_fakes_receive_fits_the_real_function(real, tmp_path):

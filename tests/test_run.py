@@ -9,7 +9,7 @@ import threadpoolctl
 
 import breakeven as be
 from breakeven import host
-from breakeven.measure import engine, session
+from breakeven.measure import session, workplace
 
 # No machine has this many.
 ABSENT = "cuda:99"
@@ -113,7 +113,7 @@ def test_devices_accounts_for_every_target_once(shell):
 def test_each_pass_has_fresh_workers_of_one_library_and_one_runs_at_a_time(monkeypatch):
     served = {}
 
-    class Watched(engine.Worker):
+    class Watched(workplace.Worker):
         def call(self, function, *arguments, **keywords):
             assert {child.pid for child in psutil.Process().children()} == {*others, self._process.pid}
             if function is session.measure:
@@ -121,6 +121,6 @@ def test_each_pass_has_fresh_workers_of_one_library_and_one_runs_at_a_time(monke
             return super().call(function, *arguments, **keywords)
 
     others = [child.pid for child in psutil.Process().children()]
-    monkeypatch.setattr(engine, "Worker", Watched)
+    monkeypatch.setattr(workplace, "Worker", Watched)
     be.run("launch", on="numpy,jax:cpu", passes=2)
     assert sorted(map(tuple, served.values())) == [("jax",), ("jax",), ("numpy",), ("numpy",)]

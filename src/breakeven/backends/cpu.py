@@ -31,7 +31,7 @@ def _most_resident_bytes() -> int:
 def resident_growth(call: Callable[[], object]) -> int | None:
     """How far the call raises this process's resident memory. Only Linux with glibc can say."""
     try:
-        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages, unseen
+        ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before = _most_resident_bytes()
     except (AttributeError, IndexError, OSError):

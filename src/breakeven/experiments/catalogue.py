@@ -71,6 +71,7 @@ EXPERIMENTS = (
     Experiment(
         "roofline",
         "How far from the limit is this?",
+        "a large GEMM or peak.fma, and a stream of four times device_cache_bytes",
         (
             Arm("peak.fma", dtypes=(FLOAT32, FLOAT64)),
             Arm("peak.read", impls=("default", "l2")),
@@ -82,6 +83,7 @@ EXPERIMENTS = (
     Experiment(
         "precision",
         "Does lower precision pay?",
+        "one GEMM in float32 and in a lower precision, with their errors",
         (
             Arm("gemm", _for_every_precision, DTYPES),
             Arm("sparse", on_accelerators(whole_sweep), (BFLOAT16, FLOAT16), ("default", "compressed")),
@@ -90,6 +92,7 @@ EXPERIMENTS = (
     Experiment(
         "tiles",
         "Does the shape suit the matrix unit?",
+        "square GEMMs at a multiple of 64 and at one more",
         (
             Arm("gemm", _round_tile_edges, (FLOAT32, BFLOAT16)),
             Arm("gemm", on_accelerators(fixed((2048, 2048, 2048))), impls=GEMM_KERNELS),
@@ -98,27 +101,46 @@ EXPERIMENTS = (
     Experiment(
         "fusion",
         "Does fusion pay?",
+        "unfused rows, and compiled or handwritten ones of the same case",
         tuple(Arm(name, largest, impls=FUSIONS, scopes=HOST_CLOCK) for name in FUSED_WORKLOADS),
     ),
     Experiment(
         "attention",
         "Does fused attention pay?",
+        "unfused and fused rows of the same case",
         (
             Arm("attention", impls=("unfused", "fused"), scopes=HOST_CLOCK),
             Arm("attention", on_accelerators(whole_sweep), (BFLOAT16,), ("unfused", "fused"), HOST_CLOCK),
         ),
     ),
-    Experiment("decoding", "Why is decoding slow?", (Arm("gemm", _decoding, (FLOAT32, BFLOAT16)),)),
-    Experiment("access", "Does the access pattern matter?", (Arm("gather.strided"), Arm("gather.random"))),
+    Experiment(
+        "decoding",
+        "Why is decoding slow?",
+        "four batches, from 1, through weights of four times device_cache_bytes",
+        (Arm("gemm", _decoding, (FLOAT32, BFLOAT16)),),
+    ),
+    Experiment(
+        "access",
+        "Does the access pattern matter?",
+        "a stride of 1, and another stride or a random gather",
+        (Arm("gather.strided"), Arm("gather.random")),
+    ),
     Experiment(
         "branches",
         "Do branches matter?",
+        "uniform conditions, and others at the same shape",
         tuple(Arm(f"branch.{pattern}") for pattern in ("uniform", "warp", "random")),
     ),
-    Experiment("latency", "Can more lanes help a dependent chain?", (Arm("chase", scopes=HOST_CLOCK),)),
+    Experiment(
+        "latency",
+        "Can more lanes help a dependent chain?",
+        "one chain, in a table that fits a cache or is four times the last",
+        (Arm("chase", scopes=HOST_CLOCK),),
+    ),
     Experiment(
         "scaling",
         "Is the device full? Would more cores do?",
+        "two thread counts on a CPU, or three lane counts of peak.fma",
         (
             Arm("peak.fma", on_accelerators(_more_and_more_lanes), scopes=("kernel",)),
             Arm("peak.fma", on_cpus(whole_sweep), by_cores=True),
@@ -129,11 +151,13 @@ EXPERIMENTS = (
     Experiment(
         "launches",
         "Do launches dominate?",
+        "eager rows, and a graph or a compiled program",
         (Arm("sequence", impls=("default", "graph", "compiled"), scopes=HOST_CLOCK),),
     ),
     Experiment(
         "starvation",
         "Is the device starved?",
+        "the serial pipeline and each of its stages, on one target",
         (
             Arm("pipeline.whole", impls=PIPELINES, scopes=HOST_CLOCK),
             Arm("pipeline.preprocess", scopes=HOST_CLOCK),
@@ -145,6 +169,7 @@ EXPERIMENTS = (
     Experiment(
         "readback",
         "Reduce here or there?",
+        "both implementations, on a library other than numpy",
         tuple(Arm(name, impls=("default", "download"), scopes=HOST_CLOCK) for name in READBACKS),
     ),
 )

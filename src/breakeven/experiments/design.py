@@ -48,6 +48,7 @@ class Arm:
 class Experiment:
     topic: str
     question: str
+    needs: str  # the least rows for a finding
     arms: tuple[Arm, ...]
 
     @property

@@ -11,6 +11,9 @@ from breakeven.results import rates
 from breakeven.results.row import Key, Row, grouped, split_pairs
 from breakeven.results.statistics import is_faster
 
+# Without passes to judge by, a smaller ratio gets no direction.
+ALIKE = 1.05
+
 
 def shape(row: Row) -> Shape:
     return parse_shape(row.shape)
@@ -53,7 +56,7 @@ def speed(row: Row, reference: Row, work: Callable[[Row], float] = lambda row: 1
     ratio = (seconds(reference) / work(reference)) / (seconds(row) / work(row))
     said = f"{three_digits(ratio)}x faster" if ratio >= 1 else f"{three_digits(1 / ratio)}x slower"
     if min(len(ours), len(theirs)) < 2:
-        return f"about {said}"
+        return f"about {said}" if max(ratio, 1 / ratio) > ALIKE else "about the same"
     is_clear = is_faster(ours, theirs) if ratio >= 1 else is_faster(theirs, ours)
     return said if is_clear else "too close to call"
 

@@ -16,7 +16,7 @@ from breakeven.results.row import Row, grouped
 MEMORY = "memory"
 ARITHMETIC_PROBES = ("peak.fma", "gemm")
 # With less work than this, a call says little about the peak.
-FEWEST_FLOPS = 2**24
+FEWEST_FLOPS, FEWEST_ACCELERATOR_FLOPS = 2**24, 2**32
 # A case this near to its target's shortest call is bound by that.
 LAUNCH_MULTIPLE = 2
 
@@ -101,7 +101,8 @@ class Roofline:
             row
             for row in rows
             if row.workload in ARITHMETIC_PROBES
-            and rates.counts(row)[0] >= FEWEST_FLOPS
+            and rates.counts(row)[0]
+            >= (FEWEST_FLOPS if device_of(row) == "cpu" else FEWEST_ACCELERATOR_FLOPS)
             and (intensity(row) or 0) > rates.COMPUTE_BOUND
         ]
         slowest_first = sorted(probes, key=_flop_rate)

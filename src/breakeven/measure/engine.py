@@ -19,6 +19,8 @@ from breakeven.results import timeline
 
 # Per element of a case: a float64 original or reference, and a few copies in the dtype.
 HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
+# glibc then gives freed memory back at once. Otherwise a call would reuse its pages, unseen.
+KEEPING_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
 
 
 def _memory_shortage(job: Job, available: int) -> str | None:
@@ -47,6 +49,19 @@ class Engine(Workplace):
                 while batch := [job for job in batch if self.ledger.is_due(job, number)]:
                     batch = self._use_worker(batch, number)
                 self.ledger.flag()
+        self._weigh()
+
+    def _weigh(self) -> None:
+        jobs = [
+            job
+            for job, row in self.ledger.rows.items()
+            if job.workload.weighs_memory
+            and job.scope == "resident"
+            and row.can_win
+            and row.peak_bytes is None
+        ]
+        for job, peak in self.ask_untimed("weighing", session.weigh, jobs, KEEPING_NOTHING).items():
+            self.ledger.record_peak(job, peak)
 
     def _due(self, number: int) -> list[Job]:
         return [job for job in self.ledger.rows if self.ledger.is_due(job, number)]

@@ -153,9 +153,7 @@ class Ledger:
             [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
         )
         errors = [error for error in (row.error, measurement.error) if error is not None]
-        peaks = [peak for peak in (row.peak_bytes, measurement.peak_bytes) if peak is not None]
         row = row._replace(
-            peak_bytes=max(peaks, default=None),
             status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
             note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
             error=max(errors, default=None),
@@ -163,6 +161,11 @@ class Ledger:
             passes=(row.passes or 0) + (measurement.error is not None),
         )
         self.rows[job] = self._with_samples(job, row, measurement.samples) if measurement.samples else row
+        if self.file:
+            self.file.save(self.rows[job])
+
+    def record_peak(self, job: Job, peak_bytes: int | None) -> None:
+        self.rows[job] = self.rows[job]._replace(peak_bytes=peak_bytes)
         if self.file:
             self.file.save(self.rows[job])
 

@@ -30,7 +30,6 @@ class Measurement:
     samples: list[float] = field(default_factory=list)
     error: float | None = None
     threads: int | None = None
-    peak_bytes: int | None = None
 
 
 class Session:
@@ -75,16 +74,12 @@ class Session:
 
     def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
         judge, driver = self._load(job.case, fixture), backend_class(job.target.driver)
-        peak = None
         with collector_paused():
             if job.scope == "cold":
                 timing = scopes.cold(lambda: self._set_up(driver, job, judge))
             else:
                 _settle_allocator()
-                work = self._set_up(driver, job, judge)
-                timing = scopes.WARM[job.scope](work, budget)
-                if job.workload.weighs_memory and job.scope == "resident":
-                    peak = work.backend.peak_bytes(work.operation, work.inputs_in_place(), work.used_output())
+                timing = scopes.WARM[job.scope](self._set_up(driver, job, judge), budget)
         assert self.backend
         notes = timing.notes + [f"throttled by {reason}" for reason in self.backend.throttling()]
         if min(timing.samples, default=1) <= 0:
@@ -92,12 +87,22 @@ class Session:
         verdict = judge(timing.output)
         status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
         threads = 1 if self.single_threaded else self.backend.threads()
-        return Measurement(status, notes, timing.samples, verdict.error, threads, peak)
+        return Measurement(status, notes, timing.samples, verdict.error, threads)
+
+    def _work(self, job: Job, fixture: Fixture) -> Work:
+        return self._set_up(backend_class(job.target.driver), job, self._load(job.case, fixture))
+
+    def weigh(self, job: Job, fixture: Fixture) -> int | None:
+        """The most extra memory of one call, after another that has compiled and made its workspaces."""
+        work = self._work(job, fixture)
+        inputs = work.inputs_in_place()
+        out = work.poisoned(work.launches(inputs, work.reusable_output())())
+        return work.backend.peak_bytes(work.operation, inputs, out)
 
     def trace(self, job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
         """The spans of one request, or what went wrong."""
         try:
-            work = self._set_up(backend_class(job.target.driver), job, self._load(job.case, fixture))
+            work = self._work(job, fixture)
             with collector_paused():
                 _settle_allocator()
                 return tracing.trace(work, job.workload.source, budget)
@@ -142,3 +147,7 @@ def measure(job: Job, fixture: Fixture, budget: Budget) -> Measurement:
 
 def trace(job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
     return _session.trace(job, fixture, budget)
+
+
+def weigh(job: Job, fixture: Fixture, budget: Budget) -> int | None:
+    return _session.weigh(job, fixture)

@@ -1,14 +1,11 @@
 """Traces a run's requests, in workers of their own, once all the timing is over."""
 
-import contextlib
-import random
 import warnings
 from dataclasses import replace
 
 from breakeven.measure import session
 from breakeven.measure.job import Job
-from breakeven.measure.process import WorkerDied
-from breakeven.measure.workplace import Workplace, batches
+from breakeven.measure.workplace import Workplace
 from breakeven.results.row import Row
 from breakeven.results.timeline import Span
 
@@ -20,20 +17,12 @@ LEAST_LIKE_A_REQUEST_FIRST = ("cold", "kernel", "resident", "request")
 def collect_traces(place: Workplace) -> dict[Row, list[Span]]:
     """One request for each case and contender that has a valid row."""
     valid = {job: row for job, row in place.ledger.rows.items() if row.can_win}
-    place.prepare(valid)
     ordered = sorted(valid, key=lambda job: LEAST_LIKE_A_REQUEST_FIRST.index(job.scope))
     rows = {replace(job, scope="request"): valid[job] for job in ordered}
     outcomes: dict[Job, list[Span] | str] = {
         job: f"it has more than {MOST_LAUNCHES} launches" for job in rows if job.repeat > MOST_LAUNCHES
     }
-    waiting = [job for job in rows if job not in outcomes and job.case in place.fixtures]
-    for batch in batches(waiting, random.Random()):
-        with place.worker(batch[0]) as worker, contextlib.suppress(WorkerDied):
-            place.start(worker, batch[0])
-            for job in batch:
-                place.announce(f"tracing {job.target} {job.case}")
-                outcomes[job] = place.ask(worker, session.trace, job)
-            worker.finish()
+    outcomes |= place.ask_untimed("tracing", session.trace, [job for job in rows if job not in outcomes])
     for job, row in rows.items():
         if isinstance(reason := outcomes.get(job, "its worker ended early"), str):
             warnings.warn(f"{row.label} is not in the trace: {reason}", stacklevel=1)

@@ -57,10 +57,6 @@ class Work:
     def reusable_output(self) -> Array:
         return self.backend.reusable(self.shape) if self.ends_on_device else self.output()
 
-    def used_output(self) -> Array:
-        """One whose pages are there."""
-        return self.poisoned(self.reusable_output())
-
     def poisoned(self, out: Array) -> Array:
         if self.ends_on_device:
             return self.backend.poison(out)

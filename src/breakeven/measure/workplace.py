@@ -1,11 +1,12 @@
 """What the workers of one run share: the inputs and references, the compile caches, and their budgets."""
 
+import contextlib
 import math
 import os
 import random
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -76,7 +77,8 @@ class Workplace:
 
     def give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
         for job in jobs:
-            if self.ledger.is_due(job, self.options.passes):  # a finished row may be here to be traced
+            # One that is finished may be here again, to be traced or weighed.
+            if job in self.ledger.rows and self.ledger.is_due(job, self.options.passes):
                 self.ledger.record(job, Measurement(status, [note]))
 
     def prepare(self, wanted: Iterable[Job]) -> None:
@@ -107,11 +109,11 @@ class Workplace:
         link.symlink_to(empty if cold else shared)
         return link
 
-    def worker(self, first: Job) -> Worker:
+    def worker(self, first: Job, settings: dict[str, str] | None = None) -> Worker:
         caches = self.point_caches(cold=first.scope == "cold")
         environment = _environment(first) | {name: str(caches / name) for name in COMPILE_CACHES}
         environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        return Worker(environment, [self.descriptor])
+        return Worker(environment | (settings or {}), [self.descriptor])
 
     def start(self, worker: Worker, first: Job) -> None:
         if first.cpus:  # before any library starts its threads
@@ -126,3 +128,22 @@ class Workplace:
             budget = replace(budget, known_s=self.ledger.rows[job].min_s or 0.0)
         limit = self.options.time_limit + COMPILER_START_S * (job.impl == "compiled")
         return worker.call(task, job, self.fixtures[job.case], budget, limit=limit)
+
+    def ask_untimed(
+        self,
+        step: str,
+        task: Callable[[Job, store.Fixture, Budget], T],
+        jobs: Sequence[Job],
+        settings: dict[str, str] | None = None,
+    ) -> dict[Job, T]:
+        """In workers that time nothing. One that dies leaves its remaining jobs without an answer."""
+        self.prepare(jobs)
+        answers = {}
+        for batch in batches((job for job in jobs if job.case in self.fixtures), random.Random()):
+            with self.worker(batch[0], settings) as worker, contextlib.suppress(WorkerDied):
+                self.start(worker, batch[0])
+                for job in batch:
+                    self.announce(f"{step} {job.target} {job.case}")
+                    answers[job] = self.ask(worker, task, job)
+                worker.finish()
+        return answers

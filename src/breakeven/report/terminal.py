@@ -136,7 +136,9 @@ def answer(each: Answer) -> str:
     for device, finding in each.findings.items():
         lines.append(wrapped(f"  {device}: {finding.sentence}"))
         lines += [table([(f"    {x[0]}", *x[1:]) for x in finding.table])] * bool(finding.table)
-    return "\n".join(lines if each.findings else [*lines, "  These rows are not enough for a finding."])
+    if not each.findings:
+        lines.append(wrapped(f"  No finding: it needs {each.experiment.needs}."))
+    return "\n".join(lines)
 
 
 def summary(

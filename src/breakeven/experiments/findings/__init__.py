@@ -1,5 +1,6 @@
 """What one machine's rows say to each experiment, device by device."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -35,8 +36,15 @@ class Answer(NamedTuple):
 
 
 def answers(rows: Sequence[Row], experiments: Iterable[Experiment] = EXPERIMENTS) -> list[Answer]:
-    devices = [Evidence(*each) for each in by_device(under_their_own_names(rows)).items()]
-    return [
-        Answer(experiment, {x.device: found for x in devices if (found := READERS[experiment.topic](x))})
-        for experiment in experiments
+    # A few unrelated `kernel` rows must not hide what the `resident` ones say.
+    views = [
+        Evidence(device, view)
+        for device, own in by_device(under_their_own_names(rows)).items()
+        for view in (own, [row for row in own if row.scope == "resident"])
+        if view
     ]
+    found = [Answer(experiment, {}) for experiment in experiments]
+    for (experiment, findings), view in itertools.product(found, views):
+        if view.device not in findings and (finding := READERS[experiment.topic](view)):
+            findings[view.device] = finding
+    return found

@@ -85,15 +85,14 @@ def readback(evidence: Evidence) -> Finding | None:
     parts, charts = [], []
     for name in READBACKS:
         every = list(filter(_place, evidence.on_host_clock(name)))
-        if rows := largest_case(every, lambda own: len(grouped(own, _place)) > 1):
-            best = fastest(rows, lambda row: row.impl)
+        # numpy in place is the very code that follows a download.
+        rivals = [row for row in every if row.target != "numpy:cpu"]
+        if rows := largest_case(rivals, lambda own: len(grouped(own, _place)) > 1):
+            there, here = (fastest(rows, lambda row: row.impl)[impl] for impl in ("default", "download"))
             parts.append(
-                f"{name.partition('.')[2]} of {rows[0].shape} is {speed(best['default'], best['download'])}"
+                f"{name.partition('.')[2]} of {there.shape} on {there.target} is {speed(there, here)}"
             )
-            charts.append(
-                Chart(
-                    name, Axis("elements", base=100), TIME, lines(every, lambda row: row.size, detail=_place)
-                )
-            )
-    free = ", which is free on a CPU" * evidence.is_cpu
-    return Finding(f"In place against downloading first{free}, {listed(parts)}.", charts) if parts else None
+            curves = lines(every, lambda row: row.size, detail=_place)
+            charts.append(Chart(name, Axis("elements", base=100), TIME, curves))
+    rival = "numpy, as a CPU's download is free" if evidence.is_cpu else "numpy after a download"
+    return Finding(f"Against {rival}, {listed(parts)}.", charts) if parts else None

@@ -71,8 +71,10 @@ def roofline(evidence: Evidence) -> Finding | None:
         curves = lines(reads, rates.footprint, rate(moved), lambda row: row.impl * (row.impl != "default"))
         marks = [(level.name, level.total) for level in roofs.levels]
         charts.append(Chart("Reading", FOOTPRINT, BYTE_RATE._replace(label="bytes read"), curves, marks))
+    peak = roofs.peaks[dtype]
+    below_peak = "" if evidence.of("peak.fma") else " in a GEMM, which may be short of the peak,"
     return Finding(
-        f"{dtype} reached {format_rate(roofs.peaks[dtype].rate, 'FLOP')} and memory "
+        f"{dtype} reached {format_rate(peak.rate, 'FLOP')}{below_peak} and memory "
         f"{format_rate(roofs.bandwidths[MEMORY].rate, 'B')}, so work from memory needs {three_digits(ridge)} "
         "FLOPs a byte before arithmetic is the limit.",
         charts,

@@ -22,6 +22,8 @@ from breakeven.results.row import Row, grouped
 ACCEPTED_ERROR = 0.01
 SMALLEST_TILE = 64
 FEWEST_BATCHES = 4
+# The largest batch over a batch of 1, in time, while the weights' bytes are all that counts.
+BARELY_SLOWER = 1.25
 
 
 def _is_vendor_s(row: Row) -> bool:
@@ -144,10 +146,11 @@ def decoding(evidence: Evidence) -> Finding | None:
     one_s, top_rate = seconds(best[1]), most / seconds(best[most])
     # Where the arithmetic, at its best pace, takes as long as reading the weights.
     turn = top_rate * one_s
-    has_turned = seconds(best[max(best)]) >= 2 * one_s
-    ending = (
-        f"is compute-bound from a batch of about {turn:.0f}" if has_turned else "is memory-bound throughout"
-    )
+    growth = seconds(best[max(best)]) / one_s
+    has_turned = growth >= BARELY_SLOWER
+    ending = "is memory-bound throughout"
+    if has_turned:  # with no batch well past the turn, the arithmetic may be faster than it was seen to be
+        ending = f"is compute-bound from a batch of about {turn:.0f}{' or more' * (growth < 2)}"
     curves = lines(rows, lambda row: shape(row)[0], rate(lambda row: shape(row)[0]))
     marks = [("compute-bound", turn)] * has_turned
     return Finding(

@@ -34,6 +34,8 @@ CONDITIONS = {"branch.uniform": "uniform", "branch.warp": "warp-aligned", "branc
 JUMPING_LIBRARIES = ("numba", "cupy")
 # Of the best rate, from which latency counts as hidden.
 HIDDEN = 0.8
+# Of memory's latency. A cache that others share can be emptied between two visits.
+LIKE_MEMORY = 0.6
 
 
 def _order(row: Row) -> str:
@@ -43,7 +45,7 @@ def _order(row: Row) -> str:
 
 
 def access(evidence: Evidence) -> Finding | None:
-    every = evidence.of("gather.strided", "gather.random")
+    every = evidence.of("gather.strided", "gather.random", where=lambda row: param(row, "stride") < row.size)
     if not (rows := largest_case(every, lambda own: {"contiguous"} < set(map(_order, own)))):
         return None
     rows.sort(key=lambda row: (row.workload == "gather.random", param(row, "stride")))
@@ -73,7 +75,8 @@ def _conditions(row: Row) -> str:
 
 def branches(evidence: Evidence) -> Finding | None:
     every = evidence.of(*CONDITIONS)
-    rows = [row for row in every if row.target.partition(":")[0] in JUMPING_LIBRARIES] or every
+    jumping = [row for row in every if row.target.partition(":")[0] in JUMPING_LIBRARIES]
+    rows = jumping or every
     parts, charts = [], []
     for (count, steps), own in sorted(grouped(rows, shape).items()):
         best = fastest(own, _conditions)
@@ -87,7 +90,12 @@ def branches(evidence: Evidence) -> Finding | None:
                 by_name(f"{count} elements, {steps} steps", shown, _conditions, CONDITIONS.values())
             )
     targets = listed(sorted({row.target for row in rows}) or [""])
-    return Finding(f"Against uniform conditions on {targets}, {'; '.join(parts)}.", charts) if parts else None
+    caveat = "" if jumping else ", where the code selects and never jumps"
+    return (
+        Finding(f"Against uniform conditions on {targets}{caveat}, {'; '.join(parts)}.", charts)
+        if parts
+        else None
+    )
 
 
 def _hops(row: Row) -> int:
@@ -104,15 +112,20 @@ def _table_bytes(row: Row) -> int:
 
 def _latencies(single: dict[int, Row]) -> Iterator[str]:
     """One chain runs on one core, and has only that core's caches."""
-    nearer = 0
+    nearer, largest = 0, single[max(single)]
+    memory_s = _hop_s(largest) if rates.is_past_cache(largest) else math.inf
     for level in caches.levels(single.values()):
         if fitting := [size for size in single if 4 * nearer <= size <= level.size / 2]:
             middle = math.log(max(nearer, 1) * level.size) / 2
             size = min((abs(math.log(size) - middle), size) for size in fitting)[1]
-            yield f"{format_seconds(_hop_s(single[size]))} at {format_bytes(size)} ({level.name})"
+            hop_s = _hop_s(single[size])
+            name = (
+                level.name if hop_s < LIKE_MEMORY * memory_s else f"fits {level.name}, but reads like memory"
+            )
+            yield f"{format_seconds(hop_s)} at {format_bytes(size)} ({name})"
         nearer = level.size
-    if rates.is_past_cache(single[max(single)]):
-        yield f"{format_seconds(_hop_s(single[max(single)]))} at {format_bytes(max(single))} (memory)"
+    if memory_s < math.inf:
+        yield f"{format_seconds(memory_s)} at {format_bytes(max(single))} (memory)"
 
 
 def latency(evidence: Evidence) -> Finding | None:
