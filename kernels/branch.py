@@ -1,6 +1,5 @@
 """One of two equally long loops for each element. The workloads differ only in their conditions."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
 from breakeven.workloads import Array, HostArray, Implementation, Operation, SingleThreaded, Workload
 
 from . import checks, cuda, recurrence
@@ -29,21 +27,13 @@ def _reference(x: HostArray, conditions: HostArray, steps: int) -> HostArray:
 
 
 def _branch(name: str, conditions: Callable[[int], HostArray]) -> Workload:
-    return Workload(
-        name=name,
-        axes="NxSTEPS",
+    return recurrence.workload(
+        name,
+        "NxSTEPS",
+        lambda reach, dtype: [(2**23 if reach.accelerator_bytes else 2**18, x) for x in (SHORT, LONG)],
         inputs=lambda shape: [shape[:1]] * 2,
         own_inputs=lambda case: {1: conditions(case.shape[0])},
-        output=lambda shape: shape[:1],
-        flops=lambda shape: 2 * math.prod(shape),
-        sweep=lambda reach, dtype: [(2**23 if reach.accelerator_bytes else 2**18, x) for x in (SHORT, LONG)],
         reference=_reference,
-        keywords=recurrence.keywords,
-        error_limit=recurrence.error_limit,
-        expected_norm=recurrence.expected_norm,
-        dtypes=(FLOAT32,),
-        scopes=("kernel", "resident"),
-        is_swept=False,
         implementations=IMPLEMENTATIONS,
     )
 

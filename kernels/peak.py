@@ -31,20 +31,11 @@ def _read_sweep(reach: Reach, dtype: DType) -> list[Shape]:
     return [(count, max(1, reads // count) if count < past_cache else 1) for count in counts]
 
 
-FMA = Workload(
-    name="peak.fma",
-    axes="LANESxSTEPS",
-    inputs=lambda shape: [shape[:1]],
-    output=lambda shape: shape[:1],
-    flops=lambda shape: 2 * math.prod(shape),
-    sweep=lambda reach, dtype: [(ACCELERATOR_LANES if reach.accelerator_bytes else CPU_LANES, STEPS)],
-    reference=recurrence.closed_form,
-    keywords=recurrence.keywords,
-    error_limit=recurrence.error_limit,
-    expected_norm=recurrence.expected_norm,
+FMA = recurrence.workload(
+    "peak.fma",
+    "LANESxSTEPS",
+    lambda reach, dtype: [(ACCELERATOR_LANES if reach.accelerator_bytes else CPU_LANES, STEPS)],
     dtypes=(FLOAT32, FLOAT64),
-    scopes=("kernel", "resident"),
-    is_swept=False,
 )
 READ = Workload(
     name="peak.read",

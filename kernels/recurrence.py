@@ -1,12 +1,14 @@
 """x ← ax + b, over and over: any amount of dependent work, with a closed form to check it against."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from breakeven.cases import Shape
-from breakeven.dtypes import DType
-from breakeven.workloads import Array, HostArray
+from breakeven.dtypes import FLOAT32, DType
+from breakeven.workloads import Array, HostArray, Reach, Workload
 
 from . import checks
 
@@ -31,13 +33,23 @@ def iterated(x: Array, steps: int, a: Array, b: Array) -> Array:
     return x
 
 
-def keywords(shape: Shape) -> dict[str, int]:
-    return {"steps": shape[-1]}
-
-
-def error_limit(shape: Shape, dtype: DType) -> float:
-    return checks.error_limit(dtype, roundings=8 + min(shape[-1], MOST_ROUNDINGS))
-
-
-def expected_norm(x: HostArray, *others: HostArray, steps: int) -> float:
-    return math.sqrt(x.size) / 2
+def workload(name: str, axes: str, sweep: Callable[[Reach, DType], list[Shape]], **details: Any) -> Workload:
+    """Of shapes that are a vector's length and the steps."""
+    usual: dict[str, Any] = {
+        "inputs": lambda shape: [shape[:1]],
+        "reference": closed_form,
+        "dtypes": (FLOAT32,),
+        "scopes": ("kernel", "resident"),
+    }
+    return Workload(
+        name=name,
+        axes=axes,
+        sweep=sweep,
+        output=lambda shape: shape[:1],
+        flops=lambda shape: 2 * math.prod(shape),
+        keywords=lambda shape: {"steps": shape[1]},
+        error_limit=lambda shape, dtype: checks.error_limit(dtype, 8 + min(shape[1], MOST_ROUNDINGS)),
+        expected_norm=lambda x, *others, steps: math.sqrt(x.size) / 2,
+        is_swept=False,
+        **usual | details,
+    )

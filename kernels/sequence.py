@@ -1,6 +1,5 @@
 """STEPS multiplications and STEPS additions on a short vector, each of which can be a launch of its own."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -8,26 +7,13 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend
 from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
-from breakeven.workloads import Array, Operation, SingleThreaded, Workload
+from breakeven.workloads import Array, Operation, SingleThreaded
 
 from . import recurrence
 from .adapters import jitted, torch_compiled, with_threads
 
-SEQUENCE = Workload(
-    name="sequence",
-    axes="NxSTEPS",
-    inputs=lambda shape: [shape[:1]],
-    output=lambda shape: shape[:1],
-    flops=lambda shape: 2 * math.prod(shape),
-    sweep=lambda reach, dtype: [(1024, 50)],
-    reference=recurrence.closed_form,
-    keywords=recurrence.keywords,
-    error_limit=recurrence.error_limit,
-    expected_norm=recurrence.expected_norm,
-    dtypes=(FLOAT32,),
-    scopes=("resident", "request"),
-    is_swept=False,
+SEQUENCE = recurrence.workload(
+    "sequence", "NxSTEPS", lambda reach, dtype: [(1024, 50)], scopes=("resident", "request")
 )
 
 

@@ -40,7 +40,7 @@ BUDGETS = {
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.
 ACCELERATOR_STRETCH_S = 0.02
-# torch.compile's first use of an empty cache builds its headers, which takes most of a minute on two cores.
+# torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
 
 
