@@ -14,8 +14,7 @@ import numpy as np
 from breakeven.comparison.noise import Array, numbered, pools, t_quantile
 from breakeven.comparison.sides import case_of
 from breakeven.comparison.study import Comparison, Pairs
-from breakeven.placement.winners import contender
-from breakeven.results.row import Row
+from breakeven.results.row import Row, contender
 
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
 # Measured against its target's other rows, a row is rid of most drift. But rows respond unequally to the

@@ -5,7 +5,6 @@ import math
 import os
 import random
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -50,9 +49,7 @@ def _environment(job: Job) -> dict[str, str]:
 
 def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
     """The jobs of one pass, a list for each worker. Only a worker's first job can be cold."""
-    groups: dict[object, list[Job]] = defaultdict(list)
-    for job in jobs:
-        groups[job.target, job.cores, *_environment(job).items()].append(job)
+    groups = grouped(jobs, lambda job: (job.target, job.cores, *_environment(job).items()))
     result = []
     for group in groups.values():
         turn = {name: shuffler.random() for name in sorted({job.case.workload for job in group})}

@@ -5,6 +5,7 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_shape
@@ -14,7 +15,7 @@ from breakeven.placement.estimate import NOTHING, Estimate, stand_in
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms, location_of, selects
 from breakeven.results.merge import one_machine, under_their_own_names
-from breakeven.results.row import Row
+from breakeven.results.row import Row, grouped
 from breakeven.targets import DRIVERS
 
 UP, DOWN = "transfer.h2d", "transfer.d2h"
@@ -65,9 +66,9 @@ class Catalogue:
 
     def profiles(self, workload: str) -> list[Profile]:
         if workload not in self._profiles:
-            groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-            for row in self._by_workload[workload]:
-                groups[row.target, row.dtype, row.impl, row.params].append(row)
+            groups: dict[tuple[str, ...], list[Row]] = grouped(
+                self._by_workload[workload], attrgetter("target", "dtype", "impl", "params")
+            )
             self._profiles[workload] = [
                 Profile(workloads.installed()[workload], groups[key], self._idle_s[key[0]])
                 for key in sorted(groups)

@@ -5,11 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
-from breakeven.results.row import Row, join_pairs, split_pairs
+from breakeven.results.row import Row, contender, join_pairs, split_pairs
 from breakeven.results.statistics import is_faster
 
 
@@ -21,19 +21,6 @@ class Series(NamedTuple):
     dtype: str
     repeat: int
     scope: str
-
-
-class Contending(Protocol):
-    @property
-    def target(self) -> str: ...
-    @property
-    def impl(self) -> str: ...
-    @property
-    def params(self) -> str: ...
-
-
-def contender(row: Contending) -> str:
-    return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))
 
 
 def seconds(row: Row) -> float:

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import VERDICTS, Comparison, Pair
-from breakeven.placement.winners import contender
 from breakeven.report.layout import fitted, printable, sections, wrapped
 from breakeven.report.units import format_seconds, three_digits
-from breakeven.results.row import Row
+from breakeven.results.row import Row, contender
 
 T = TypeVar("T")
 

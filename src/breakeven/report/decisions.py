@@ -10,9 +10,9 @@ from breakeven.placement.operation import Candidate, Decision
 from breakeven.placement.plan import Plan
 from breakeven.placement.race import Race
 from breakeven.placement.sizes import Crossover, Range
-from breakeven.placement.winners import contender
 from breakeven.report.layout import Lines, fitted, paragraphs, sections, table, wrapped
 from breakeven.report.units import format_error, format_seconds, format_time, three_digits
+from breakeven.results.row import contender
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
 

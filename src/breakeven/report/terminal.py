@@ -9,11 +9,11 @@ from breakeven import host
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.placement import winners
-from breakeven.placement.winners import Contest, Series, contender
+from breakeven.placement.winners import Contest, Series
 from breakeven.report.layout import Lines, sections, table, wrapped
 from breakeven.report.units import format_bytes, format_error, format_rate, format_time, three_digits
 from breakeven.results import rates
-from breakeven.results.row import Row
+from breakeven.results.row import Row, contender
 from breakeven.targets import Device
 
 # A run this small is shown whole.

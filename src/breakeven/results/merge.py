@@ -1,11 +1,10 @@
 """Joined runs: they may be of several machines, and may hold a row twice."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median
 
 from breakeven.errors import BadInput, unknown
-from breakeven.results.row import Row, identity_without
+from breakeven.results.row import Row, grouped, identity_without
 from breakeven.results.statistics import interval
 
 
@@ -51,9 +50,7 @@ def _one_of(twins: Sequence[Row]) -> Row:
 def merged(rows: list[Row]) -> list[Row]:
     if len(set(map(identity_without(), rows))) == len(rows):
         return rows
-    twins: dict[object, list[Row]] = defaultdict(list)
-    for row in rows:
-        twins[row.identity].append(row)
+    twins = grouped(rows, identity_without())
     return [_one_of(each) if each[1:] else each[0] for each in twins.values()]
 
 

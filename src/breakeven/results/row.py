@@ -5,7 +5,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, Protocol, TypeVar, get_args
 
 from breakeven.cases import parse_shape
 
@@ -139,3 +139,16 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+class Contending(Protocol):
+    @property
+    def target(self) -> str: ...
+    @property
+    def impl(self) -> str: ...
+    @property
+    def params(self) -> str: ...
+
+
+def contender(row: Contending) -> str:
+    return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from breakeven.errors import BadInput
 from breakeven.results import files
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import Row, contender, grouped
 
 HOST, DEVICE = "host", "device"
 OPENING = b'{"otherData": {"generator": "breakeven"}'
@@ -39,10 +39,9 @@ def _events(traces: Mapping[Row, Sequence[Span]]) -> Iterator[dict[str, Any]]:
     for case, rows in grouped(sorted(traces, key=lambda row: row.order), lambda row: row.case).items():
         yield _name("process", case, pid=(process := next(numbers)))
         for row in rows:
-            variant = " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))
             for track, spans in grouped(_with_gaps(traces[row]), lambda span: span.track).items():
                 place = {"pid": process, "tid": next(numbers)}
-                yield _name("thread", f"{variant} {track}", **place)
+                yield _name("thread", f"{contender(row)} {track}", **place)
                 for span in spans:
                     # Whole nanoseconds, as Perfetto has them: rounding must not make neighbours overlap.
                     start, end = round(span.start * 1e9), round(span.end * 1e9)

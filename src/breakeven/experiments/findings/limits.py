@@ -17,10 +17,10 @@ from breakeven.experiments.charts import (
 )
 from breakeven.experiments.evidence import Evidence, fastest, flops, listed, moved, param, shape, speed
 from breakeven.experiments.roofline import MEMORY, Roof, Roofline, intensity
-from breakeven.placement.winners import contender, seconds
+from breakeven.placement.winners import seconds
 from breakeven.report.units import format_rate, format_share, three_digits
 from breakeven.results import rates
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import Row, contender, grouped
 
 # Of the best rate, from which a device counts as full.
 FULL = 0.9

@@ -22,7 +22,6 @@ from breakeven.experiments import roofline
 from breakeven.experiments.charts import Finding
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import answers
-from breakeven.placement.winners import contender
 from breakeven.report import contrasts, decisions, units
 from breakeven.report.layout import printable
 from breakeven.report.page import cost_plots, experiment_plots, row_plots
@@ -30,6 +29,7 @@ from breakeven.report.page.canvas import SETTINGS, Plot
 from breakeven.report.page.style import Style, styles
 from breakeven.report.page.verdicts import Verdicts
 from breakeven.results import files, rates
+from breakeven.results.row import contender
 
 # A browser takes seconds to sort more.
 MOST_TABLE_ROWS = 20_000

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 from breakeven import workloads
 from breakeven.dtypes import parse_dtype
 from breakeven.placement.sizes import Crossover
-from breakeven.placement.winners import contender, seconds, series_of
+from breakeven.placement.winners import seconds, series_of
 from breakeven.report.decisions import RIVALS
 from breakeven.report.page.canvas import INK, MOST_JOINED, Canvas, Plot, log_ticks
 from breakeven.report.page.style import Style
 from breakeven.report.page.verdicts import Verdicts
 from breakeven.report.units import format_bytes, format_rate, format_seconds
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import Row, contender, grouped
 
 DECIDING_FIRST = ("request", "resident", "kernel", "cold")
 DASHES = ("-", "--", ":", "-.")
