@@ -7,12 +7,20 @@ if TYPE_CHECKING:
     from breakeven.api import load, run
     from breakeven.assertion import assert_placement
     from breakeven.machine import Machine
+    from breakeven.own.function import workload
+    from breakeven.own.model import model
     from breakeven.placement.question import Step
 
-__all__ = ["Machine", "Step", "assert_placement", "load", "run"]
+__all__ = ["Machine", "Step", "assert_placement", "load", "model", "run", "workload"]
 __version__ = "0.1.0"
 
-_HOMES = {"Machine": "machine", "Step": "placement.question", "assert_placement": "assertion"}
+_HOMES = {
+    "Machine": "machine",
+    "Step": "placement.question",
+    "assert_placement": "assertion",
+    "model": "own.model",
+    "workload": "own.function",
+}
 
 
 def __getattr__(name: str) -> object:

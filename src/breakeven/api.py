@@ -1,8 +1,9 @@
 """Measuring and loading, from Python."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -10,15 +11,18 @@ from breakeven.errors import BadInput
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
+from breakeven.own.definition import Definition
 from breakeven.report.progress import ProgressLine
 from breakeven.results import timeline
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet, judged, read_sheet
 from breakeven.results.writer import parse_path
 
+Own: TypeAlias = Definition | os.PathLike[str]
+
 
 def run(
-    workload: Values = None,
+    workload: Values | Own | Iterable[Own | str] = None,
     *,
     on: Values = None,
     shape: Values = None,
@@ -39,7 +43,7 @@ def run(
     """Measure, and return a row for each case, target and scope.
 
     The arguments are the options of `breakeven run`; those that take a comma list there also take a
-    list here. A file is written only if `out` is given. Bad input raises ValueError before any work;
+    list here. A workload may also be one from `workload` or `model`. A file is written only if `out` is given. Bad input raises ValueError before any work;
     a measurement that goes wrong is a row whose `status` says so.
     """
     options = parse_options(

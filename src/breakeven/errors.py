@@ -1,6 +1,7 @@
 """The faults that are expected, and so are reported without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -25,4 +26,5 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
 
 
 def one_line(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:300]
+    uncoloured = re.sub("\x1b\\[[0-9;]*m", "", f"{type(error).__name__}: {error}")
+    return " ".join(uncoloured.split()).removesuffix(":")[:300]

@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from breakeven.cases import Case, Shape
+from breakeven.cases import Case, Shape, format_shape
 from breakeven.dtypes import FLOAT32, FLOATS, DType
 from breakeven.errors import unknown
 from breakeven.targets import Target
+
+if TYPE_CHECKING:
+    from breakeven.own.definition import Definition
 
 Array: TypeAlias = Any  # of any library
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -95,6 +98,11 @@ class Workload:
     quick_cold: Shape | None = None
     full_cold: Shape | None = None
     only_shape: Shape | None = None
+    choice_of_shapes: tuple[Shape, ...] = ()  # where the user's arrays fix them
+    resident: tuple[int, ...] = ()  # the positions of the inputs that no request uploads
+    own: "Definition | None" = None  # of one made by `be.workload` or `be.model`
+    # Why nothing can be said of a shape, for a workload that is known only by its rows.
+    doubt: Callable[[Shape], str | None] = lambda shape: None
     is_swept: bool = True  # by the suites; otherwise it runs when it is named, or in an experiment
     weighs_memory: bool = False  # its rows get `peak_bytes`
     is_copy: bool = False  # must be bit-exact, and no alias of its input
@@ -111,9 +119,13 @@ class Workload:
 
         return register
 
+    def key(self, target: Target, impl: str) -> tuple[str, str]:
+        """Of `implementations`. One for the kind of device comes before one for the whole library."""
+        specific = str(target.driver), impl
+        return specific if specific in self.implementations else (target.library, impl)
+
     def implementation(self, target: Target, impl: str = "default") -> Implementation | None:
-        known = self.implementations
-        return known.get((f"{target.library}:{target.kind}", impl)) or known.get((target.library, impl))
+        return self.implementations.get(self.key(target, impl))
 
     def also(self, impl: str, *libraries: str, same_as: str = "default") -> None:
         """A second name for implementations that are there."""
@@ -128,7 +140,14 @@ class Workload:
         return self.name.partition(".")[0]
 
     def takes(self, shape: Shape) -> bool:
+        if self.choice_of_shapes:
+            return shape in self.choice_of_shapes
         return len(shape) == self.axes.count("x") + 1 and self.only_shape in (None, shape)
+
+    @property
+    def form(self) -> str:
+        choice = ", ".join(map(format_shape, self.choice_of_shapes))
+        return f"{self.axes} (one of {choice})" if choice else self.axes
 
     def elements_in(self, shape: Shape) -> int:
         return sum(map(math.prod, self.inputs(shape)))
@@ -160,7 +179,20 @@ class Workload:
 @functools.cache
 def installed() -> dict[str, Workload]:
     groups = sorted(entry_points(group="breakeven.workloads"), key=lambda entry: entry.name != "builtin")
-    return {workload.name: workload for entry in groups for workload in entry.load()}
+    found = (each if isinstance(each, Workload) else each.workload for x in groups for each in x.load())
+    return {workload.name: workload for workload in found}
+
+
+_adopted: dict[str, Workload] = {}
+
+
+def adopt(own: "Definition") -> None:
+    """Make it the one that its name means to the jobs of this process."""
+    _adopted[own.name] = own.workload
+
+
+def find(name: str) -> Workload:
+    return installed().get(name) or _adopted[name]
 
 
 def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:

@@ -94,6 +94,23 @@ class Backend(ABC):
         """A pure function of this library's arrays, in the form in which users run it."""
         return function
 
+    def namespace(self) -> Any:
+        """The `xp` of a function that was written for numpy."""
+        return self.xp
+
+    def adapted(self, formula: Callable[..., Any]) -> Operation:
+        """A function of `xp` and arrays, as an operation that makes its own outputs."""
+        xp = self.namespace()
+        return self.program(lambda *arrays: formula(xp, *arrays[:-1]))
+
+    @classmethod
+    def without_numpy(cls) -> AbstractContextManager[object]:
+        """Within it, handing this library's arrays to numpy raises."""
+        return nullcontext()
+
+    def check_health(self) -> None:  # noqa: B027
+        """Raises if an earlier error has left the device unusable."""
+
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
         """A call that launches the operation, reusing `out` each time."""
         return functools.partial(operation, *inputs, out)

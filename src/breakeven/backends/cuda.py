@@ -103,6 +103,9 @@ class CudaBackend(Backend):
         self.stream.synchronize()
         return result
 
+    def check_health(self) -> None:
+        self.stream.synchronize()
+
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:

@@ -32,6 +32,7 @@ def compiled(function: Callable[..., Array], inputs: int) -> Operation:
     return jax.jit(lambda *arrays: function(*arrays[:inputs]), donate_argnums=inputs, keep_unused=True)
 
 
+_all_ready = jax.block_until_ready  # of any tuple or dict, but slower
 _poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0, keep_unused=True)
 
 
@@ -52,7 +53,7 @@ class _Jax(Backend):
         return jax.local_devices(backend=self.target.kind)[self.target.index]
 
     def wait(self, result: Array) -> Array:
-        return result if isinstance(result, np.ndarray) else result.block_until_ready()
+        return result.block_until_ready() if hasattr(result, "block_until_ready") else _all_ready(result)
 
     def empty(self, shape: Shape) -> None:
         return None

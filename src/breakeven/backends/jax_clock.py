@@ -35,7 +35,7 @@ def looped(operation: Operation, steps: int) -> Any:
     def program(never: Array, inputs: Sequence[Array], out: Array) -> Array:
         def step(_: Array, carried: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
             arrays, last = carried
-            feedback = last[(0,) * last.ndim]
+            feedback = sum(each[(0,) * each.ndim].real for each in jax.tree.leaves(last))
             corners = [(0,) * array.ndim for array in arrays]
             arrays = [
                 array.at[corner].set(jnp.where(never, feedback.astype(array.dtype), array[corner]))
@@ -62,7 +62,7 @@ class Slope:
 
     def _time(self, program: Callable[..., Array]) -> tuple[float, Array]:
         start = time.perf_counter()
-        result = program(*self.arguments).block_until_ready()
+        result = jax.block_until_ready(program(*self.arguments))
         return time.perf_counter() - start, result
 
     def __call__(self) -> tuple[float, Array]:
@@ -89,7 +89,7 @@ class LoopClock(DeviceClock):
         # A power of two, so that later passes find the program in the compile cache.
         steps = min(MOST_STEPS, 1 << int(WINDOW_S * repeat / seconds).bit_length())
         self.slope, self.repeat = Slope(operation, inputs, out, steps), repeat
-        self.loop_s = loop_cost(*out.devices(), len(inputs))
+        self.loop_s = loop_cost(*inputs[0].devices(), len(inputs))
 
     def __call__(self) -> tuple[float, Array]:
         seconds, result = self.slope()

@@ -1,6 +1,6 @@
 import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import CudaBackend, cuda_device
+from breakeven.backends.torch_namespace import Namespace
 from breakeven.cases import Shape
 from breakeven.dtypes import BFLOAT16, FLOAT8, TF32, DType
 from breakeven.errors import Unsupported
@@ -27,7 +28,12 @@ def _as_tensor_in(dtype: DType) -> Callable[[HostArray], Array]:
 
 
 def _bfloat16_array(tensor: Array) -> HostArray:
-    return tensor.view(torch.int16).numpy().view("bfloat16")
+    is_foreign = tensor.dtype == torch.bfloat16
+    return tensor.view(torch.int16).numpy().view("bfloat16") if is_foreign else tensor.numpy()
+
+
+def _refuse_numpy(*arguments: object, **keywords: object) -> None:
+    raise Unsupported("it hands torch's arrays to numpy: write xp for np, and pass every array as an input")
 
 
 class _Torch(Backend):
@@ -43,6 +49,19 @@ class _Torch(Backend):
 
     def empty(self, shape: Shape) -> Array:
         return torch.empty(shape, dtype=self.torch_dtype, device=self.device)
+
+    def namespace(self) -> Any:
+        return Namespace(self.device, self.torch_dtype)
+
+    @classmethod
+    @contextmanager
+    def without_numpy(cls) -> Iterator[None]:
+        """On a CPU it would work, and numpy's time would stand under torch's name."""
+        usual, torch.Tensor.__array__ = torch.Tensor.__array__, _refuse_numpy
+        try:
+            yield
+        finally:
+            torch.Tensor.__array__ = usual
 
     def copy_in(self, host: Array, out: Array) -> Array:
         return out.copy_(self.as_tensor(host), non_blocking=True)
@@ -86,8 +105,9 @@ class TorchCuda(_Torch, CudaBackend):
         self.device = torch.device("cuda", target.index)
         torch.cuda.set_device(self.device)
         self.stream = torch.cuda.current_stream(self.device)
-        matmul = torch.backends.cuda.matmul
-        matmul.fp32_precision = "tf32" if dtype == TF32 else "ieee"
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        for each in (matmul, cudnn.conv, cudnn.rnn):  # cuDNN's default is tf32
+            each.fp32_precision = "tf32" if dtype == TF32 else "ieee"
         matmul.allow_fp16_reduced_precision_reduction = False
         matmul.allow_bf16_reduced_precision_reduction = False
 

@@ -19,6 +19,7 @@ CHUNK = 2**15
 class Verdict:
     error: float
     fault: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _chunks(*arrays: HostArray) -> Iterator[list[HostArray]]:

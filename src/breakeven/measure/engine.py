@@ -72,7 +72,7 @@ class Engine(Workplace):
         self.announce(f"pass {number}/{self.options.passes}: starting {first.target}")
         with self.worker(first) as worker:
             try:
-                self.start(worker, first)
+                self.start(worker, batch)
             except WorkerDied as error:
                 self.give_up(batch, "failed", f"{first.target.library} did not start: {error}")
                 return []

@@ -44,10 +44,12 @@ class Job:
 
     @property
     def workload(self) -> Workload:
-        return workloads.installed()[self.case.workload]
+        return workloads.find(self.case.workload)
 
     @property
-    def size(self) -> tuple[int, int]:
+    def size(self) -> tuple[int, ...]:
+        if self.workload.own:
+            return self.case.shape
         return self.workload.flops(self.case.shape), self.workload.elements_moved(self.case.shape)
 
     @property

@@ -1,6 +1,7 @@
 """Expands options into jobs, one for each row of the result."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -30,6 +31,22 @@ def _variants(workload: Workload, shape: Shape, dtype: DType, options: Options) 
     return (Case(workload.name, shape, dtype, params) for params in itertools.product(*axes))
 
 
+def _cold_shapes(workload: Workload, dtype: DType, given: list[Shape], reach: Reach) -> list[Shape]:
+    """A cold row costs a process, and says much the same at every size."""
+    if workload.own:
+        shapes = given or list(workload.own.shapes)
+        return shapes if reach.full else [min(shapes, key=math.prod)]
+    typical = workload.quick_cold or (workload.full_cold if reach.full else None)
+    return [typical] if typical and not given and dtype == workload.quick_dtypes[0] else []
+
+
+def _impls(case: Case, options: Options) -> Sequence[str]:
+    """Whoever writes an implementation wants it to race."""
+    workload = workloads.find(case.workload)
+    written = [impl for _, impl in workload.implementations] if workload.own else []
+    return options.impls or list(dict.fromkeys(["default", *written]))
+
+
 def _cases(options: Options, reach: Reach) -> Iterator[tuple[Case, Sequence[str]]]:
     """Each case, with its scopes."""
     for workload in options.swept:
@@ -38,11 +55,10 @@ def _cases(options: Options, reach: Reach) -> Iterator[tuple[Case, Sequence[str]
             continue
         suite_dtypes = workload.dtypes if reach.full else workload.quick_dtypes
         # Whoever names a shape wants that one case, not the quick suite's second dtype too.
-        for dtype in options.dtypes or (suite_dtypes[:1] if given and not reach.full else suite_dtypes):
+        is_one_case = given and not (reach.full or workload.own)
+        for dtype in options.dtypes or (suite_dtypes[:1] if is_one_case else suite_dtypes):
             for shape in given or dict.fromkeys(workload.sweep(reach, dtype)):
-                # A cold row costs a process, and says much the same at every size.
-                typical = workload.quick_cold or (workload.full_cold if reach.full else None)
-                cold = not given and shape == typical and dtype == workload.quick_dtypes[0]
+                cold = shape in _cold_shapes(workload, dtype, given, reach)
                 scopes = options.scopes or (*workload.scopes, *["cold"] * cold)
                 yield from ((case, scopes) for case in _variants(workload, shape, dtype, options))
 
@@ -71,14 +87,14 @@ def _repeats(case: Case, scope: str, choice: Choice, options: Options, reach: Re
 
     One `request` row, on every target, then checks that arithmetic against the clock.
     """
-    workload = workloads.installed()[case.workload]
+    workload = workloads.find(case.workload)
     if options.repeats or options.scopes or "request" not in workload.scopes:
         return options.repeats or [1]
     gives_slope = scope == "resident" and choice.device.target.is_accelerator
     is_typical = (case.shape, case.dtype) == (workload.quick_cold, workload.quick_dtypes[0])
     checks = scope == "request" and reach.accelerator_bytes and is_typical
     is_long = workload.flops(case.shape) > LONG_FLOPS or workload.elements_moved(case.shape) > LONG_ELEMENTS
-    return [1, FEW_REPEATS if is_long else MANY_REPEATS] if gives_slope or checks else [1]
+    return [1, FEW_REPEATS if is_long or workload.own else MANY_REPEATS] if gives_slope or checks else [1]
 
 
 def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
@@ -123,7 +139,7 @@ def _suite_jobs(options: Options, choices: Sequence[Choice]) -> Iterator[Job]:
     return (
         Job(case, choice.device.target, choice.requested, scope, impl, repeat, threads, choice.device, cores)
         for case, scopes in _cases(options, reach)
-        for choice, scope, impl in itertools.product(choices, scopes, options.impls or ["default"])
+        for choice, scope, impl in itertools.product(choices, scopes, _impls(case, options))
         for repeat in _repeats(case, scope, choice, options, reach)
         for threads, cores in _pools(choice.device, options)
     )

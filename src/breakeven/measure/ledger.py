@@ -4,6 +4,7 @@ import contextlib
 import platform
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
@@ -12,15 +13,17 @@ import numpy as np
 
 import breakeven
 from breakeven import host
-from breakeven.cases import format_shape
+from breakeven.cases import Case, format_shape
 from breakeven.errors import BadInput
 from breakeven.measure import privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
+from breakeven.measure.store import Fixture
 from breakeven.report import terminal
 from breakeven.results import merge, plausibility, reader, writer
 from breakeven.results.caches import format_caches
+from breakeven.results.operands import Operand, format_operands
 from breakeven.results.row import Row, join_pairs
 
 # What a resumed run must share with the one that it completes.
@@ -38,7 +41,8 @@ def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
 
     def blank(job: Job) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
-        return Row(
+        code = {f"{workload.name} code": workload.own.fingerprint} if workload.own else {}
+        row = Row(
             machine=options.machine,
             workload=workload.name,
             shape=format_shape(shape),
@@ -51,10 +55,6 @@ def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
             scope=job.scope,
             passes=0,
             error_limit=workload.error_limit(shape, dtype) if dtype in workload.dtypes else None,
-            flops=workload.flops(shape),
-            bytes=workload.bytes_moved(shape, dtype),
-            bytes_in=workload.bytes_in(shape, dtype),
-            bytes_out=workload.bytes_out(shape, dtype),
             device_name=device.name,
             device_memory_bytes=device.memory_bytes,
             device_cache_bytes=device.cache_bytes,
@@ -62,13 +62,21 @@ def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
             cpu_name=host.cpu_name(),
             cpu_cores=cores,
             system=system,
-            versions=join_pairs(versions | device.versions),
+            versions=join_pairs(versions | device.versions | {key: x for key, x in code.items() if x}),
             blas=device.blas,
             settings=settings,
             options=str(options),
             source="measured",
             run_id=run_id,
             started_at=started_at,
+        )
+        if workload.own:  # its counts come with its reference
+            return row
+        return row._replace(
+            flops=workload.flops(shape),
+            bytes=workload.bytes_moved(shape, dtype),
+            bytes_in=workload.bytes_in(shape, dtype),
+            bytes_out=workload.bytes_out(shape, dtype),
         )
 
     return {job: blank(job) for job in jobs}
@@ -146,6 +154,25 @@ class Ledger:
     def is_due(self, job: Job, pass_number: int) -> bool:
         row = self.rows[job]
         return not row.is_given_up and (row.passes or 0) < pass_number
+
+    def describe(self, case: Case, fixture: Fixture, flops: int | None = None) -> None:
+        """Give the rows of a user's case their counts."""
+        found, itemsize = fixture.findings, case.dtype.itemsize
+        assert found
+        operands = [Operand(x.shape, at in found.resident) for at, x in enumerate(fixture.streams)]
+        operands += [Operand((found.weights,), True)] * bool(found.weights)
+        written = sum(
+            replace(x, storage=case.dtype.storage).nbytes if x.storage == "float64" else x.nbytes
+            for x in fixture.reference.parts
+        )
+        counts = {
+            "flops": flops,
+            "bytes": sum(each.nbytes for each in fixture.streams) + found.weights * itemsize + written,
+            "bytes_in": sum(x.nbytes for at, x in enumerate(fixture.streams) if at not in found.resident),
+            "bytes_out": written,
+            "inputs": format_operands(operands),
+        }
+        self.rows |= {job: row._replace(**counts) for job, row in self.rows.items() if job.case == case}
 
     def record(self, job: Job, measurement: Measurement) -> None:
         row = self.rows[job]

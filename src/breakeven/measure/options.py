@@ -14,6 +14,7 @@ from breakeven.dtypes import DType, parse_dtype
 from breakeven.errors import BadInput, unknown
 from breakeven.experiments.catalogue import EXPERIMENTS, FAMILY, is_experiment, select_experiments
 from breakeven.experiments.design import Experiment
+from breakeven.measure import selection
 from breakeven.targets import Wish, parse_wish
 from breakeven.workloads import Workload
 
@@ -74,11 +75,12 @@ class Options:
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
             "--fallback ": ["cpu"] * self.fallback,
         }
+        names = [(each.own and each.own.argument) or each.name for each in self.workloads]
         lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
         return " ".join(
             [
                 "run",
-                *sorted([*(x.name for x in self.workloads), *(x.name for x in self.experiments)]),
+                *sorted([*map(shlex.quote, names), *(x.name for x in self.experiments)]),
                 *(flag + shlex.quote(values) for flag, values in lists.items() if values),
                 f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
                 *["(the rows that pytest selected)"] * self.is_partial,
@@ -119,20 +121,21 @@ def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
     return impls
 
 
-def _fitting(names: Iterable[str], shapes: tuple[Shape, ...], besides: list[Workload]) -> list[Workload]:
-    """The selected workloads that take one of the shapes. Every name and every shape must find a use."""
+def _fitting(
+    groups: list[list[Workload]], shapes: tuple[Shape, ...], besides: list[Workload]
+) -> list[Workload]:
+    """The workloads that take one of the shapes. Every group and every shape must find a use."""
     fitting: dict[str, Workload] = {}
-    for name in names:
-        members = workloads.select([name], others=[FAMILY])
+    for members in groups:
         takers = [each for each in members if not shapes or each.only_shape or any(map(each.takes, shapes))]
         if not takers:
             given = ", ".join(map(format_shape, shapes))
-            raise BadInput(f"{members[0].name} takes a shape of the form {members[0].axes}, not {given}")
+            raise BadInput(f"{members[0].name} takes a shape of the form {members[0].form}, not {given}")
         fitting |= {each.name: each for each in takers}
     candidates = [*fitting.values(), *besides] or [x for x in workloads.installed().values() if x.is_swept]
     for shape in shapes:
         if not any(each.takes(shape) for each in candidates):
-            forms = " or ".join(dict.fromkeys(each.axes for each in candidates))
+            forms = " or ".join(dict.fromkeys(each.form for each in candidates))
             raise BadInput(
                 f"shape {format_shape(shape)} fits no selected workload: theirs have the form {forms}"
             )
@@ -151,7 +154,7 @@ def parse_params(texts: Iterable[str]) -> dict[str, Values]:
 
 
 def parse_options(
-    workload: Values = None,
+    workload: Any = None,
     *,
     on: Values = None,
     shape: Values = None,
@@ -167,17 +170,19 @@ def parse_options(
     machine: str | None = None,
 ) -> Options:
     shapes = _each("shape", spelling(shape) if is_shape(shape) else shape, parse_shape)
-    names = _each("workload", workload, str)
+    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
+        raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
+    own, others = ([], None) if workload is None else selection.split(workload, time_limit)
+    names = _each("workload", others if others or not own else None, str)
     experiments = select_experiments(filter(is_experiment, names))
     used = [workloads.installed()[arm.workload] for each in experiments for arm in each.arms]
-    chosen = _fitting([name for name in names if not is_experiment(name)], shapes, used)
+    named = [workloads.select([name], others=[FAMILY]) for name in names if not is_experiment(name)]
+    chosen = _fitting([*([each] for each in own), *named], shapes, used)
     involved = [*chosen, *used] or list(workloads.installed().values())
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
     if fallback not in (None, "cpu"):
         raise unknown("fallback", str(fallback), ["cpu"])
-    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
-        raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
     if machine is not None and not (isinstance(machine, str) and machine.strip() and machine.isprintable()):
         raise BadInput(f"the machine's name must be one line of printable text, not {machine!r}")
     return Options(

@@ -40,7 +40,7 @@ def _warm_in_place(work: Work, budget: Budget) -> tuple[list[Array], Array, floa
 def resident(work: Work, budget: Budget) -> Timing:
     inputs, out, seconds = _warm_in_place(work, budget)
     samples, result = collect(_resident_sampler(work, inputs, out, seconds), seconds, budget)
-    reused = work.backend.immutable or result is out
+    reused = work.backend.immutable or result is out or not work.fills_output
     return Timing(samples, work.fetch(result), [] if reused else ["allocates its output on every call"])
 
 
@@ -57,7 +57,7 @@ def kernel(work: Work, budget: Budget) -> Timing:
 
 
 def request(work: Work, budget: Budget) -> Timing:
-    if not work.backend.immutable and not budget.known_s:
+    if work.fills_output and not work.backend.immutable and not budget.known_s:
         # A request's output cannot be poisoned within the clock, yet its memory may hold an earlier
         # row's right answer. So see once that the operation writes all of a poisoned one.
         trial = work.fetch(work.launches(work.inputs_in_place(), work.poisoned(work.output()))())

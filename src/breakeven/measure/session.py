@@ -14,9 +14,11 @@ from breakeven.measure import scopes, tracing
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import backend_class
 from breakeven.measure.job import Job
+from breakeven.measure.own_work import OwnJudge, OwnWork
 from breakeven.measure.sampling import Budget, collector_paused
 from breakeven.measure.store import Fixture, Stored
 from breakeven.measure.work import Work
+from breakeven.own.definition import located
 from breakeven.results.timeline import Span
 from breakeven.workloads import HostArray, SingleThreaded
 
@@ -38,7 +40,7 @@ class Session:
     def __init__(self) -> None:
         self.streams: dict[Stored, HostArray] = {}
         self.case: Case | None = None
-        self.judge: Judge | None = None
+        self.judge: Judge | OwnJudge | None = None
         self.backend: Backend | None = None
         self.single_threaded = False
 
@@ -52,16 +54,19 @@ class Session:
             inputs.append(self.streams[stored][: math.prod(shape)].reshape(shape))
         return inputs
 
-    def _load(self, case: Case, fixture: Fixture) -> Judge:
+    def _load(self, case: Case, fixture: Fixture) -> Judge | OwnJudge:
         if case != self.case or not self.judge:
             self.case = self.judge = None
             if self.backend:
                 self.backend.release()
-            self.judge = Judge(case, self._inputs(case, fixture), fixture.reference)
+            if fixture.findings:
+                self.judge = OwnJudge(case, fixture)
+            else:
+                self.judge = Judge(case, self._inputs(case, fixture), fixture.reference)
             self.case = case
         return self.judge
 
-    def _set_up(self, driver: type[Backend], job: Job, judge: Judge) -> Work:
+    def _set_up(self, driver: type[Backend], job: Job, judge: Judge | OwnJudge) -> Work:
         self.backend = backend = driver(job.target, job.case.dtype)
         implementation = job.workload.implementation(job.target, job.impl)
         assert implementation
@@ -69,12 +74,17 @@ class Session:
         self.single_threaded = isinstance(operation, SingleThreaded) and not job.target.is_accelerator
         if isinstance(operation, SingleThreaded):
             operation = operation.operation
+        if isinstance(judge, OwnJudge):
+            assert judge.fixture.findings and callable(operation)
+            return OwnWork(backend, job.workload, operation, judge.inputs, judge.fixture.findings, job.repeat)
         shape = job.workload.output(job.case.shape)
         return Work(backend, job.workload, operation, judge.inputs, shape, job.repeat)
 
     def _measure(self, job: Job, fixture: Fixture, budget: Budget) -> Measurement:
         judge, driver = self._load(job.case, fixture), backend_class(job.target.driver)
-        with collector_paused():
+        if own := job.workload.own:
+            own.unpack(job.workload.key(job.target, job.impl), job.case)
+        with collector_paused(), driver.without_numpy():
             if job.scope == "cold":
                 timing = scopes.cold(lambda: self._set_up(driver, job, judge))
             else:
@@ -86,6 +96,7 @@ class Session:
             return Measurement("failed", ["the clock read no time at all"])
         verdict = judge(timing.output)
         status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
+        notes += verdict.notes
         threads = 1 if self.single_threaded else self.backend.threads()
         return Measurement(status, notes, timing.samples, verdict.error, threads)
 
@@ -117,8 +128,21 @@ class Session:
         except NotImplementedError as error:
             return Measurement("unsupported", [one_line(error)])
         except Exception as error:
-            full = self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError)
-            return Measurement("out_of_memory" if full else "failed", [one_line(error)])
+            own = job.workload.own
+            return Measurement(self._status(job, error), [located(error, own.file if own else "")])
+
+    def _status(self, job: Job, error: Exception) -> str:
+        """What ran under numpy in float64, and raises here, is beyond this library."""
+        if self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError):
+            return "out_of_memory"
+        own = job.workload.own
+        if not (own and self.backend) or own.is_handwritten(job.workload.key(job.target, job.impl)):
+            return "failed"
+        try:
+            self.backend.check_health()
+        except Exception:
+            return "failed"
+        return "unsupported"
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Inputs and FP64 references: made once a run, in a nameless file that every worker reads."""
 
-import functools
 import math
 import os
 from collections.abc import Mapping
@@ -13,7 +12,6 @@ from breakeven import workloads
 from breakeven.arrays import ORDINARY_OFFSET, empty_at
 from breakeven.cases import Case, Shape
 from breakeven.dtypes import FLOAT64, DType, numpy_dtype
-from breakeven.errors import one_line
 from breakeven.workloads import HostArray, Part
 
 SEED = 20_240_229
@@ -27,6 +25,10 @@ class Stored:
     shape: Shape
     storage: str
     is_shared: bool = False  # by many cases, and so worth keeping in memory
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * numpy_dtype(self.storage).itemsize
 
     def load(self) -> HostArray:
         array = empty_at(ORDINARY_OFFSET, math.prod(self.shape), numpy_dtype(self.storage))
@@ -44,9 +46,20 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Findings:
+    """What running the user's code in float64 has shown."""
+
+    resident: list[int]
+    changed: list[int]  # the positions of the inputs that it overwrites
+    weights: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Fixture:
     streams: list[Stored]  # each input is the start of one
     reference: Reference
+    findings: Findings | None = None
 
 
 def parts_of(name: str, shape: Shape) -> list[Part]:
@@ -75,7 +88,7 @@ class Store:
         ]
         return Fixture(streams, self._reference(case, own))
 
-    def _append(self, array: HostArray, dtype: DType) -> Stored:
+    def append(self, array: HostArray, dtype: DType) -> Stored:
         """Only fractions are rounded to the dtype."""
         flat, is_whole = array.reshape(-1), array.dtype.kind in "biu"
         with os.fdopen(self.descriptor, "wb", closefd=False) as file:
@@ -89,10 +102,10 @@ class Store:
         """The very array that the case before had is not stored again."""
         key = position, dtype.storage
         if key not in self._latest_own or self._latest_own[key][0] is not array:
-            self._latest_own[key] = array, self._append(array, dtype)
+            self._latest_own[key] = array, self.append(array, dtype)
         return self._latest_own[key][1]
 
-    def _exact(self, position: int, shape: Shape) -> HostArray:
+    def standard_normal(self, position: int, shape: Shape) -> HostArray:
         count = math.prod(shape)
         if len(self._streams.get(position, ())) < count:
             self._streams[position] = np.random.default_rng([SEED, position]).standard_normal(count)
@@ -101,7 +114,9 @@ class Store:
     def _stream(self, position: int, shape: Shape, dtype: DType) -> Stored:
         key = position, dtype.storage
         if key not in self._rounded or math.prod(self._rounded[key].shape) < math.prod(shape):
-            self._rounded[key] = replace(self._append(self._exact(position, shape), dtype), is_shared=True)
+            self._rounded[key] = replace(
+                self.append(self.standard_normal(position, shape), dtype), is_shared=True
+            )
         return self._rounded[key]
 
     def _reference(self, case: Case, own: Mapping[int, HostArray]) -> Reference:
@@ -109,7 +124,7 @@ class Store:
         key = workload.reference, workload.own_inputs, shape, case.params  # all copies share one
         if key not in self._references:
             inputs = [
-                own[position] if position in own else self._exact(position, size)
+                own[position] if position in own else self.standard_normal(position, size)
                 for position, size in enumerate(workload.inputs(shape))
             ]
             keywords = workload.keywords(shape)
@@ -117,25 +132,8 @@ class Store:
             for part in parts_of(name, shape):
                 pieces: list[Any] = [array[index] for array, index in zip(inputs, part.inputs, strict=True)]
                 values = np.asarray(workload.reference(*pieces, **keywords), np.float64)
-                stored.append(self._append(values, FLOAT64))
+                stored.append(self.append(values, FLOAT64))
                 norms.append(float(np.linalg.norm(values)))
                 expected.append(workload.expected_norm(*pieces, **keywords))
             self._references[key] = Reference(stored, max(math.hypot(*norms), math.hypot(*expected)))
         return self._references[key]
-
-
-@functools.cache
-def _store(descriptor: int) -> Store:
-    return Store(descriptor)
-
-
-def prepare(descriptor: int, case: Case) -> Fixture | tuple[str, str]:
-    """Runs in a worker. Returns the fixture, or a status and a note."""
-    try:
-        return _store(descriptor).fixture(case)
-    except MemoryError as error:
-        return "out_of_memory", f"no memory for the inputs and reference: {one_line(error)}"
-    except OSError as error:
-        return "out_of_memory", f"cannot store the inputs ({error.strerror}): set TMPDIR to a larger disk"
-    except Exception as error:
-        return "failed", f"the FP64 reference failed: {one_line(error)}"

@@ -75,16 +75,15 @@ def _request(work: Work, source: Memory, effect: str) -> list[Span]:
     backend = work.backend
     recorder = EventRecorder(backend) if isinstance(backend, CudaBackend) else Recorder(backend)
     with backend.marked("request"):
-        inputs = [
-            recorder.on_device("upload", "upload", partial(work.place, host))
+        inputs = work.placed(
+            (lambda host: recorder.on_device("upload", "upload", partial(work.place, host)))
             if source is Memory.DEVICE
-            else work.place(host)
-            for host in work.hosts
-        ]
+            else work.place
+        )
         if work.arrange:
             arrange, placed = work.arrange, inputs
             inputs = recorder.on_host("arrange", lambda: list(map(backend.wait, arrange(*placed))))
-        launch = backend.bind(work.operation, inputs, recorder.on_host("allocate", work.output))
+        launch = work.launch(inputs, recorder.on_host("allocate", work.output))
         for _ in range(work.repeat):
             result = recorder.on_device("launch", effect, launch)
         if work.ends_on_device:

@@ -15,6 +15,8 @@ from breakeven.workloads import Arranged, Array, HostArray, Memory, Operation, W
 class Work:
     """Every choice is made here, once, so that none is left inside a clock."""
 
+    fills_output = True  # the one that it is given
+
     def __init__(
         self,
         backend: Backend,
@@ -27,6 +29,7 @@ class Work:
         self.backend, self.hosts, self.shape, self.repeat = backend, hosts, shape, repeat
         self.operation = operation.operation if isinstance(operation, Arranged) else operation
         self.arrange = operation.arrange if isinstance(operation, Arranged) else None
+        self.weights: dict[int, Array] = {}  # by position, the inputs that are in place for good
         self.stays_on_device = workload.stays_on_device
         self.ends_on_device = workload.destination == Memory.DEVICE
         self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
@@ -49,9 +52,16 @@ class Work:
             backend.download if self.ends_on_device else lambda result: np.asarray(backend.wait(result))
         )
 
+    @property
+    def moving(self) -> list[int]:
+        return [position for position in range(len(self.hosts)) if position not in self.weights]
+
+    def placed(self, place: Callable[[HostArray], Array]) -> list[Array]:
+        return [self.weights[at] if at in self.weights else place(x) for at, x in enumerate(self.hosts)]
+
     def inputs_in_place(self) -> list[Array]:
         """Uploads are queued too, and must not be billed to what follows them."""
-        inputs = [self.backend.wait(self.place(host)) for host in self.hosts]
+        inputs = self.placed(lambda host: self.backend.wait(self.place(host)))
         return list(map(self.backend.wait, self.arrange(*inputs))) if self.arrange else inputs
 
     def reusable_output(self) -> Array:
@@ -65,9 +75,12 @@ class Work:
         out[...] = math.nan
         return out
 
+    def launch(self, inputs: Sequence[Array], out: Array) -> Call:
+        return self.backend.bind(self.operation, inputs, out)
+
     def launches(self, inputs: Sequence[Array], out: Array) -> Call:
         """Queues the operation `repeat` times, without waiting."""
-        launch, further = self.backend.bind(self.operation, inputs, out), range(self.repeat - 1)
+        launch, further = self.launch(inputs, out), range(self.repeat - 1)
 
         def repeated() -> Array:
             for _ in further:

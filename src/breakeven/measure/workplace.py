@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import os
 import random
 import shutil
@@ -10,12 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from breakeven import workloads
 from breakeven.cases import Case
-from breakeven.measure import session, store
+from breakeven.measure import preparing, session, store
 from breakeven.measure.discovery import thread_environment
 from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
-from breakeven.measure.process import Worker, WorkerDied
+from breakeven.measure.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.sampling import Budget
 from breakeven.measure.session import Measurement
 from breakeven.results.row import grouped
@@ -41,10 +43,31 @@ BUDGETS = {
 ACCELERATOR_STRETCH_S = 0.02
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
+# The user's code runs three times in float64, within this many time limits.
+REFERENCE_LIMITS = 2
+COUNTER_START_S = 30
 
 
 def _environment(job: Job) -> dict[str, str]:
     return job.target.driver.environment_for(job.case.dtype) | thread_environment(job.threads)
+
+
+def _turn_to_prepare(job: Job) -> tuple[object, ...]:
+    """From the last: built-in cases, largest first for the store; then the user's, smallest first."""
+    shape = job.case.shape
+    if job.workload.own:
+        return 0, job.case.workload, -math.prod(shape), shape
+    return 1, math.prod(job.workload.inputs(shape)[0])
+
+
+def _is_as_large(case: Case, other: Case) -> bool:
+    return case.workload == other.workload and all(map(operator.ge, case.shape, other.shape))
+
+
+def _introduce(worker: Worker, jobs: Iterable[Job]) -> None:
+    for workload in {job.workload for job in jobs}:
+        if workload.own and workload.name not in workloads.installed():
+            worker.call(workloads.adopt, workload.own)
 
 
 def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
@@ -79,22 +102,45 @@ class Workplace:
                 self.ledger.record(job, Measurement(status, [note]))
 
     def prepare(self, wanted: Iterable[Job]) -> None:
-        by_size = sorted(wanted, key=lambda job: math.prod(job.workload.inputs(job.case.shape)[0]))
-        waiting = grouped((job for job in by_size if job.case not in self.fixtures), lambda job: job.case)
+        in_order = sorted((job for job in wanted if job.case not in self.fixtures), key=_turn_to_prepare)
+        waiting = grouped(in_order, lambda job: job.case)
         while waiting:
-            with Worker(thread_environment(None), [self.descriptor]) as worker:
-                while waiting:
-                    case, jobs = waiting.popitem()
-                    self.announce("making inputs and FP64 references")
-                    try:
-                        outcome = worker.call(store.prepare, self.descriptor, case)
-                    except WorkerDied as error:
-                        self.give_up(jobs, "failed", f"while making the inputs and reference, {error}")
-                        break
-                    if isinstance(outcome, store.Fixture):
-                        self.fixtures[case] = outcome
-                    else:
-                        self.give_up(jobs, *outcome)
+            # jax may count FLOPs there, and needs no accelerator for that.
+            with Worker(thread_environment(None) | {"JAX_PLATFORMS": "cpu"}, [self.descriptor]) as worker:
+                with contextlib.suppress(WorkerDied):  # and the next call says why
+                    _introduce(worker, [jobs[0] for jobs in waiting.values()])
+                while waiting and self._prepare_next(worker, waiting):
+                    pass
+
+    def _prepare_next(self, worker: Worker, waiting: dict[Case, list[Job]]) -> bool:
+        """Returns whether the worker is still there."""
+        case, jobs = waiting.popitem()
+        self.announce("making inputs and FP64 references")
+        limit = REFERENCE_LIMITS * self.options.time_limit if jobs[0].workload.own else START_LIMIT_S
+        try:
+            if jobs[0].workload.own:
+                worker.call(preparing.unpack, case)
+            outcome = worker.call(preparing.prepare, self.descriptor, case, limit=limit)
+        except WorkerTimedOut as error:
+            larger = [each for each in waiting if _is_as_large(each, case)]
+            note = f"while making the inputs and reference, {error} (raise it with --time-limit)"
+            self.give_up([*jobs, *(job for each in larger for job in waiting.pop(each))], "timeout", note)
+            return False
+        except WorkerDied as error:
+            self.give_up(jobs, "failed", f"while making the inputs and reference, {error}")
+            return False
+        if not isinstance(outcome, store.Fixture):
+            self.give_up(jobs, *outcome)
+            return True
+        self.fixtures[case] = outcome
+        if outcome.findings:
+            self.ledger.describe(case, outcome)
+            try:
+                flops = worker.call(preparing.count_flops, self.descriptor, limit=limit + COUNTER_START_S)
+            except WorkerDied:
+                return False
+            self.ledger.describe(case, outcome, flops)
+        return True
 
     def point_caches(self, cold: bool) -> Path:
         """The workers' compile caches: empty for a cold job, otherwise those that this run has filled."""
@@ -112,9 +158,11 @@ class Workplace:
         environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         return Worker(environment | (settings or {}), [self.descriptor])
 
-    def start(self, worker: Worker, first: Job) -> None:
+    def start(self, worker: Worker, batch: Sequence[Job]) -> None:
+        first = batch[0]
         if first.cpus:  # before any library starts its threads
             worker.call(os.sched_setaffinity, 0, first.cpus)
+        _introduce(worker, batch)
         worker.call(session.start, first)
 
     def ask(self, worker: Worker, task: Callable[[Job, store.Fixture, Budget], T], job: Job) -> T:
@@ -138,7 +186,7 @@ class Workplace:
         answers = {}
         for batch in batches((job for job in jobs if job.case in self.fixtures), random.Random()):
             with self.worker(batch[0], settings) as worker, contextlib.suppress(WorkerDied):
-                self.start(worker, batch[0])
+                self.start(worker, batch)
                 for job in batch:
                     self.announce(f"{step} {job.target} {job.case}")
                     answers[job] = self.ask(worker, task, job)

@@ -11,6 +11,7 @@ from breakeven.cases import PLAIN_SHAPE, format_shape, parse_scope, parse_shape
 from breakeven.dtypes import parse_dtype
 from breakeven.errors import BadInput, unknown
 from breakeven.results.cells import unguard
+from breakeven.results.operands import format_operands, parse_operands
 from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
@@ -78,6 +79,11 @@ def _shape(cell: str, decimal_comma: bool) -> str:
     return format_shape(parse_shape(str(count)))
 
 
+def _operands(cell: str, decimal_comma: bool) -> str:
+    is_one_number = " " not in cell and not cell.startswith("[")
+    return _shape(cell, decimal_comma) if is_one_number else format_operands(parse_operands(cell))
+
+
 def _repeat(cell: str, decimal_comma: bool) -> int:
     if not (count := _count(cell, decimal_comma)):
         raise BadInput("must be at least 1")
@@ -110,6 +116,7 @@ _BY_NAME: dict[str, Callable[[str, bool], Any]] = {
         ["workload", "impl", "target", "requested_target"], lambda cell, _: unguard(cell).lower()
     ),
     "shape": _shape,
+    "inputs": _operands,
     "dtype": lambda cell, _: parse_dtype(cell).name,
     "scope": lambda cell, _: parse_scope(cell),
     "status": _one_of("status", STATUSES),

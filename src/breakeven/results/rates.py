@@ -17,7 +17,7 @@ def counts(row: Row) -> tuple[int, int]:
     """One operation's FLOPs and bytes: the row's own, or else its workload's; 0 if unknown."""
     is_stated = row.bytes and row.flops is not None
     workload = None if is_stated else workloads.installed().get(row.workload)
-    if not (workload and workload.takes(shape := parse_shape(row.shape))):
+    if not (workload and not workload.own and workload.takes(shape := parse_shape(row.shape))):
         return row.flops or 0, row.bytes or 0
     return row.flops or workload.flops(shape), row.bytes or workload.bytes_moved(
         shape, parse_dtype(row.dtype)

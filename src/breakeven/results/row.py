@@ -58,6 +58,7 @@ class Row(NamedTuple):
     bytes: int | None = None
     bytes_in: int | None = None
     bytes_out: int | None = None
+    inputs: str = ""
     peak_bytes: int | None = None
     threads: int | None = None
     device_name: str = ""

@@ -1,0 +1,102 @@
+"""torch, for a function that was written for numpy."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from breakeven.workloads import Array
+
+ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin", "dot": "matmul"}
+MAKERS = ("empty", "eye", "linspace", "ones", "zeros")
+# torch takes only tensors here, and numpy plain numbers too.
+UNARY = ("abs", "cos", "exp", "floor", "log", "log2", "sin", "sqrt", "tanh")
+BINARY = ("maximum", "minimum")
+
+
+class Namespace:
+    """Where a name has another meaning in torch, numpy's. New arrays get the case's device and dtype."""
+
+    def __init__(self, device: Any, dtype: Any) -> None:
+        self._device, self._dtype = device, dtype
+        makers = {name: functools.partial(self._made, getattr(torch, name)) for name in MAKERS}
+        unary = {name: self._of_numbers_too(getattr(torch, name)) for name in UNARY}
+        binary = {name: self._of_one_number_too(getattr(torch, name)) for name in BINARY}
+        vars(self).update(makers | unary | binary)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(torch, ALIASES.get(name, name))
+        setattr(self, name, found)  # the next look-up is within a clock
+        return found
+
+    def _made(self, make: Callable[..., Array], *arguments: Any, dtype: Any = None, **more: Any) -> Array:
+        return make(*arguments, dtype=dtype or self._dtype, **{"device": self._device} | more)
+
+    def _of_numbers_too(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        def apply(x: Any, **more: Any) -> Any:
+            if isinstance(x, int | float):
+                return function(torch.tensor(x, dtype=torch.float64)).item()
+            return function(x, **more)
+
+        return apply
+
+    def _of_one_number_too(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        bound = "min" if function is torch.maximum else "max"
+
+        def apply(a: Any, b: Any, **more: Any) -> Array:
+            a, b = (b, a) if isinstance(a, int | float) else (a, b)
+            return (
+                torch.clamp(a, **{bound: b}, **more) if isinstance(b, int | float) else function(a, b, **more)
+            )
+
+        return apply
+
+    def asarray(self, values: Any, dtype: Any = None) -> Array:
+        if (
+            dtype is None
+            and isinstance(values, float | list | tuple)
+            and np.asarray(values).dtype.kind == "f"
+        ):
+            dtype = self._dtype
+        return torch.as_tensor(values, dtype=dtype, device=self._device)
+
+    array = asarray
+
+    def arange(self, *bounds: Any, dtype: Any = None) -> Array:
+        is_whole = all(isinstance(each, int) for each in bounds)
+        return self._made(torch.arange, *bounds, dtype=dtype or (torch.int64 if is_whole else None))
+
+    def full(self, shape: Any, value: Any, dtype: Any = None) -> Array:
+        own = dtype or (self._dtype if isinstance(value, float) else None)
+        return torch.full(
+            (shape,) if isinstance(shape, int) else shape, value, dtype=own, device=self._device
+        )
+
+    def astype(self, x: Array, dtype: Any) -> Array:
+        return x.to(dtype)
+
+    def expand_dims(self, x: Array, axis: int) -> Array:
+        return torch.unsqueeze(x, axis)
+
+    def transpose(self, x: Array, axes: Any = None) -> Array:
+        return torch.permute(x, tuple(reversed(range(x.ndim)) if axes is None else axes))
+
+    def sort(self, x: Array, axis: int = -1) -> Array:
+        return torch.sort(x, axis).values
+
+    def var(self, x: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+        return torch.var(x, axis, correction=ddof, keepdim=keepdims)
+
+    def std(self, x: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+        return torch.std(x, axis, correction=ddof, keepdim=keepdims)
+
+    def median(self, x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return torch.quantile(x, 0.5, axis, keepdim=keepdims)
+
+    def cumsum(self, x: Array, axis: int | None = None) -> Array:
+        return torch.cumsum(x.reshape(-1), 0) if axis is None else torch.cumsum(x, axis)
+
+    def take_along_axis(self, x: Array, indices: Array, axis: int = -1) -> Array:
+        return torch.take_along_dim(x, indices, axis)

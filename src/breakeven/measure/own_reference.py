@@ -1,0 +1,132 @@
+"""Runs the user's code in float64: for its reference, and to find what would make its times a lie."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from breakeven.cases import Case, Shape
+from breakeven.dtypes import FLOAT64
+from breakeven.measure.store import SEED, Findings, Fixture, Reference, Store
+from breakeven.own.definition import Definition, Mistake
+from breakeven.workloads import HostArray
+
+# Two runs may differ by this much, as threads add up in any order.
+REPEATABLE = 1e-6
+
+
+def as_real(array: HostArray) -> HostArray:
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def is_whole(array: HostArray) -> bool:
+    return array.dtype.kind in "biu"
+
+
+def _agree(first: Sequence[HostArray], second: Sequence[HostArray], within: float) -> bool:
+    def close(a: HostArray, b: HostArray) -> bool:
+        scale = np.abs(a[np.isfinite(a)].astype(np.complex128)).max(initial=0)
+        return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=within * scale)
+
+    return len(first) == len(second) and all(map(close, first, second))
+
+
+def _check_values(outputs: Sequence[HostArray]) -> None:
+    if not any(each.size for each in outputs):
+        raise Mistake("it returns nothing: return its result, even one that it wrote into an input")
+    for each in outputs:
+        if each.dtype.kind not in "biufc":
+            raise Mistake(f"it returns an array of {each.dtype}, not of numbers")
+        if np.isnan(each).any():
+            raise Mistake(
+                "its FP64 result holds NaN: inputs given by their sizes are standard normal, and so half "
+                "negative. Give your own arrays"
+            )
+
+
+@dataclass
+class Examination:
+    own: Definition
+    shape: Shape
+    inputs: list[HostArray]
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # The same arrays in every call, as when it is timed: a cache would know them again.
+        self._working = [each.copy() for each in self.inputs]
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            returned = self.own.exact(self.shape, self._working)
+        _check_values(returned)
+        pairs = enumerate(zip(self._working, self.inputs, strict=True))
+        self.changed = [position for position, pair in pairs if not np.array_equal(*pair, equal_nan=True)]
+        views = [any(np.may_share_memory(each, x) for x in self._working) for each in returned]
+        if all(views) and not self.changed:
+            raise Mistake("it returns only its inputs, or views of them, so there is no work to time")
+        self.outputs = [each.copy() for each in returned]
+        self._check_behaviour()
+        narrow = {x.dtype.name for x in map(as_real, returned) if not is_whole(x) and x.dtype != np.float64}
+        remarks = {
+            "it prints, which is in its time unless jax compiles it": printed.getvalue(),
+            "it overwrites an input, so each call is given a copy, which is in its time": self.changed,
+            f"it returns {', '.join(sorted(narrow))} even for float64 inputs, so its reference is no finer": narrow,
+        }
+        self.notes = [remark for remark, holds in remarks.items() if holds]
+
+    def _again(self, inputs: Sequence[HostArray]) -> list[HostArray]:
+        for working, values in zip(self._working, inputs, strict=True):
+            working[...] = values
+        return self.own.exact(self.shape, self._working)
+
+    def _check_behaviour(self) -> None:
+        if not _agree(self.outputs, self._again(self.inputs), REPEATABLE):
+            raise Mistake(
+                "it gives another answer on the same inputs, so none can be checked: pass random numbers "
+                "and state in as inputs"
+            )
+        if all(map(is_whole, self.inputs)) or all(map(is_whole, self.outputs)):
+            return  # such an answer may rightly stay the same
+        noise = np.random.default_rng(SEED)
+        others = [x if is_whole(x) else x / 2 + noise.random(x.shape) / 2 for x in self.inputs]
+        try:
+            is_deaf = _agree(self.outputs, self._again(others), 0)
+        except Exception:  # which shows that it looks at them
+            return
+        if is_deaf:
+            raise Mistake(
+                "it gives the same answer on other inputs: it ignores them, or keeps an earlier result"
+            )
+
+
+class Examiner:
+    """Keeps the last examination, which all the dtypes of a shape share."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._last: Examination | None = None
+        self._reference = Reference([], 0)
+        self._flops: list[int | None] = []
+
+    def fixture(self, own: Definition, case: Case) -> Fixture:
+        if not (self._last and (self._last.own, self._last.shape) == (own, case.shape)):
+            self._last, self._flops = None, []
+            inputs = [
+                self.store.standard_normal(position, each) if isinstance(each, tuple) else each
+                for position, each in enumerate(own.inputs(case.shape))
+            ]
+            with np.errstate(all="ignore"):
+                self._last = Examination(own, case.shape, inputs)
+            self._reference = Reference(
+                [self.store.append(as_real(x), FLOAT64) for x in self._last.outputs], 0
+            )
+        found = self._last
+        findings = Findings(own.resident(case.shape), found.changed, own.weights(), found.notes)
+        return Fixture([self.store.append(x, case.dtype) for x in found.inputs], self._reference, findings)
+
+    def flops(self) -> int | None:
+        assert self._last
+        if not self._flops:
+            with contextlib.suppress(Exception):
+                self._flops = [self._last.own.flops(self._last.shape, [x.copy() for x in self._last.inputs])]
+        return self._flops[0] if self._flops else None

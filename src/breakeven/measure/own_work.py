@@ -1,0 +1,135 @@
+"""The user's code on a target: it makes its own outputs, any number of them, of any dtype."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from breakeven import workloads
+from breakeven.backends.base import Backend, Call
+from breakeven.cases import Case
+from breakeven.errors import Unsupported
+from breakeven.measure.accuracy import Verdict
+from breakeven.measure.own_reference import as_real, is_whole
+from breakeven.measure.store import Findings, Fixture
+from breakeven.measure.work import Work
+from breakeven.own.trees import leaves
+from breakeven.workloads import Array, HostArray, Operation, Workload
+
+
+def _on_copies(operation: Operation, changed: Sequence[int], copy: Callable[[Array], Array]) -> Operation:
+    return lambda *arrays: operation(*(copy(x) if at in changed else x for at, x in enumerate(arrays)))
+
+
+class OwnWork(Work):
+    fills_output = False
+
+    def __init__(
+        self,
+        backend: Backend,
+        workload: Workload,
+        operation: Operation,
+        hosts: Sequence[HostArray],
+        findings: Findings,
+        repeat: int,
+    ) -> None:
+        if findings.changed and not backend.immutable:
+            operation = _on_copies(operation, findings.changed, backend.namespace().copy)
+        super().__init__(backend, workload, operation, hosts, (), repeat)
+        self.weights = {at: backend.wait(backend.upload(hosts[at])) for at in findings.resident}
+        self.output, self.fetch = lambda: None, self._fetch
+
+    def _download(self, leaf: Any) -> Any:
+        if isinstance(leaf, int | float | complex):
+            return leaf
+        if isinstance(leaf, np.ndarray) and self.backend.xp is not np:
+            raise Unsupported("it returns a numpy array, so numpy did the work: write xp for np")
+        return self.backend.download(leaf)
+
+    def _fetch(self, result: Any) -> Any:
+        return list(map(self._download, leaves(result)))
+
+    def reusable_output(self) -> None:
+        return None
+
+    def poisoned(self, out: Array) -> Array:
+        return out
+
+    def launch(self, inputs: Sequence[Array], out: Array) -> Call:
+        return functools.partial(self.operation, *inputs, None)
+
+    def request(self) -> Call:
+        operation, fetch, further = self.operation, self._fetch, range(self.repeat - 1)
+        arguments = [*(self.weights.get(at, host) for at, host in enumerate(self.hosts)), None]
+        # A jitted function uploads its own arguments, several times faster than device_put.
+        is_implicit = self.backend.immutable and not further
+        moving, upload = [] if is_implicit else self.moving, self.backend.upload
+
+        def request() -> Any:
+            placed = arguments.copy()
+            for at in moving:
+                placed[at] = upload(placed[at])
+            for _ in further:
+                operation(*placed)
+            return fetch(operation(*placed))
+
+        return request
+
+
+def _error(output: HostArray, exact: HostArray) -> float:
+    """Whole numbers may be indices, where one that differs is no worse for differing by much."""
+    ours, theirs = output.astype(np.float64).reshape(-1), exact.astype(np.float64).reshape(-1)
+    differing, finite = ours != theirs, np.isfinite(theirs)
+    if not (np.isfinite(ours) == finite).all() or differing[~finite].any():
+        return math.inf
+    if not differing.any():
+        return 0.0
+    scale = np.abs(theirs[finite]).max() or math.nan  # or large values would overflow when squared
+    gaps, values = (ours[finite] - theirs[finite]) / scale, theirs[finite] / scale
+    relative = math.sqrt(np.einsum("i,i", gaps, gaps) / np.einsum("i,i", values, values))
+    relative = math.inf if math.isnan(relative) else relative
+    return min(relative, float(differing.mean())) if is_whole(exact) else relative
+
+
+class OwnJudge:
+    """The error is that of the worst output, so that a large one cannot hide a small one."""
+
+    def __init__(self, case: Case, fixture: Fixture) -> None:
+        self.case, self.fixture = case, fixture
+        self.inputs = [each.load() for each in fixture.streams]
+        self.expected = [each.load() for each in fixture.reference.parts]
+
+    def _mismatch(self, outputs: Sequence[HostArray]) -> str | None:
+        for position, (used, stored) in enumerate(
+            zip(self.inputs, self.fixture.streams, strict=True), start=1
+        ):
+            if used.tobytes() != stored.load().tobytes():
+                return f"it overwrites its input {position}, which the plain function does not"
+        if (ours := [x.shape for x in outputs]) != (theirs := [x.shape for x in self.expected]):
+            return f"its outputs have the shapes {ours}, not {theirs}"
+        return None
+
+    def __call__(self, returned: Any) -> Verdict:
+        outputs = [as_real(np.asarray(each)) for each in returned]
+        if mismatch := self._mismatch(outputs):
+            return Verdict(math.inf, mismatch)
+        dtype = self.case.dtype
+        with np.errstate(all="ignore"):
+            error = max(map(_error, outputs, self.expected))
+        limit = workloads.find(self.case.workload).error_limit(self.case.shape, dtype)
+        # A Python number is float64 whatever made it.
+        arrays = [as_real(np.asarray(each)) for each in returned if hasattr(each, "dtype")]
+        others = {each.dtype for each in arrays if not is_whole(each)} - {dtype.numpy}
+        if coarse := [each for each in others if each.itemsize <= dtype.itemsize]:
+            return Verdict(error, f"it returns {coarse[0]}, not {dtype.storage}")
+        if error > limit:
+            said = "an output holds NaN or infinity, or is not zero where it should be"
+            return Verdict(
+                error, said if error == math.inf else f"the error is above its limit of {limit:.2g}"
+            )
+        assert self.fixture.findings
+        widening = "a numpy scalar, such as np.sqrt(2), or a new array without dtype= may have slowed it"
+        notes = [f"it returns {each}, not {dtype.storage}: {widening}" for each in others]
+        return Verdict(error, None, (*self.fixture.findings.notes, *notes))

@@ -1,0 +1,60 @@
+"""The user's own workloads among those that a run names."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from breakeven import workloads
+from breakeven.errors import BadInput
+from breakeven.experiments.catalogue import FAMILY
+from breakeven.own import files
+from breakeven.own.definition import DECLARED, Definition
+from breakeven.workloads import Workload
+
+# Loading may download a model, and so gets this many time limits.
+LOADING_LIMITS = 10
+
+
+def _items(given: Any) -> Iterator[Any]:
+    """A comma list is split, unless it is a file's name."""
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for each in several:
+        text = os.fspath(each) if isinstance(each, os.PathLike) else each
+        if isinstance(text, str) and not os.path.isfile(text.rpartition(".py")[0] + ".py"):  # noqa: PTH113
+            yield from (part.strip() for part in text.split(","))
+        else:
+            yield text
+
+
+def _adopted(definitions: list[Definition]) -> list[Workload]:
+    taken = {FAMILY, *(x for each in workloads.installed().values() for x in (each.name, each.family))}
+    names = [each.name for each in definitions]
+    for name in names:
+        if name in taken:
+            raise BadInput(f"{name} is a built-in workload: give yours another, as in name='my_{name}'")
+        if names.count(name) > 1:
+            raise BadInput(f"two workloads are called {name}: give one of them another name=")
+    for each in definitions:
+        workloads.adopt(each.packed())
+    return list(map(workloads.find, names))
+
+
+def split(given: Any, time_limit: float) -> tuple[list[Workload], list[Any]]:
+    """Functions and models, by themselves, by name or by file; and the other names."""
+    own: list[Definition] = []
+    others, installed = [], workloads.installed()
+    for each in dict.fromkeys(_items(given)):
+        name = str(each).lower()
+        is_built_in = any(name in (x.name, x.family) for x in installed.values())
+        if isinstance(each, Definition):
+            own.append(each)
+        elif isinstance(each, str) and files.is_file(each):
+            own += files.with_file(each, files.packed, LOADING_LIMITS * time_limit)
+        elif name in DECLARED and not is_built_in:
+            own.append(DECLARED[name])
+        elif callable(each):
+            kind = getattr(each, "__name__", type(each).__name__)
+            raise BadInput(f"{kind} is not a workload yet: make it one with @be.workload or be.model")
+        else:
+            others.append(each)
+    return _adopted(list(dict.fromkeys(own))), others

@@ -1,0 +1,1 @@
+"""The user's own functions and models. Importing this loads no library but numpy."""

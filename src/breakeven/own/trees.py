@@ -1,0 +1,26 @@
+"""Arrays within tuples, lists and dicts."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def leaves(tree: Any) -> list[Any]:
+    """A dict's in the order of its keys, which is how jax returns them."""
+    if hasattr(tree, "shape"):
+        return [tree]
+    if isinstance(tree, Mapping):
+        return [leaf for key in sorted(tree) for leaf in leaves(tree[key])]
+    if isinstance(tree, tuple | list):
+        return [leaf for branch in tree for leaf in leaves(branch)]
+    return [] if tree is None else [tree]
+
+
+def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tree with each array changed, in the order of `leaves`."""
+    if hasattr(tree, "shape"):
+        return change(tree)
+    if isinstance(tree, Mapping):
+        return dict.fromkeys(tree) | {key: mapped(change, tree[key]) for key in sorted(tree)}
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))(mapped(change, branch) for branch in tree)
+    return tree
