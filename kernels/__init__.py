@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    batched,
     branch,
     chain,
     chase,
@@ -36,4 +37,5 @@ WORKLOADS = (
     sequence.SEQUENCE,
     *pipeline.WORKLOADS,
     *readback.WORKLOADS,
+    batched.batched_gemm,
 )

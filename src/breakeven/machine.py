@@ -10,12 +10,15 @@ import pandas as pd
 from breakeven.cases import Shape, parse_scope, spelling
 from breakeven.dtypes import parse_dtype
 from breakeven.errors import BadInput
+from breakeven.own.model import Model
+from breakeven.own.placing import traced
 from breakeven.placement import operation, plan, prediction
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.chain import Chain
 from breakeven.placement.estimate import Estimate
+from breakeven.placement.model import place_model
 from breakeven.placement.plan_file import read_plan
-from breakeven.placement.question import Step, Terms, parse_shape_of, parse_terms, parse_workload
+from breakeven.placement.question import Step, Terms, parse_shape_of, parse_terms
 from breakeven.placement.race import Race
 from breakeven.results.frames import from_frame
 from breakeven.results.reader import read_rows
@@ -60,7 +63,7 @@ class Machine:
 
     def predict(
         self,
-        workload: str,
+        workload: Any,
         shape: str | int | Shape,
         dtype: Any = "float32",
         on: str | None = None,
@@ -70,7 +73,7 @@ class Machine:
 
         `on` may be left out where one target alone has the rows.
         """
-        found = parse_workload(workload)
+        found = self._catalogue.workload(workload)
         return prediction.predict(
             self._catalogue,
             found,
@@ -82,8 +85,9 @@ class Machine:
 
     def place(
         self,
-        work: Work,
+        work: Work | Model,
         *,
+        dtype: Any = None,
         on: str | Iterable[str] | None = None,
         max_error: float | None = None,
         data_on: str | None = None,
@@ -92,20 +96,29 @@ class Machine:
         resident_weights: bool | None = None,
         stream: int | None = None,
     ) -> Any:
-        """A Step is one operation; a list of them, or a plan file, is a chain.
+        """A Step is one operation; a list of them, or a plan file, is a chain; a model is traced.
 
+        `dtype` is a model's, as steps state their own.
         The keywords are the options of `breakeven place`, and the answer's attributes are its JSON keys.
         """
-        steps, terms = parse_work(
-            work,
-            among=on,
-            max_error=max_error,
-            data_on=data_on,
-            result_on=result_on,
-            move_every_step=move_every_step,
-            resident_weights=resident_weights,
-            stream=stream,
-        )
+        given = {
+            "among": on,
+            "max_error": max_error,
+            "data_on": data_on,
+            "result_on": result_on,
+            "move_every_step": move_every_step,
+            "resident_weights": resident_weights,
+            "stream": stream,
+        }
+        if isinstance(work, Model):
+            terms, precision = (
+                parse_terms(**given),
+                parse_dtype(spelling("float32" if dtype is None else dtype)),
+            )
+            return place_model(self._catalogue, traced(work, terms), precision, terms.among)
+        if dtype is not None:
+            raise BadInput("dtype is for a model: give it to each Step")
+        steps, terms = parse_work(work, **given)
         if isinstance(steps, Step):
             return operation.decide(Race(self._catalogue, steps, terms))
         chain = Chain(self._catalogue, steps, terms)

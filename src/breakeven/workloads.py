@@ -149,6 +149,9 @@ class Workload:
         choice = ", ".join(map(format_shape, self.choice_of_shapes))
         return f"{self.axes} (one of {choice})" if choice else self.axes
 
+    def moving(self, shape: Shape) -> list[Shape]:
+        return [each for position, each in enumerate(self.inputs(shape)) if position not in self.resident]
+
     def elements_in(self, shape: Shape) -> int:
         return sum(map(math.prod, self.inputs(shape)))
 
@@ -203,6 +206,6 @@ def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:
         members = {each.name: each for each in workloads if name.lower() in (each.name, each.family)}
         if not members:
             valid = dict.fromkeys(text for each in workloads for text in (each.family, each.name))
-            raise unknown("workload", name, [*valid, *others])
+            raise unknown("workload", name, valid | dict.fromkeys(others))
         chosen |= members
     return list(chosen.values())

@@ -1,9 +1,12 @@
 import functools
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from numba import extending
 
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
@@ -13,9 +16,11 @@ from breakeven.workloads import Operation
 
 @functools.cache  # one program serves every shape
 def _compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
-    inner = formula if numba.extending.is_jitted(formula) else numba.njit(formula)
-    # From Python, numba would work out the module's type anew on every call.
-    return numba.njit(lambda *arrays: inner(np, *arrays))
+    """Only compiled code can be handed a module. The cache is the run's own, so it is never stale."""
+    # Loading from it imports each function's module, and numba has this name for one that is not there.
+    sys.modules.setdefault("<dynamic>", types.ModuleType("<dynamic>"))
+    inner = formula if extending.is_jitted(formula) else extending.register_jitable(formula)
+    return numba.njit(lambda *arrays: inner(np, *arrays), cache=bool(numba.config.CACHE_DIR))
 
 
 class NumbaCpu(NumpyCpu):

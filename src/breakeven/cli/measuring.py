@@ -28,10 +28,10 @@ def run(
     workloads: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="WORKLOAD",
+            metavar="WORKLOAD|FILE.py",
             help="A family (gemm, elementwise, reduction, transfer, launch) or one member, such as "
-            "elementwise.triad. To learn why a device wins or loses: experiment, or one such as "
-            "experiment.roofline. Default: the suite.",
+            "elementwise.triad; or a file of your own functions and models. To learn why a device wins or "
+            "loses: experiment, or one such as experiment.roofline. Default: the suite.",
         ),
     ] = None,
     on: Annotated[

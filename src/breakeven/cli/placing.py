@@ -1,5 +1,6 @@
 """`breakeven place`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,10 @@ def _refuse(situation: str, **given: object) -> None:
 def place(
     work: Annotated[
         str,
-        typer.Argument(metavar="WORKLOAD|PLAN.toml", help="One workload, such as gemm, or a chain of steps."),
+        typer.Argument(
+            metavar="WORKLOAD|PLAN.toml|MODEL.py",
+            help="One workload, such as gemm or your own; a chain of steps; or a model to trace.",
+        ),
     ],
     results: Annotated[
         list[Path], typer.Option(metavar="FILE.csv", help="What `run` wrote. May be given several times.")
@@ -58,6 +62,7 @@ def place(
 ) -> None:
     """Say where work belongs, and when that flips. It needs a result file and no device."""
     from breakeven.dtypes import parse_dtype
+    from breakeven.own import files, placing
     from breakeven.placement import mix as mixes
     from breakeven.placement import plan_file, question
     from breakeven.placement.catalogue import Catalogue
@@ -79,7 +84,16 @@ def place(
     def catalogue() -> Catalogue:
         return Catalogue([row for path in results for row in read_rows(path.expanduser())], machine)
 
-    if work.lower().endswith(".toml") or "/" in work:
+    subject = (
+        files.with_file(work, partial(placing.subject, terms=terms, batch=shape))
+        if files.is_file(work)
+        else work
+    )
+    work = subject if isinstance(subject, str) else subject.name
+    if not isinstance(subject, str):
+        _refuse("a traced model", mix=mix or None, repeat=repeat)
+        answer = answers.for_model(catalogue(), subject, parse_dtype(dtype or "float32"), terms)
+    elif work.lower().endswith(".toml") or "/" in work:
         _refuse("a plan, whose steps state their own", shape=shape, mix=mix or None, repeat=repeat)
         _refuse("a plan", stream=stream)
         steps, settings = plan_file.read_plan(Path(work), dtype)
@@ -93,8 +107,8 @@ def place(
         step = question.Step(work, shape, dtype, count)
         answer = answers.for_operation(catalogue(), step, terms)
     else:
-        workload = question.parse_workload(work)
-        answer = answers.for_sizes(catalogue(), workload, dtype, count, terms)
+        rows = catalogue()
+        answer = answers.for_sizes(rows, rows.workload(work), dtype, count, terms)
     if as_json:
         print_json(answer.document)
     else:

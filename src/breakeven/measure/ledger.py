@@ -20,6 +20,7 @@ from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
 from breakeven.measure.store import Fixture
+from breakeven.own.model import Model
 from breakeven.report import terminal
 from breakeven.results import merge, plausibility, reader, writer
 from breakeven.results.caches import format_caches
@@ -28,6 +29,8 @@ from breakeven.results.row import Row, join_pairs
 
 # What a resumed run must share with the one that it completes.
 UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
+# The user's code may compile for this long. Further passes would take most of the run, and change no verdict.
+SLOW_START_S = 3
 
 
 def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
@@ -129,13 +132,13 @@ class Ledger:
 
     def summary(self, path: Path) -> str:
         competing = [row for job, row in self.rows.items() if job.competes]
-        return terminal.summary(list(self.rows.values()), path, self.options.explained, competing)
+        models = [each.name for each in self.options.workloads if isinstance(each.own, Model)]
+        return terminal.summary(list(self.rows.values()), path, self.options.explained, competing, models)
 
     @property
     def measurements_left(self) -> int:
-        return sum(
-            self.options.passes - (row.passes or 0) for row in self.rows.values() if not row.is_given_up
-        )
+        passes = self.options.passes
+        return sum(passes - (row.passes or 0) for job, row in self.rows.items() if self.is_due(job, passes))
 
     def _mismatch(self, saved: Row, job: Job | None, extras: object) -> str | None:
         if saved.options != str(self.options):
@@ -153,7 +156,9 @@ class Ledger:
 
     def is_due(self, job: Job, pass_number: int) -> bool:
         row = self.rows[job]
-        return not row.is_given_up and (row.passes or 0) < pass_number
+        is_slow_start = job.scope == "cold" and (row.median_s or 0) > SLOW_START_S
+        is_enough = is_slow_start and job.workload.own and self.options.suite == "quick"
+        return not (row.is_given_up or is_enough) and (row.passes or 0) < pass_number
 
     def describe(self, case: Case, fixture: Fixture, flops: int | None = None) -> None:
         """Give the rows of a user's case their counts."""

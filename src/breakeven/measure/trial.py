@@ -35,7 +35,7 @@ def _jobs(step: Step, choices: Sequence[Choice], scopes: str, repeats: Iterable[
 
 
 def _transfers(step: Step, choices: Sequence[Choice]) -> Iterator[Job]:
-    workload, shape = workloads.installed()[step.workload], parse_shape(step.shape)
+    workload, shape = workloads.find(step.workload), parse_shape(step.shape)
     counts = [*map(math.prod, workload.inputs(shape)), workload.elements_out(shape)]
     options = parse_options(
         "transfer.h2d,transfer.d2h", shape=counts, dtype=_storage(step.dtype or "float32"), scope="resident"

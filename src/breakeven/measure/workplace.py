@@ -145,6 +145,9 @@ class Workplace:
     def point_caches(self, cold: bool) -> Path:
         """The workers' compile caches: empty for a cold job, otherwise those that this run has filled."""
         link, empty, shared = self.folder / "cache", self.folder / "empty", self.folder / "shared"
+        if empty.exists():  # a cold job has filled it
+            with contextlib.suppress(shutil.Error):
+                shutil.copytree(empty, shared, dirs_exist_ok=True)
         shutil.rmtree(empty, ignore_errors=True)
         for name in COMPILE_CACHES:
             ((empty if cold else shared) / name).mkdir(parents=True, exist_ok=True)

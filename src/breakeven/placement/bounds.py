@@ -1,6 +1,5 @@
 """What holds an operation back on a target, and what would help."""
 
-from breakeven import workloads
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.cost import Cost, Parts
 from breakeven.placement.profile import Profile
@@ -11,6 +10,7 @@ REMEDIES = {
     "launch": "batch or fuse operations, so that each launch does more",
     "memory": "fuse operations, reuse outputs or use a narrower dtype, so that fewer bytes move",
     "compute": "only a lower precision or more arithmetic units will help",
+    "work": "only less arithmetic or fewer bytes will help; with no count of FLOPs, the rows do not say which",
 }
 # FLOPs a byte, for a file that has no rows on both sides of the ridge.
 USUAL_RIDGE = 10
@@ -20,7 +20,7 @@ def _ridge(catalogue: Catalogue, profile: Profile) -> float:
     """The target's best FLOP/s in this dtype, over its bytes a second at its largest streaming row."""
     peak, largest = 0.0, (0, 0.0)
     for row in catalogue.rows:
-        workload = workloads.installed().get(row.workload)
+        workload = catalogue.known.get(row.workload)
         if row.target != profile.target or not (row.can_win and row.median_s and workload):
             continue
         if row.scope not in ("kernel", "resident") or not workload.stays_on_device:
@@ -40,7 +40,8 @@ def bound(catalogue: Catalogue, cost: Cost, parts: Parts) -> tuple[str, float]:
     is_dense = intensity > COMPUTE_BOUND and intensity >= _ridge(catalogue, profile)
     seconds = dict.fromkeys(REMEDIES, 0.0) | {"transfer": parts.upload + parts.download}
     seconds["launch"] += parts.launch or 0
-    seconds["compute" if is_dense else "memory"] += parts.compute
+    is_uncounted = not intensity and not profile.workload.implementations
+    seconds["work" if is_uncounted else "compute" if is_dense else "memory"] += parts.compute
     seconds["transfer" if profile.is_accelerator else "memory"] += parts.other
     name = max(seconds, key=lambda each: seconds[each])
     return name, seconds[name] / parts.seconds

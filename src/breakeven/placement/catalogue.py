@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,12 +12,24 @@ from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_shape
 from breakeven.dtypes import FLOAT32, parse_dtype
 from breakeven.errors import BadInput
+from breakeven.own.definition import DECLARED
+from breakeven.placement.described import described
 from breakeven.placement.estimate import NOTHING, Estimate, stand_in
 from breakeven.placement.profile import Profile
-from breakeven.placement.question import HOST, Location, Terms, location_of, selects
+from breakeven.placement.question import (
+    HOST,
+    Location,
+    Step,
+    Terms,
+    location_of,
+    parse_shape_of,
+    parse_workload,
+    selects,
+)
 from breakeven.results.merge import one_machine, under_their_own_names
 from breakeven.results.row import Row, grouped
 from breakeven.targets import DRIVERS
+from breakeven.workloads import Workload
 
 UP, DOWN = "transfer.h2d", "transfer.d2h"
 # A row that moves no more elements than this is all launch.
@@ -45,6 +58,9 @@ class Catalogue:
         self._by_workload: dict[str, list[Row]] = defaultdict(list)
         self._profiles: dict[str, list[Profile]] = {}
         self._links: dict[tuple[str, str], Profile | None] = {}
+        own = grouped((row for row in self.rows if row.inputs), attrgetter("workload"))
+        built_in = {name: each for name, each in workloads.installed().items() if not each.own}
+        self.known = built_in | {name: described(rows) for name, rows in own.items()}
         for row in self.rows:
             self._index(row)
         self.workloads = sorted(self._by_workload)
@@ -53,7 +69,7 @@ class Catalogue:
         if size := row.device_memory_bytes:
             device = self.locations[row.target].device
             self.memory_bytes[device] = min(size, self.memory_bytes.get(device, size))
-        workload, shape = workloads.installed().get(row.workload), parse_shape(row.shape)
+        workload, shape = self.known.get(row.workload), parse_shape(row.shape)
         if not workload:
             return
         if not workload.takes(shape):
@@ -64,13 +80,36 @@ class Catalogue:
             idle = self._idle_s[row.target]
             idle[row.scope] = min(row.median_s, idle.get(row.scope, math.inf))
 
+    def workload(self, name: object) -> Workload:
+        wanted = str(name).strip().lower()
+        if wanted in self.known:
+            return self.known[wanted]
+        if rows := [row for row in self.rows if row.workload == wanted]:
+            cause = f"{rows[0].status}: {rows[0].note}" if rows[0].is_given_up else "they state no inputs"
+            raise BadInput(f"the rows of {wanted} cannot be placed ({cause})")
+        if wanted in workloads.installed() or wanted in DECLARED:
+            raise self.lacking(f"{wanted} rows", [wanted])
+        return parse_workload(name, others=self.known)
+
+    def step(self, step: Step) -> tuple[Workload, Shape]:
+        workload = self.workload(step.workload)
+        return workload, parse_shape_of(workload, step.shape)
+
+    def _argument(self, name: str) -> str:
+        """What `breakeven run` takes for this workload."""
+        if any(name in (each.name, each.family) for each in workloads.installed().values()):
+            return name
+        given = " ".join({row.options for row in self._by_workload[name]})
+        files = re.findall(rf"(?:'([^']+\.py)|([^\s']+\.py)):{re.escape(name)}(?![\w.-])", given)
+        return f"{''.join(min(files, default=['FILE.py']))}:{name}"
+
     def profiles(self, workload: str) -> list[Profile]:
         if workload not in self._profiles:
             groups: dict[tuple[str, ...], list[Row]] = grouped(
                 self._by_workload[workload], attrgetter("target", "dtype", "impl", "params")
             )
             self._profiles[workload] = [
-                Profile(workloads.installed()[workload], groups[key], self._idle_s[key[0]])
+                Profile(self.known[workload], groups[key], self._idle_s[key[0]])
                 for key in sorted(groups)
                 if not _only_explains(key, groups)
             ]
@@ -105,7 +144,7 @@ class Catalogue:
                 if row.can_win or row.dtype == FLOAT32.name  # another dtype's fault is not the link's
             ]
             rows.sort(key=lambda row: (row.impl == "default", not row.params, row.dtype == FLOAT32.name))
-            workload = workloads.installed()[direction]
+            workload = self.known[direction]
             self._links[direction, target] = Profile(workload, rows, {}) if rows else None
         return self._links[direction, target]
 
@@ -145,7 +184,9 @@ class Catalogue:
             "--on": runnable and ",".join(on),
         }
         words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-        return shlex.join(["breakeven", "run", *names, *words, *more, "--machine", self.machine])
+        return shlex.join(
+            ["breakeven", "run", *map(self._argument, names), *words, *more, "--machine", self.machine]
+        )
 
     def lacking(
         self,

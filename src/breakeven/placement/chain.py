@@ -17,6 +17,7 @@ from breakeven.placement.entrants import Entrants, NoEntrant, entrants, footprin
 from breakeven.placement.estimate import NOTHING, Estimate, at_most, stand_in, times, total
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Step, Terms, selects
+from breakeven.workloads import Workload
 
 
 class Option(NamedTuple):
@@ -56,14 +57,13 @@ class Assignment:
         return total(*self.terms.values())
 
 
-def _counts(step: Step) -> tuple[int, int]:
+def _counts(workload: Workload, shape: Shape) -> tuple[int, int]:
     """The elements of its first input, and of its output."""
-    workload, shape = workloads.installed()[step.workload], parse_shape(step.shape)
-    return math.prod(workload.inputs(shape)[0]), workload.elements_out(shape)
+    return math.prod(next(iter(workload.moving(shape)), (0,))), workload.elements_out(shape)
 
 
-def _sizes(step: Step) -> tuple[int, int]:
-    taken, given = _counts(step)
+def _sizes(catalogue: Catalogue, step: Step) -> tuple[int, int]:
+    taken, given = _counts(*catalogue.step(step))
     dtype = parse_dtype(step.dtype or FLOAT32.name)
     return taken * dtype.itemsize, given * dtype.result.itemsize
 
@@ -75,14 +75,25 @@ def _move(option: Option, price: Callable[[str, Estimate], float]) -> planner.Mo
     return planner.Move(option.home, work, enter, leave, device, option.weights, option.scratch)
 
 
-def check_chain(steps: Sequence[Step]) -> None:
+def check_chain(steps: Sequence[Step], catalogue: Catalogue | None = None) -> None:
+    """Without rows, nothing is known of the user's own workloads."""
     if not steps:
         raise BadInput("a plan needs at least one step")
     for number, step in enumerate(steps, start=1):
         if not isinstance(step, Step):
             raise BadInput(f"step {number} is {step!r}, not a breakeven.Step")
+    counts: dict[Step, tuple[int, int]] = {}
+    for number, step in enumerate(steps, start=1):
+        built_in = workloads.installed().get(step.workload)
+        try:
+            if step not in counts and catalogue:
+                counts[step] = _counts(*catalogue.step(step))
+            elif step not in counts and built_in and not built_in.own:
+                counts[step] = _counts(built_in, parse_shape(step.shape))
+        except BadInput as error:
+            raise type(error)(f"step {number}: {error}") from None
     for number, (before, step) in enumerate(itertools.pairwise(steps), start=2):
-        if (given := _counts(before)[1]) != (taken := _counts(step)[0]):
+        if before in counts and step in counts and (given := counts[before][1]) != (taken := counts[step][0]):
             raise BadInput(
                 f"step {number} ({step}) does not chain: its first input has {taken} elements, "
                 f"and step {number - 1} gives {given}"
@@ -91,7 +102,7 @@ def check_chain(steps: Sequence[Step]) -> None:
 
 class Chain:
     def __init__(self, catalogue: Catalogue, steps: Sequence[Step], terms: Terms) -> None:
-        check_chain(steps)
+        check_chain(steps, catalogue)
         catalogue.check(terms)
         if terms.stream > 1:
             raise BadInput("a stream is placed for one operation, not for a plan")
@@ -101,7 +112,7 @@ class Chain:
             )
         self.catalogue, self.steps, self.terms = catalogue, steps, terms
         self._transfer = functools.cache(catalogue.transfer)
-        catalogue.expect_transfers({size for step in steps for size in _sizes(step)})
+        catalogue.expect_transfers({size for step in set(steps) for size in _sizes(catalogue, step)})
         for name in {step.workload for step in steps}:
             shapes = [parse_shape(step.shape) for step in steps if step.workload == name]
             for profile in catalogue.profiles(name):
@@ -114,8 +125,8 @@ class Chain:
                     options[step] = list(self._options(step, targets))
                 except BadInput as error:
                     raise type(error)(f"step {number}: {error}") from None
-        start = self._ends(terms.data_on, DOWN, _sizes(steps[0])[0])
-        end = self._ends(terms.result_on, UP, _sizes(steps[-1])[1])
+        start = self._ends(terms.data_on, DOWN, _sizes(catalogue, steps[0])[0])
+        end = self._ends(terms.result_on, UP, _sizes(catalogue, steps[-1])[1])
         self.stages = [start, *(options[step] for step in steps), end]
         self._plain_moves = self._moves(lambda stage, choice, part, time: time.seconds)
 
@@ -125,7 +136,11 @@ class Chain:
         return [Option(home, NOTHING, copy, copy) for home in homes]
 
     def _options(self, step: Step, targets: list[str]) -> Iterator[Option]:
-        dtype, shape, sizes = step.dtype or FLOAT32.name, parse_shape(step.shape), _sizes(step)
+        dtype, shape, sizes = (
+            step.dtype or FLOAT32.name,
+            parse_shape(step.shape),
+            _sizes(self.catalogue, step),
+        )
         self.entrants[step] = entrants(self.catalogue, step, dtype, targets, self.terms.max_error)
         # The CPU first, so that it gets the ties.
         for profile in sorted(self.entrants[step].profiles, key=lambda each: each.is_accelerator):

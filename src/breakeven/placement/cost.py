@@ -36,7 +36,7 @@ class Trip:
         self.unknown: set[Location] = set()
         workload, itemsize, here = profile.workload, profile.dtype.itemsize, profile.location
         if not terms.data_on.holds(here):
-            for each in workload.inputs(shape)[: 1 if terms.resident_weights else None]:
+            for each in workload.moving(shape)[: 1 if terms.resident_weights else None]:
                 self._move(catalogue, terms.data_on, here, math.prod(each) * itemsize)
         if not terms.result_on.holds(here):
             self._move(catalogue, here, terms.result_on, workload.bytes_out(shape, profile.dtype))
@@ -55,7 +55,7 @@ class Cost:
     ) -> None:
         self.profile, self.shape, self.terms = profile, shape, terms
         self.trip, self.in_place = Trip(catalogue, profile, shape, terms), profile.in_place(shape)
-        has_weights = len(profile.workload.inputs(shape)) > 1
+        has_weights = len(profile.workload.moving(shape)) > 1
         self.spares_weights = terms.resident_weights and profile.is_accelerator and has_weights
         added_up = total(self.trip.upload, self.in_place or NOTHING, self.trip.download)
         can_add_up = bool(self.in_place) and not self.trip.unknown
@@ -112,7 +112,8 @@ class Cost:
         """The upload and the download within what a request adds to `resident`."""
         if self.trip.unknown:
             workload = self.profile.workload
-            up, down = float(workload.elements_in(self.shape)), float(workload.elements_out(self.shape))
+            up = float(sum(map(math.prod, workload.moving(self.shape))))
+            down = float(workload.elements_out(self.shape))
             factor = overhead / (up + down)
         else:
             up, down = self.trip.upload.seconds, self.trip.download.seconds

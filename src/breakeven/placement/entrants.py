@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from breakeven import workloads
 from breakeven.cases import Shape, parse_shape
 from breakeven.errors import BadInput
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import Step
+from breakeven.workloads import Workload
 
 
 class NoEntrant(BadInput):
@@ -48,8 +48,8 @@ def _objection(catalogue: Catalogue, profile: Profile, shape: Shape, max_error: 
     return f"its error in {profile.dtype}, {error:.2g}, is above {max_error:g}" if error > max_error else None
 
 
-def _could_run(step: Step, dtype: str | None, target: str) -> bool:
-    library, workload = target.partition(":")[0], workloads.installed()[step.workload]
+def _could_run(workload: Workload, dtype: str | None, target: str) -> bool:
+    library = target.partition(":")[0]
     on_cpu_in_tf32 = dtype == "tf32" and target.endswith(":cpu")
     return (library, "default") in workload.implementations and not on_cpu_in_tf32
 
@@ -58,7 +58,9 @@ def entrants(
     catalogue: Catalogue, step: Step, dtype: str | None, targets: list[str], max_error: float | None
 ) -> Entrants:
     """With no dtype, every dtype of the file competes. Raises if nobody is left."""
-    shape = parse_shape(step.shape)
+    workload, shape = catalogue.step(step)
+    if doubt := workload.doubt(shape):
+        raise catalogue.lacking(f"rows near {step}: {doubt}", [step.workload], shape, dtype)
     profiles = [each for each in catalogue.profiles(step.workload) if each.target in targets]
     chosen = [each for each in profiles if dtype in (None, each.dtype.name)]
     if not chosen:
@@ -76,5 +78,5 @@ def entrants(
         raise NoEntrant(f"no target can take {step} ({reasons}). To measure it anew: {again}")
     asked = {each.target for each in chosen}
     return Entrants(
-        fit, left_out, [x for x in targets if x not in asked and _could_run(step, dtype, x)], {*targets}
+        fit, left_out, [x for x in targets if x not in asked and _could_run(workload, dtype, x)], {*targets}
     )

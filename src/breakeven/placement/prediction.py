@@ -28,6 +28,9 @@ def predict(
     catalogue: Catalogue, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
 ) -> Estimate:
     """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
+    if doubt := workload.doubt(shape):
+        what = f"rows near {workload.name} {format_shape(shape)}: {doubt}"
+        raise catalogue.lacking(what, [workload.name], shape, dtype)
     targets = catalogue.targets([on] if on else [])
     profiles = [
         each

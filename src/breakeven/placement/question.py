@@ -65,8 +65,8 @@ def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(each.strip().lower() for text in texts for each in str(text).split(","))
 
 
-def parse_workload(name: object) -> Workload:
-    members = workloads.select([str(name).strip()])
+def parse_workload(name: object, others: Iterable[str] = ()) -> Workload:
+    members = workloads.select([str(name).strip()], others)
     if members[1:]:
         raise BadInput(f"{name} is a family: name one of {', '.join(each.name for each in members)}")
     return members[0]
@@ -76,31 +76,36 @@ def parse_shape_of(workload: Workload, given: Any) -> Shape:
     shape = parse_shape(spelling(given))
     if not workload.takes(shape):
         raise BadInput(
-            f"{workload.name} takes a shape of the form {workload.axes}, not {format_shape(shape)}"
+            f"{workload.name} takes a shape of the form {workload.form}, not {format_shape(shape)}"
         )
     return shape
 
 
 @dataclass(frozen=True, init=False)
 class Step:
-    """`repeat` launches of one workload on the same inputs. Without a dtype, the question decides."""
+    """`repeat` launches of one workload on the same inputs. Without a dtype, the question decides.
+
+    A name that is not built in is looked up in the rows, when the step is placed.
+    """
 
     workload: str
     shape: str
     dtype: str | None
     repeat: int
 
-    def __init__(self, workload: str, shape: str | int | Shape, dtype: Any = None, repeat: int = 1) -> None:
-        found = parse_workload(workload)
+    def __init__(self, workload: Any, shape: str | int | Shape, dtype: Any = None, repeat: int = 1) -> None:
+        name = str(workload).strip().lower()
+        is_built_in = any(name in (each.name, each.family) for each in workloads.installed().values())
+        found = parse_workload(name) if is_built_in else None
         vars(self).update(
-            workload=found.name,
-            shape=format_shape(parse_shape_of(found, shape)),
+            workload=found.name if found else name,
+            shape=format_shape(parse_shape_of(found, shape) if found else parse_shape(spelling(shape))),
             dtype=None if dtype is None else parse_dtype(spelling(dtype)).name,
             repeat=parse_count("repeat", repeat),
         )
-        if found.family == "transfer":
+        if found and found.family == "transfer":
             raise BadInput(f"{found.name} is not placed: transfers are charged wherever data changes device")
-        if "request" not in found.scopes:
+        if found and "request" not in found.scopes:
             raise BadInput(f"{found.name} is not placed: it probes a device, and `breakeven report` reads it")
 
     def __str__(self) -> str:

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from breakeven.dtypes import DType
 from breakeven.errors import BadInput
 from breakeven.placement import mix, operation, plan, sizes
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.chain import Chain
+from breakeven.placement.model import place_model
 from breakeven.placement.question import HOST, Step, Terms
 from breakeven.placement.race import Race
-from breakeven.report import decisions
+from breakeven.placement.traced import Trace
+from breakeven.report import decisions, models
 from breakeven.report.layout import sections, wrapped
 from breakeven.workloads import Workload
 
@@ -65,6 +68,11 @@ def for_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Te
         steps[0][0].repeat > 1
     )
     return _answer(catalogue, subject, terms, _keyed(placed), decisions.mixed(placed))
+
+
+def for_model(catalogue: Catalogue, trace: Trace, dtype: DType, terms: Terms) -> Answer:
+    placed = place_model(catalogue, trace, dtype, terms.among)
+    return _answer(catalogue, f"{trace.name}, {dtype}, traced", terms, _keyed(placed), models.traced(placed))
 
 
 def for_plan(catalogue: Catalogue, steps: Sequence[Step], terms: Terms, name: str) -> Answer:

@@ -10,6 +10,7 @@ from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.placement import winners
 from breakeven.placement.winners import Contest, Series
+from breakeven.report import models
 from breakeven.report.layout import Lines, sections, table, wrapped
 from breakeven.report.units import format_bytes, format_error, format_rate, format_time, three_digits
 from breakeven.results import rates
@@ -146,18 +147,26 @@ def summary(
     path: Path,
     experiments: Sequence[Experiment] = (),
     competing: Sequence[Row] | None = None,
+    model_names: Sequence[str] = (),
 ) -> str:
     """`competing` leaves out the rows that only serve an experiment."""
     competing = rows if competing is None else competing
-    contests = winners.contests(competing)
-    measured, found = [row for row in rows if row.median_s], answers(rows, experiments)
-    verdict = _verdict([each for by_size in contests.values() for each in by_size])
+    whole = [models.measured(name, [row for row in rows if row.workload == name]) for name in model_names]
+    shown = [name for name, text in zip(model_names, whole, strict=True) if text]
+    contests = winners.contests([row for row in competing if row.workload not in shown])
+    measured = [row for row in rows if row.median_s and row.workload not in shown]
+    found, verdict = (
+        answers(rows, experiments),
+        _verdict([x for by_size in contests.values() for x in by_size]),
+    )
+    if not any(row.workload not in shown for row in competing):
+        verdict = f"For the plots: breakeven report {shlex.quote(str(path))}"
     parts = [
         _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",
         _winners(contests) if contests else "",
+        *whole,
         "\n".join(map(answer, found)),
         "\n".join(map(wrapped, _remarks(rows))),
-        f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n"
-        + wrapped(verdict if competing else f"For the plots: breakeven report {shlex.quote(str(path))}"),
+        f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n" + wrapped(verdict),
     ]
     return sections(parts)

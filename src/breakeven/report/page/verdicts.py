@@ -40,7 +40,7 @@ class Verdicts:
         # An experiment's workload has that experiment's finding instead, unless its requests were timed.
         requested = {row.workload for row in rows if row.scope == "request"}
         self.probes = {name for name, each in workloads.installed().items() if not each.is_swept} - requested
-        for workload in workloads.installed().values():
+        for workload in catalogue.known.values():
             # A transfer is charged, not placed.
             is_placed = "request" in workload.scopes and workload.name not in self.probes
             profiles = catalogue.profiles(workload.name) if is_placed else []

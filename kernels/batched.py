@@ -1,0 +1,18 @@
+"""Many small products at once, as in attention. It is written as a user would write their own."""
+
+from typing import Any
+
+import breakeven as be
+from breakeven.workloads import Array
+
+
+@be.workload(
+    name="batched.gemm",
+    inputs={"a": "batch m k", "b": "batch k n"},
+    shapes=[
+        *("2x16x16x16", "12x128x32x128", "384x128x64x128", "96x128x128x64", "16x512x512x64"),
+        *("12x1x64x128", "384x1x128x64", "256x1x128x1024"),
+    ],
+)
+def batched_gemm(xp: Any, a: Array, b: Array) -> Array:
+    return a @ b

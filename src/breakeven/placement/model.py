@@ -1,0 +1,168 @@
+"""Where a traced model belongs, at each batch size."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from breakeven.dtypes import DType
+from breakeven.placement.catalogue import DOWN, UP, Catalogue
+from breakeven.placement.entrants import NoEntrant
+from breakeven.placement.estimate import Estimate, beats, stand_in, times, total
+from breakeven.placement.question import location_of
+from breakeven.placement.tariff import NoRate, Tariff
+from breakeven.placement.traced import Call, Forward, Trace
+from breakeven.results.row import grouped
+
+
+@dataclass(frozen=True)
+class Charge:
+    """All the calls of one of torch's operations."""
+
+    operation: str
+    workloads: list[str]
+    mapped: bool
+    count: int
+    seconds: float
+    share: float  # of the resident time
+
+
+@dataclass(frozen=True)
+class Batch:
+    batch: int
+    best: str
+    seconds: float
+    low: float
+    high: float
+    basis: str
+    decisive: bool
+    candidates: dict[str, float]  # by request time, fastest first
+    resident: dict[str, float]
+    operations: dict[str, list[Charge]]  # for each target, the costliest first
+    unmapped_share: float  # of the operations that move data
+    views: int
+    left_out: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ModelPlacement:
+    """The fields are the keys of `breakeven place MODEL.py --json`."""
+
+    model: str
+    dtype: str
+    batches: list[Batch]
+    break_even_batch: int | None
+    notes: list[str]
+
+
+def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) -> list[Charge]:
+    charges = []
+    for (operation, is_mapped), calls in grouped(costs, lambda x: (x.operation, x.is_mapped)).items():
+        names = list(dict.fromkeys(piece.workload for call in calls for piece in call.pieces))
+        count, seconds = sum(map(forward.calls.__getitem__, calls)), sum(costs[x].seconds for x in calls)
+        charges.append(Charge(operation, names, is_mapped, count, seconds, seconds / resident.seconds))
+    return sorted(charges, key=lambda each: -each.seconds)
+
+
+def _check_room(tariff: Tariff, forward: Forward) -> None:
+    have = tariff.catalogue.memory_bytes.get(tariff.location.device)
+    need = (forward.weights + max(call.allocated for call in forward.calls)) * tariff.dtype.itemsize
+    if have and need > have:
+        raise NoRate(f"it needs at least {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB")
+
+
+def _transfers(tariff: Tariff, forward: Forward) -> Iterator[Estimate]:
+    for direction, tensors in ((UP, forward.inputs), (DOWN, forward.outputs)):
+        for each in tensors:
+            size = max(1, each.elements * (each.itemsize or tariff.dtype.itemsize))
+            if not (copy := tariff.catalogue.transfer(direction, tariff.location, size)):
+                raise NoRate("its transfers are unknown, so it has only a resident time")
+            yield copy
+
+
+def _batch(tariffs: Sequence[Tariff], forward: Forward) -> Batch:
+    requests, resident, operations, left_out = {}, {}, {}, {}
+    for tariff in tariffs:
+        try:
+            _check_room(tariff, forward)
+            costs = {call: times(n, tariff.cost(call, forward.weights)) for call, n in forward.calls.items()}
+            in_place = total(*costs.values(), tariff.final_wait())
+            resident[tariff.target] = in_place.seconds
+            operations[tariff.target] = _charges(forward, costs, in_place)
+            requests[tariff.target] = stand_in(total(in_place, *_transfers(tariff, forward)))
+        except NoRate as lack:
+            left_out[tariff.target] = str(lack)
+    catalogue, dtype = tariffs[0].catalogue, tariffs[0].dtype
+    if not (resident and requests):
+        reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
+        again = catalogue.command(dtype=dtype.name)
+        raise NoEntrant(f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}")
+    best, *rivals = ranking = sorted(requests, key=lambda target: requests[target].seconds)
+    time = requests[best]
+    if unsettled := [x for x in resident.keys() - requests.keys() if resident[x] < time.seconds]:
+        raise catalogue.lacking_transfers(map(location_of, unsettled))
+    unmapped = sum(count for call, count in forward.calls.items() if not call.is_mapped)
+    return Batch(
+        batch=forward.batch,
+        best=best,
+        seconds=time.seconds,
+        low=time.low,
+        high=time.high,
+        basis=time.basis,
+        decisive=all(beats(time, requests[rival]) for rival in rivals),
+        candidates={target: requests[target].seconds for target in ranking},
+        resident=resident,
+        operations=operations,
+        unmapped_share=unmapped / sum(forward.calls.values()),
+        views=forward.views,
+        left_out=left_out,
+    )
+
+
+def _lead(batch: Batch) -> float:
+    """The seconds by which the best accelerator is ahead of the best CPU target."""
+    sides = grouped(batch.candidates, lambda target: location_of(target).device == "cpu")
+    cpu, other = (
+        min(map(batch.candidates.__getitem__, sides.get(x, [])), default=math.inf) for x in (True, False)
+    )
+    return cpu - other
+
+
+def _break_even(batches: Sequence[Batch]) -> int | None:
+    """From which an accelerator wins at every larger size. Between two traced sizes, on a straight line."""
+    leads = [(each.batch, _lead(each)) for each in batches]
+    lost = [position for position, (_, lead) in enumerate(leads) if lead <= 0]
+    if not lost or lost[-1] == len(leads) - 1:
+        return None if lost else leads[0][0]
+    (small, behind), (large, ahead) = leads[lost[-1] : lost[-1] + 2]
+    if math.isinf(ahead - behind):
+        return large
+    return math.floor(small + (large - small) * -behind / (ahead - behind)) + 1
+
+
+def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch]) -> Iterator[str]:
+    placed = [each for each in tariffs if any(each.target in batch.resident for batch in batches)]
+    for batch in batches[-1:]:
+        charges = batch.operations[batch.best]
+        counts = Counter({each.operation: each.count for each in charges if not each.mapped})
+        listed = ", ".join(f"{name} ×{count}" for name, count in counts.items())
+        yield (
+            f"At batch {batch.batch}, {counts.total()} of {sum(each.count for each in charges)} operations "
+            f"({batch.unmapped_share:.1%}) have no workload like them"
+            + f": {listed}. Each is charged as an elementwise.add of as many bytes, which may be far too little"
+            * bool(counts)
+            + f". {batch.views} more are views, and are charged nothing."
+        )
+    pairs = [(each.target, pair) for each in placed for pair in each.stand_ins.items()]
+    for (workload, charged), members in grouped(pairs, lambda each: each[1]).items():
+        yield f"For lack of rows, {workload} is charged as {charged} on {', '.join(x for x, _ in members)}."
+    if waiting := [each.target for each in placed if each.waits_each_time]:
+        yield f"Without repeat rows, operations on {', '.join(waiting)} are each charged a wait: an upper bound."
+    if ported := [each.target for each in placed if not each.target.startswith("torch:")]:
+        yield f"The times of {', '.join(ported)} are for a port that runs the same operations one by one."
+
+
+def place_model(catalogue: Catalogue, trace: Trace, dtype: DType, among: Sequence[str]) -> ModelPlacement:
+    tariffs = [Tariff(catalogue, target, dtype) for target in catalogue.targets(among)]
+    batches = [_batch(tariffs, forward) for forward in trace.forwards]
+    return ModelPlacement(trace.name, dtype.name, batches, _break_even(batches), [*_notes(tariffs, batches)])

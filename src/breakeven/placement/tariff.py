@@ -1,0 +1,128 @@
+"""What each operation of a traced model costs on one target, by whatever rows there are."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from breakeven import workloads
+from breakeven.cases import Shape
+from breakeven.dtypes import FLOAT32, TF32, DType
+from breakeven.placement.catalogue import Catalogue
+from breakeven.placement.estimate import NOTHING, Estimate, at_most, times, total
+from breakeven.placement.profile import Profile
+from breakeven.placement.traced import Call, Piece, streaming, unfused_attention
+from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
+
+PRODUCTS = ("gemm", "batched.gemm", "attention")
+STREAMS = ("elementwise.add", "elementwise.triad", "elementwise.copy", "reduction.dot", "reduction.sum")
+ROW = 1024
+
+
+class NoRate(Exception):
+    """The target has no valid rows that could stand for this."""
+
+
+def _moved(piece: Piece) -> int:
+    return workloads.installed()[piece.workload].elements_moved(piece.shape)
+
+
+class Tariff:
+    def __init__(self, catalogue: Catalogue, target: str, dtype: DType) -> None:
+        self.catalogue, self.target, self.dtype = catalogue, target, dtype
+        self.location = catalogue.locations[target]
+        self.is_accelerator = self.location.device != "cpu"
+        self.cache_bytes = max(cache_bytes(row) for row in catalogue.rows if row.target == target)
+        self.stand_ins: dict[str, str] = {}  # a workload without rows -> what was charged for it
+        self.waits_each_time = False
+        self._objection = ""
+
+    def _profile(self, piece: Piece, dtype: DType) -> Profile | None:
+        """A model runs the library's own kernel, on all its threads."""
+        workload = self.catalogue.known.get(piece.workload)
+        if not workload or workload.doubt(piece.shape):
+            return None
+        ours = [
+            x for x in self.catalogue.profiles(workload.name) if (x.target, x.dtype) == (self.target, dtype)
+        ]
+        for profile in sorted(ours, key=lambda each: (each.impl != "default", bool(each.params))):
+            if not (objection := profile.objection(piece.shape)):
+                return profile
+            self._objection = f"{piece.workload} {objection}"
+        return None
+
+    def _measured(self, piece: Piece, dtype: DType) -> Estimate | None:
+        if not (profile := self._profile(piece, dtype)):
+            return None
+        if self.is_accelerator and (queued := profile.further(piece.shape)):
+            return queued
+        self.waits_each_time |= self.is_accelerator
+        request = (
+            None if (in_place := profile.in_place(piece.shape)) else profile.time("request", piece.shape)
+        )
+        return in_place or (request and at_most(request))
+
+    def _alike(self, piece: Piece) -> Iterator[tuple[Piece, DType]]:
+        """Whatever moves as many bytes, the likest first."""
+        for dtype in dict.fromkeys([FLOAT32 if self.dtype == TF32 else self.dtype, FLOAT32]):
+            moved = _moved(piece) * self.dtype.itemsize / dtype.itemsize
+            if dtype.itemsize == self.dtype.itemsize:
+                yield piece, dtype
+            for name in STREAMS:
+                arrays = _moved(Piece(name, (ROW,))) / ROW
+                yield Piece(name, (math.ceil(moved / arrays),)), dtype
+        yield Piece("gemm", (math.ceil(_moved(piece) / ROW), ROW, 1)), self.dtype
+
+    def _of_product(self, piece: Piece) -> Estimate:
+        if known := self._measured(piece, self.dtype):
+            return known
+        if piece.workload == "attention":
+            heads, tokens, width = piece.shape
+            self.stand_ins["attention"] = "two products and a softmax"
+            return total(*map(self._of_piece, unfused_attention(heads, tokens, tokens, width, width)))
+        if piece.workload == "batched.gemm":
+            batch, m, k, n = piece.shape
+            self.stand_ins["batched.gemm"] = "one tall gemm"
+            reading = self._of_piece(streaming(batch * (m * k + k * n + m * n)))
+            return max(self._of_product(Piece("gemm", (batch * m, k, n))), reading, key=lambda x: x.seconds)
+        raise NoRate(self._objection or f"it has no {self.dtype} gemm rows")
+
+    def _of_piece(self, piece: Piece) -> Estimate:
+        if piece.workload in PRODUCTS:
+            return self._of_product(piece)
+        for other, dtype in self._alike(piece):
+            if known := self._measured(other, dtype):
+                if other != piece:
+                    self.stand_ins[piece.workload] = f"{dtype} {other.workload} of as many bytes"
+                return known
+        raise NoRate(self._objection or f"it has no {piece.workload} rows, nor any like them")
+
+    def _allocation(self, elements: int) -> Estimate:
+        """A host's fresh memory costs page faults. An accelerator's comes from a pool."""
+        piece = Piece(STREAMS[0], (math.ceil(elements * self.dtype.itemsize / FLOAT32.itemsize),))
+        if self.is_accelerator or not elements or not (profile := self._profile(piece, FLOAT32)):
+            return NOTHING
+        fresh, reused = (profile.time(scope, piece.shape) for scope in ("request", "resident"))
+        return times(max(0.0, 1 - reused.seconds / fresh.seconds), fresh) if fresh and reused else NOTHING
+
+    def _from_memory(self, elements: int) -> Estimate:
+        """A microbenchmark finds its weights in the cache. A model that outgrows the cache does not."""
+        far = CACHE_MULTIPLE * self.cache_bytes // self.dtype.itemsize
+        with contextlib.suppress(NoRate):
+            return times(elements / far, self._of_piece(streaming(far)))
+        return NOTHING
+
+    def cost(self, call: Call, all_weights: int) -> Estimate:
+        self._objection = ""
+        work = total(*map(self._of_piece, call.pieces))
+        if call.weights and all_weights * self.dtype.itemsize > self.cache_bytes:
+            work = max(work, self._from_memory(call.weights), key=lambda each: each.seconds)
+        return total(work, self._allocation(call.allocated))
+
+    def final_wait(self) -> Estimate:
+        """Queued operations are waited for once."""
+        for name in ("launch", *STREAMS, "gemm"):
+            shape: Shape = (1, 1, 1) if name == "gemm" else (1,)
+            profile = self._profile(Piece(name, shape), FLOAT32) if self.is_accelerator else None
+            if profile and profile.further(shape) and (whole := profile.in_place(shape)):
+                return whole
+        return NOTHING

@@ -1,0 +1,55 @@
+"""What tracing a model finds. Placing it needs only this, and no torch."""
+
+from typing import NamedTuple
+
+from breakeven.cases import Shape
+
+
+class Piece(NamedTuple):
+    workload: str
+    shape: Shape
+
+
+class Call(NamedTuple):
+    """One operation of the model. Counts are in elements."""
+
+    operation: str
+    pieces: tuple[Piece, ...]
+    is_mapped: bool  # otherwise it is charged for its traffic alone
+    allocated: int
+    weights: int  # read, of all that stays on the device
+
+
+class Tensor(NamedTuple):
+    elements: int
+    itemsize: int | None  # None for fractions, whose size goes with the dtype
+
+
+class Forward(NamedTuple):
+    """One call of the model, at one batch size."""
+
+    batch: int
+    calls: dict[Call, int]  # how often each
+    views: int  # operations that move no data
+    inputs: list[Tensor]  # that a request uploads
+    outputs: list[Tensor]
+    weights: int
+
+
+class Trace(NamedTuple):
+    name: str
+    forwards: list[Forward]
+
+
+def streaming(moved: int) -> Piece:
+    """An addition that reads and writes this many elements in all."""
+    return Piece("elementwise.add", (max(1, round(moved / 3)),))
+
+
+def product(batch: int, m: int, k: int, n: int) -> Piece:
+    return Piece("batched.gemm", (batch, m, k, n)) if batch > 1 else Piece("gemm", (m, k, n))
+
+
+def unfused_attention(heads: int, queries: int, keys: int, width: int, value_width: int) -> tuple[Piece, ...]:
+    softmax = Piece("reduction.softmax", (heads * queries, keys))
+    return product(heads, queries, width, keys), softmax, product(heads, queries, keys, value_width)
