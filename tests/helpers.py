@@ -8,6 +8,7 @@ from breakeven.dtypes import parse_dtype
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import Choice
 from breakeven.measure.job import Job
+from breakeven.measure.own_reference import Examiner
 from breakeven.measure.sampling import Budget
 from breakeven.measure.session import Session
 from breakeven.measure.store import Store
@@ -35,15 +36,26 @@ def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
     return Job(case, device(on).target, on, scope, impl, repeat, None, device(on))
 
 
+def fixture(file, case):
+    own, store = workloads.find(case.workload).own, Store(file.fileno())
+    return Examiner(store).fixture(own, case) if own else store.fixture(case)
+
+
+def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
+    """At its first shape."""
+    workloads.adopt(own)
+    return job(Case(own.name, own.shapes[0], parse_dtype(dtype)), on, scope, **more)
+
+
 def measure(job, budget=HASTY):
     """One pass of one job, in this process."""
     with tempfile.TemporaryFile() as file:
-        return Session().measure(job, Store(file.fileno()).fixture(job.case), budget)
+        return Session().measure(job, fixture(file, job.case), budget)
 
 
 def trace(job):
     with tempfile.TemporaryFile() as file:
-        return Session().trace(job, Store(file.fileno()).fixture(job.case), HASTY)
+        return Session().trace(job, fixture(file, job.case), HASTY)
 
 
 def weigh(job):
@@ -64,6 +76,7 @@ def implement(monkeypatch, workload, operation, library="numpy"):
 
 OWN_SHAPES = {
     "chase": [(1, 1, 1), (1000, 1, 100), (5000, 131, 7)],
+    "batched.gemm": [(1, 1, 1, 1), (3, 7, 33, 5)],
     "peak.read": [(1, 1), (7, 129), (9001, 3)],
 }
 

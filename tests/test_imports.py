@@ -51,4 +51,4 @@ def test_data_flows_one_way(package, upstream):
 
 
 def test_the_public_surface():
-    assert breakeven.__all__ == ["Machine", "Step", "assert_placement", "load", "run"]
+    assert breakeven.__all__ == ["Machine", "Step", "assert_placement", "load", "model", "run", "workload"]

@@ -30,14 +30,11 @@ with torch.no_grad():
     layers = gpt(tokens[:, :PROMPT], logits_to_keep=1).past_key_values.layers
 
 
-def decoding(batch):
-    return tokens[:batch, PROMPT:], [
-        (each.keys[:batch].clone(), each.values[:batch].clone()) for each in layers
-    ]
+def step(batch):
+    past = [(layer.keys[:batch].clone(), layer.values[:batch].clone()) for layer in layers]
+    return tokens[:batch, PROMPT:], past
 
 
 prompts = {batch: {"input_ids": tokens[:batch, :PROMPT], "logits_to_keep": 1} for batch in BATCHES}
 be.model(gpt, prompts, name="distilgpt2-prefill")
-be.model(
-    Decode(gpt), {batch: decoding(batch) for batch in BATCHES}, resident="past", name="distilgpt2-decode"
-)
+be.model(Decode(gpt), {batch: step(batch) for batch in BATCHES}, resident="past", name="distilgpt2-decode")

@@ -43,8 +43,9 @@ def run(
     """Measure, and return a row for each case, target and scope.
 
     The arguments are the options of `breakeven run`; those that take a comma list there also take a
-    list here. A workload may also be one from `workload` or `model`. A file is written only if `out` is given. Bad input raises ValueError before any work;
-    a measurement that goes wrong is a row whose `status` says so.
+    list here. A workload may also be one from `workload` or `model`. A file is written only if `out` is
+    given. Bad input raises ValueError before any work; a measurement that goes wrong is a row whose
+    `status` says so.
     """
     options = parse_options(
         workload,

@@ -6,6 +6,7 @@ import pytest
 
 if TYPE_CHECKING:
     from breakeven.pytest_suite import Suite
+    from breakeven.results.row import Row
 
 # The options of `breakeven run` that `-k` cannot stand in for.
 OPTIONS = {
@@ -24,6 +25,7 @@ OPTIONS = {
 }
 PLUGIN = "breakeven-suite"
 UNTIMED = "breakeven_untimed"
+MARKER, FIXTURE = "breakeven", "breakeven_row"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -60,3 +62,47 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     properties = [pair for report in reports for pair in getattr(report, "user_properties", [])]
     for reason in {value for name, value in properties if name == UNTIMED}:
         terminalreporter.write_line(f"breakeven checked accuracy only, and wrote no result file: {reason}.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{MARKER}(*workloads, **options): one test for each row, which `{FIXTURE}` holds"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if marker := metafunc.definition.get_closest_marker(MARKER):
+        if FIXTURE not in metafunc.fixturenames:
+            pytest.fail(f"{metafunc.function.__name__} must take the fixture {FIXTURE}", pytrace=False)
+        if not marker.args:
+            pytest.fail(f"name a workload, as in @pytest.mark.{MARKER}(score)", pytrace=False)
+        suite_of(metafunc.config).parametrize(metafunc, marker)
+
+
+@pytest.fixture
+def breakeven_job() -> str:
+    """Parametrized wherever there is something to measure."""
+    pytest.fail(f"{FIXTURE} needs a marker, such as @pytest.mark.{MARKER}(score)", pytrace=False)
+
+
+@pytest.fixture
+def breakeven_row(breakeven_job: str, benchmark: Any, request: pytest.FixtureRequest) -> "Row":
+    """One row of the result, whose samples pytest-benchmark has been given."""
+    suite = suite_of(request.config)
+    if reason := suite.untimed_because:
+        request.node.user_properties.append((UNTIMED, reason))
+    return suite.report(benchmark, breakeven_job)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """A test's own code sees only a row that can win. In the fixture, a failure would count as an error."""
+    if not (row := getattr(item, "funcargs", {}).get(FIXTURE)):
+        return
+    if row.is_fault:
+        error = "" if row.error is None else f" (error {row.error:.2g})"
+        pytest.fail(f"{row.status}: {row.note}{error}", pytrace=False)
+    if row.suspect:
+        pytest.skip(f"suspect: {row.suspect}")
+    if row.status != "ok":
+        pytest.skip(f"{row.status}: {row.note}")

@@ -1,8 +1,9 @@
 """pytest's door to the engine: all selected jobs are measured together, then each test reports its own."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import pytest
 
 import breakeven
-from breakeven.errors import BadInput
+from breakeven.errors import BadInput, unknown
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.measure import discovery, engine, jobs, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
-from breakeven.measure.options import parse_options, parse_params
+from breakeven.measure.options import Options, parse_options, parse_params
+from breakeven.own.definition import Definition
 from breakeven.report import terminal, warnings
 from breakeven.report.layout import wrapped
 from breakeven.report.progress import ProgressLine
@@ -25,6 +27,9 @@ from breakeven.results.row import Row
 from breakeven.results.writer import parse_path
 
 PARAMETER, EXPERIMENT = "breakeven_job", "breakeven_experiment"
+MARKER_OPTIONS = ("on", "shape", "dtype", "scope", "impl", "repeat", "fallback")
+# These are checked against the workloads of each test.
+CASE_OPTIONS = ("shape", "params")
 
 
 class Replay:
@@ -54,22 +59,55 @@ def _values(items: Sequence[pytest.Item], parameter: str) -> list[Any]:
 
 
 class Suite:
+    """Holds the jobs of every test: those of the built-in suite, and of the user's marked ones."""
+
     def __init__(self, config: pytest.Config, given: dict[str, Any]) -> None:
-        self.config, self.replay = config, Replay()
+        self.config, self.replay, self.given = config, Replay(), given
         self.jobs: dict[str, Job] = {}
+        self.plans: list[Options] = []
         self.ledger: Ledger | None = None
         self.path: Path | None = None
         self.finished = False
         self.cautions: list[str] = []
         self.problem: BadInput | None = None
-        try:
+        self._origins: dict[str, object] = {}
+        self._choose = functools.cache(discovery.choose)
+        with self._noting_problems():
             self.out = parse_path(given.pop("out", None))
-            params = parse_params([given.pop("param")] if "param" in given else [])
-            self.options = parse_options(params=params, **given)
-            self.choices, self.skipped = discovery.choose(self.options.on, self.options.fallback)
-            self.jobs = {str(job): job for job in jobs.plan(self.options, self.choices)}
+            given["params"] = parse_params([given.pop("param")] if "param" in given else [])
+            self.options = parse_options(**{key: x for key, x in given.items() if key not in CASE_OPTIONS})
+            self.choices, self.skipped = self._choose(self.options.on, self.options.fallback)
+
+    @contextlib.contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
         except BadInput as error:
-            self.problem = error  # raised now, it would be shown as a traceback
+            self.problem = self.problem or error  # raised now, it would be shown as a traceback
+
+    def _plan(self, wanted: Sequence[Any], defaults: Mapping[str, Any]) -> list[str]:
+        """The command line's options override a marker's."""
+        for key in defaults.keys() - set(MARKER_OPTIONS):
+            raise unknown("option of the breakeven marker", key, MARKER_OPTIONS)
+        options = parse_options(wanted or None, **{**defaults, **self.given})
+        given = {each.name: each for each in wanted if isinstance(each, Definition)}
+        for each in options.workloads:
+            origin = given.get(each.name) or (each.own and each.own.fingerprint)
+            if self._origins.setdefault(each.name, origin) != origin:
+                raise BadInput(f"two workloads are called {each.name}: give one of them another name=")
+        planned = jobs.plan(options, self._choose(options.on, options.fallback)[0])
+        self.plans.append(options)
+        self.jobs |= {str(job): job for job in planned}
+        return list(map(str, planned))
+
+    @functools.cached_property
+    def _built_in(self) -> list[str]:
+        with self._noting_problems():
+            if not self.problem:
+                names = self._plan([], {})
+                self.options = self.plans[-1]
+                return names
+        return []
 
     @property
     def untimed_because(self) -> str | None:
@@ -80,16 +118,18 @@ class Suite:
         )
         return "--benchmark-disable is set" if disabled else None
 
-    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+    def parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark | None = None) -> None:
         def mark(job: Job) -> pytest.MarkDecorator:
             return pytest.mark.benchmark(group=f"{job.case} {job.scope}", timer=self.replay.seconds)
 
-        metafunc.parametrize(
-            PARAMETER, [pytest.param(name, id=name, marks=mark(job)) for name, job in self.jobs.items()]
-        )
+        names = [] if marker else self._built_in
+        with self._noting_problems():
+            if marker and not self.problem:
+                names = self._plan(marker.args, marker.kwargs)
+        metafunc.parametrize(PARAMETER, [pytest.param(x, id=x, marks=mark(self.jobs[x])) for x in names])
 
     def parametrize_experiments(self, metafunc: pytest.Metafunc) -> None:
-        explained = () if self.problem else self.options.explained
+        explained = self.options.explained if self._built_in else ()
         none = pytest.param(None, id="all", marks=pytest.mark.skip(reason="add --breakeven-suite=full"))
         metafunc.parametrize(EXPERIMENT, [pytest.param(each, id=each.topic) for each in explained] or [none])
 
@@ -133,8 +173,10 @@ class Suite:
         self.finished = True
 
     def _ledger(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Ledger:
-        options = replace(self.options, passes=1 if self.untimed_because else self.options.passes)
-        if len(selected) < len(self.jobs):
+        named = {each.name: each for plan in self.plans for each in plan.workloads}
+        passes = 1 if self.untimed_because else self.options.passes
+        options = replace(self.plans[0], passes=passes, workloads=tuple(named.values()))
+        if len(selected) < len(self.jobs) or self.plans[1:]:
             options = replace(options, is_partial=True, experiments=tuple(experiments))
         return Ledger(selected, options)
 

@@ -21,7 +21,7 @@ def place(
         str,
         typer.Argument(
             metavar="WORKLOAD|PLAN.toml|MODEL.py",
-            help="One workload, such as gemm or your own; a chain of steps; or a model to trace.",
+            help="A workload, a chain of steps, or a model to trace.",
         ),
     ],
     results: Annotated[
@@ -66,6 +66,7 @@ def place(
     from breakeven.placement import mix as mixes
     from breakeven.placement import plan_file, question
     from breakeven.placement.catalogue import Catalogue
+    from breakeven.placement.traced import Trace
     from breakeven.report import answers
     from breakeven.results.reader import read_rows
 
@@ -84,11 +85,9 @@ def place(
     def catalogue() -> Catalogue:
         return Catalogue([row for path in results for row in read_rows(path.expanduser())], machine)
 
-    subject = (
-        files.with_file(work, partial(placing.subject, terms=terms, batch=shape))
-        if files.is_file(work)
-        else work
-    )
+    subject: Trace | str = work
+    if files.is_file(work):
+        subject = files.with_file(work, partial(placing.subject, terms=terms, batch=shape))
     work = subject if isinstance(subject, str) else subject.name
     if not isinstance(subject, str):
         _refuse("a traced model", mix=mix or None, repeat=repeat)

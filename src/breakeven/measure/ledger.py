@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -170,7 +171,7 @@ class Ledger:
             replace(x, storage=case.dtype.storage).nbytes if x.storage == "float64" else x.nbytes
             for x in fixture.reference.parts
         )
-        counts = {
+        counts: dict[str, Any] = {
             "flops": flops,
             "bytes": sum(each.nbytes for each in fixture.streams) + found.weights * itemsize + written,
             "bytes_in": sum(x.nbytes for at, x in enumerate(fixture.streams) if at not in found.resident),

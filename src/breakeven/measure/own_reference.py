@@ -66,11 +66,13 @@ class Examination:
             raise Mistake("it returns only its inputs, or views of them, so there is no work to time")
         self.outputs = [each.copy() for each in returned]
         self._check_behaviour()
-        narrow = {x.dtype.name for x in map(as_real, returned) if not is_whole(x) and x.dtype != np.float64}
+        narrow = min(
+            {x.dtype.name for x in map(as_real, returned) if not is_whole(x)} - {"float64"}, default=""
+        )
         remarks = {
             "it prints, which is in its time unless jax compiles it": printed.getvalue(),
             "it overwrites an input, so each call is given a copy, which is in its time": self.changed,
-            f"it returns {', '.join(sorted(narrow))} even for float64 inputs, so its reference is no finer": narrow,
+            f"it returns {narrow} even for float64 inputs, so its reference is no finer": narrow,
         }
         self.notes = [remark for remark, holds in remarks.items() if holds]
 

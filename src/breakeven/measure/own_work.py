@@ -62,7 +62,7 @@ class OwnWork(Work):
 
     def request(self) -> Call:
         operation, fetch, further = self.operation, self._fetch, range(self.repeat - 1)
-        arguments = [*(self.weights.get(at, host) for at, host in enumerate(self.hosts)), None]
+        arguments: list[Array] = [*(self.weights.get(at, host) for at, host in enumerate(self.hosts)), None]
         # A jitted function uploads its own arguments, several times faster than device_put.
         is_implicit = self.backend.immutable and not further
         moving, upload = [] if is_implicit else self.moving, self.backend.upload

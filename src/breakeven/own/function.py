@@ -174,7 +174,10 @@ class Function(Definition):
     def _input(self, each: Input, shape: Shape) -> HostArray | Shape:
         if not each.maker:
             return self._sized(each, shape)
-        maker, sizes = each.maker.contents, dict(zip(each.sizes, self._sized(each, shape), strict=True))
+        maker, sizes = (
+            each.maker.contents,
+            dict(zip(map(str, each.sizes), self._sized(each, shape), strict=True)),
+        )
         return _numeric(each.name, maker(**sizes) if callable(maker) else maker)
 
     def inputs(self, shape: Shape) -> list[HostArray | Shape]:

@@ -11,12 +11,12 @@ Rule: TypeAlias = Callable[[Tensors, Any], tuple[Piece, ...]]  # of the inputs, 
 
 TRANSCENDENTAL = "cos elu erf exp expm1 gelu log log1p mish sigmoid silu sin softplus tanh"
 REDUCING = "all amax amin any argmax argmin linalg_vector_norm max mean min norm prod sum"
-COPYING = """_to_copy arange cat clone constant_pad_nd copy fill flip full full_like new_full new_ones new_zeros
-    ones ones_like repeat roll scalar_tensor stack tril triu zero zeros zeros_like masked_fill where"""
+COPYING = """_to_copy arange cat clone constant_pad_nd copy fill flip full full_like masked_fill new_full
+    new_ones new_zeros ones ones_like repeat roll scalar_tensor stack tril triu where zero zeros zeros_like"""
 SCALING = "native_batch_norm _native_batch_norm_legit_no_training"
 GATHERING = "embedding gather index index_select"
-MOVING_NOTHING = """_local_scalar_dense _unsafe_view device empty empty_like empty_strided lift_fresh new_empty
-    is_same_size layout squeeze_ t_ transpose_ unsafe_split unsqueeze_"""
+MOVING_NOTHING = """_unsafe_view empty empty_like empty_strided lift_fresh new_empty squeeze_ t_ transpose_
+    unsafe_split unsqueeze_"""
 
 
 def distinct(tensor: Any) -> int:

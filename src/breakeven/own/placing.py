@@ -13,13 +13,10 @@ from breakeven.placement.traced import Trace
 def traced(model: Model, terms: Terms, batch: str | None = None) -> Trace:
     for name, value in vars(terms).items():
         if name != "among" and value != getattr(Terms(), name):
-            raise BadInput(
-                f"{name} does not go with a traced model: measure it with breakeven run, and place {model} by name"
-            )
+            raise BadInput(f"{name} does not go with a trace: run {model}, and then place it by name")
     if batch is not None and parse_count("a batch size", batch) not in model.examples:
-        raise BadInput(
-            f"{model} has inputs for batches of {', '.join(map(str, model.examples))}, not {batch}"
-        )
+        known = ", ".join(map(str, model.examples))
+        raise BadInput(f"{model} has inputs for batches of {known}, not {batch}")
     from breakeven.own import tracer
 
     return tracer.trace(model, model.examples if batch is None else [int(batch)])

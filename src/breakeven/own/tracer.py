@@ -108,10 +108,10 @@ def _forward(model: Model, batch: int) -> Forward:
 
 def trace(model: Model, batches: Iterable[int]) -> Trace:
     try:
-        with warnings.catch_warnings(action="ignore"), unfused_attention():
-            # Or a recurrent layer would be one operation.
-            with torch.backends.mkldnn.flags(enabled=False):
-                return Trace(model.name, [_forward(model, batch) for batch in batches])
+        # With oneDNN, a whole recurrent layer would be one operation.
+        unfused_recurrence = torch.backends.mkldnn.flags(enabled=False)
+        with warnings.catch_warnings(action="ignore"), unfused_attention(), unfused_recurrence:
+            return Trace(model.name, [_forward(model, batch) for batch in batches])
     except NEEDING_VALUES as error:
         raise BadInput(
             f"{model.name} cannot be traced, as what it does depends on the values of its tensors "

@@ -10,7 +10,7 @@ REMEDIES = {
     "launch": "batch or fuse operations, so that each launch does more",
     "memory": "fuse operations, reuse outputs or use a narrower dtype, so that fewer bytes move",
     "compute": "only a lower precision or more arithmetic units will help",
-    "work": "only less arithmetic or fewer bytes will help; with no count of FLOPs, the rows do not say which",
+    "work": "cut its arithmetic or its bytes: with no count of FLOPs, the rows do not say which",
 }
 # FLOPs a byte, for a file that has no rows on both sides of the ridge.
 USUAL_RIDGE = 10

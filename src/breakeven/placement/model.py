@@ -1,7 +1,6 @@
 """Where a traced model belongs, at each batch size."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -121,10 +120,8 @@ def _batch(tariffs: Sequence[Tariff], forward: Forward) -> Batch:
 
 def _lead(batch: Batch) -> float:
     """The seconds by which the best accelerator is ahead of the best CPU target."""
-    sides = grouped(batch.candidates, lambda target: location_of(target).device == "cpu")
-    cpu, other = (
-        min(map(batch.candidates.__getitem__, sides.get(x, [])), default=math.inf) for x in (True, False)
-    )
+    on_cpu = grouped(batch.candidates.items(), lambda pair: location_of(pair[0]).device == "cpu")
+    cpu, other = (on_cpu[side][0][1] if side in on_cpu else math.inf for side in (True, False))
     return cpu - other
 
 
@@ -140,24 +137,30 @@ def _break_even(batches: Sequence[Batch]) -> int | None:
     return math.floor(small + (large - small) * -behind / (ahead - behind)) + 1
 
 
+def _coverage(batch: Batch) -> str:
+    charges = batch.operations[batch.best]
+    count, unmapped = sum(each.count for each in charges), [each for each in charges if not each.mapped]
+    views = f"{batch.views} more are views, and are charged nothing."
+    if not unmapped:
+        return f"At batch {batch.batch}, the trace could map all {count} operations. {views}"
+    listed = ", ".join(f"{each.operation} ×{each.count}" for each in unmapped)
+    return (
+        f"At batch {batch.batch}, the trace could not map {batch.unmapped_share:.1%} of the {count} "
+        f"operations: {listed}. Each is charged as an elementwise.add of as many bytes, which may be far too "
+        f"little. {views}"
+    )
+
+
 def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch]) -> Iterator[str]:
     placed = [each for each in tariffs if any(each.target in batch.resident for batch in batches)]
-    for batch in batches[-1:]:
-        charges = batch.operations[batch.best]
-        counts = Counter({each.operation: each.count for each in charges if not each.mapped})
-        listed = ", ".join(f"{name} ×{count}" for name, count in counts.items())
-        yield (
-            f"At batch {batch.batch}, {counts.total()} of {sum(each.count for each in charges)} operations "
-            f"({batch.unmapped_share:.1%}) have no workload like them"
-            + f": {listed}. Each is charged as an elementwise.add of as many bytes, which may be far too little"
-            * bool(counts)
-            + f". {batch.views} more are views, and are charged nothing."
-        )
+    yield _coverage(batches[-1])
     pairs = [(each.target, pair) for each in placed for pair in each.stand_ins.items()]
     for (workload, charged), members in grouped(pairs, lambda each: each[1]).items():
         yield f"For lack of rows, {workload} is charged as {charged} on {', '.join(x for x, _ in members)}."
     if waiting := [each.target for each in placed if each.waits_each_time]:
-        yield f"Without repeat rows, operations on {', '.join(waiting)} are each charged a wait: an upper bound."
+        yield f"Without repeat rows, each operation on {', '.join(waiting)} is charged a whole wait."
+    if any(each.is_accelerator for each in placed):
+        yield "Python's own time is not charged. At a small batch, it can hold an accelerator back."
     if ported := [each.target for each in placed if not each.target.startswith("torch:")]:
         yield f"The times of {', '.join(ported)} are for a port that runs the same operations one by one."
 

@@ -14,7 +14,10 @@ from breakeven.placement.traced import Call, Piece, streaming, unfused_attention
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
 
 PRODUCTS = ("gemm", "batched.gemm", "attention")
-STREAMS = ("elementwise.add", "elementwise.triad", "elementwise.copy", "reduction.dot", "reduction.sum")
+STREAMS = (
+    *("elementwise.add", "elementwise.triad", "elementwise.copy"),
+    *("reduction.dot", "reduction.sum", "elementwise.gelu"),
+)
 ROW = 1024
 
 
@@ -94,7 +97,7 @@ class Tariff:
                 if other != piece:
                     self.stand_ins[piece.workload] = f"{dtype} {other.workload} of as many bytes"
                 return known
-        raise NoRate(self._objection or f"it has no {piece.workload} rows, nor any like them")
+        raise NoRate(self._objection or f"it has no {self.dtype} rows of {piece.workload} or of gemm")
 
     def _allocation(self, elements: int) -> Estimate:
         """A host's fresh memory costs page faults. An accelerator's comes from a pool."""
@@ -115,7 +118,9 @@ class Tariff:
         self._objection = ""
         work = total(*map(self._of_piece, call.pieces))
         if call.weights and all_weights * self.dtype.itemsize > self.cache_bytes:
-            work = max(work, self._from_memory(call.weights), key=lambda each: each.seconds)
+            # An accelerator computes while it waits for memory. A CPU does one, then the other.
+            both = work, self._from_memory(call.weights)
+            work = max(both, key=lambda each: each.seconds) if self.is_accelerator else total(*both)
         return total(work, self._allocation(call.allocated))
 
     def final_wait(self) -> Estimate:

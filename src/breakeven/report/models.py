@@ -10,6 +10,7 @@ from breakeven.report.units import format_error, format_seconds, format_share, f
 from breakeven.results.row import Row, contender, grouped
 
 MOST_OPERATIONS = 6
+SCOPES = ("cold", "resident", "request")
 
 
 def _changes(winners: Iterable[tuple[int, str, bool]]) -> str:
@@ -29,23 +30,28 @@ def _cell(row: Row | None) -> str:
     return "" if not row else "suspect" if row.suspect else row.status
 
 
+def _measured_lines(batch: int, rows: Sequence[Row]) -> Iterator[tuple[str, ...]]:
+    for (target, dtype), own in grouped(rows, lambda row: (contender(row), row.dtype)).items():
+        scopes = {row.scope: row for row in own}
+        request = scopes.get("request")
+        rate = three_digits(batch / seconds(request)) if request and request.can_win else ""
+        error = format_error(max((row.error for row in own if row.error is not None), default=None))
+        yield f"  {target}", dtype, *(_cell(scopes.get(scope)) for scope in SCOPES), rate, error
+
+
 def measured(name: str, rows: Sequence[Row]) -> str:
-    lines: Lines = [("  Target", "Dtype", "Cold", "Resident", "Request", "Items/s", "Error")]
+    """Empty unless there are single requests to show."""
+    if not any(row.scope == "request" and row.repeat == 1 for row in rows):
+        return ""
+    lines: Lines = [("  Target", "Dtype", *map(str.title, SCOPES), "Items/s", "Error")]
     winners = []
     for batch, members in sorted(grouped((x for x in rows if x.repeat == 1), lambda x: int(x.shape)).items()):
-        lines.append(f"{name}, batch {batch}")
-        for (target, dtype), own in grouped(members, lambda row: (contender(row), row.dtype)).items():
-            scopes = {row.scope: row for row in own}
-            request = scopes.get("request")
-            rate = three_digits(batch / seconds(request)) if request and request.can_win else ""
-            error = format_error(max((row.error for row in own if row.error is not None), default=None))
-            times = (_cell(scopes.get(scope)) for scope in ("cold", "resident", "request"))
-            lines.append((f"  {target}", dtype, *times, rate, error))
+        lines += [f"{name}, batch {batch}", *_measured_lines(batch, members)]
         valid = {(contender(x), x.dtype): x for x in members if x.scope == "request" and x.can_win}
         if len(valid) > 1:
             contest = Contest(sorted(valid.values(), key=seconds))
             winners.append((batch, f"{contender(contest.best)} in {contest.best.dtype}", not contest.tied))
-    return table(lines) + ("\n" + wrapped(_changes(winners)) if winners else "") if lines[1:] else ""
+    return "\n".join([table(lines), *[wrapped(_changes(winners))] * bool(winners)])
 
 
 def _targets(batch: Batch) -> Iterator[tuple[str, ...]]:

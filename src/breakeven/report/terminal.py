@@ -159,7 +159,7 @@ def summary(
         answers(rows, experiments),
         _verdict([x for by_size in contests.values() for x in by_size]),
     )
-    if not any(row.workload not in shown for row in competing):
+    if all(row.workload in shown for row in competing):
         verdict = f"For the plots: breakeven report {shlex.quote(str(path))}"
     parts = [
         _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",

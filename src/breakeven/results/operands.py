@@ -1,6 +1,5 @@
 """The `inputs` column: each input's shape, a resident one in brackets, as in "16x256 [256x256]"."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,9 +13,7 @@ class Operand(NamedTuple):
 
 def format_operands(operands: Iterable[Operand]) -> str:
     """A scalar, or an empty array, is written as one element."""
-    texts = [
-        (format_shape(x.shape) if x.shape and math.prod(x.shape) else "1", x.is_resident) for x in operands
-    ]
+    texts = [(format_shape(x.shape) if x.shape and all(x.shape) else "1", x.is_resident) for x in operands]
     return " ".join(f"[{text}]" if is_resident else text for text, is_resident in texts)
 
 
