@@ -9,14 +9,16 @@ import time
 
 import numpy as np
 import pytest
-from helpers import awkward_shapes, case, device, job, measure, trace, weigh
+from helpers import awkward_shapes, case, device, job, measure, own_job, trace, weigh
 from remote import Remote
 
+import breakeven as be
 from breakeven import workloads
-from breakeven.cases import Case
+from breakeven.cases import SCOPES, Case
 from breakeven.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
 from breakeven.measure.discovery import backend_class, choose, discover
 from breakeven.results.row import grouped
+from breakeven.results.timeline import HOST
 from breakeven.targets import DRIVERS, parse_wish
 
 DELAY_S = 0.02
@@ -34,7 +36,7 @@ ALIGNED = {"sparse": [(32, 64, 64)], "attention": [(2, 128, 64)]}
 # Refusals that are right at some sizes or on some devices.
 EXCUSES = re.compile(
     "too short for jax's device clock|jax's device clock would compile|on CUDA, 8-bit|cupy has no 8-bit"
-    "|sparse tensor cores need|fused attention|the hand-written CUDA kernels are for float32"
+    "|sparse tensor cores need|fused attention|the hand-written CUDA kernels are for float32|nopython mode"
 )
 
 
@@ -280,3 +282,40 @@ def test_a_trace_has_the_device_s_phases_in_order(there):
     assert [span.name for span in on_device] == [*["upload"] * 2 * copies, "kernel", *["download"] * copies]
     moments = [moment for span in on_device for moment in (span.start, span.end)]
     assert moments == sorted(moments) and moments[0] >= 0
+
+
+def own_function(target):
+    @be.workload(inputs={"x": "n d", "w": "d d"}, shapes="7x33", resident="w")
+    def pair(xp, x, w):
+        hidden = xp.tanh(x @ w)
+        return hidden + x, xp.sum(hidden)
+
+    jobs = [own_job(pair, str(target), scope, repeat=repeat) for scope in SCOPES for repeat in (1, 3)]
+    uploads = [span for span in trace(jobs[0]) if (span.name, span.track) == ("upload", HOST)]
+    return statuses(target, [each for each in jobs if not each.obstacle]), len(uploads)
+
+
+def test_a_user_s_function_runs_in_every_scope_and_uploads_no_weights(there):
+    outcomes, uploads = there(own_function)
+    assert len(outcomes) == (8 if there.device.target.is_accelerator else 6) and uploads == 1
+    assert all(x[0] == "ok" or ("kernel" in name and is_sound(*x)) for name, x in outcomes.items()), outcomes
+
+
+def own_model(target, dtype, has_weights):
+    import torch
+
+    layers = [torch.nn.Conv2d(16, 32, 3), torch.nn.Flatten(), torch.nn.Linear(128, 5)] * has_weights
+    module = torch.nn.Sequential(*layers, torch.nn.GELU())
+    net = be.model(module, {3: torch.randn(3, 16, 4, 4)})
+    jobs = [own_job(net, str(target), scope, dtype.name) for scope in SCOPES]
+    return statuses(target, [x for x in jobs if not x.obstacle]), torch.backends.cudnn.conv.fp32_precision
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
+def test_a_model_runs_in_every_scope(there, dtype):
+    if there.device.target.library != "torch":
+        pytest.skip("a model is torch's")
+    # The simulator's tensors cannot be a module's parameters.
+    outcomes, convolutions = there(own_model, dtype, not there.simulated)
+    assert {status for status, _, _ in outcomes.values()} == {"ok"}, outcomes
+    assert convolutions == "ieee" or not there.device.target.is_accelerator

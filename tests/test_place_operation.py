@@ -288,7 +288,7 @@ def test_several_machines_need_a_choice():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: be.Step("gem", "1x1x1"), "did you mean 'gemm'"),
+        (lambda: be.Machine(typed("launch 1 a:cpu request 1")).place(be.Step("gem", 1)), "mean 'gemm'"),
         (lambda: be.Step("reduction", 8), "is a family"),
         (lambda: be.Step("gemm", (8, 8)), "form MxKxN"),
         (lambda: be.Step("gemm", "8x8x8", repeat=0), "repeat must be"),

@@ -101,6 +101,7 @@ class CudaTensor:
         is_gemm = function is torch.mm
         tf32 = is_gemm and out.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
+        @torch.inference_mode(torch.is_inference_mode_enabled())  # as it was at the launch
         def compute():
             operands = (
                 [torch.from_numpy(gpu.to_tf32(each.data.numpy())) for each in inputs] if tf32 else plain

@@ -9,7 +9,7 @@ import torch
 
 from breakeven.workloads import Array
 
-ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin", "dot": "matmul"}
+ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
 MAKERS = ("empty", "eye", "linspace", "ones", "zeros")
 # torch takes only tensors here, and numpy plain numbers too.
 UNARY = ("abs", "cos", "exp", "floor", "log", "log2", "sin", "sqrt", "tanh")
@@ -73,6 +73,11 @@ class Namespace:
         return torch.full(
             (shape,) if isinstance(shape, int) else shape, value, dtype=own, device=self._device
         )
+
+    def dot(self, a: Any, b: Any) -> Array:
+        if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
+            return a * b
+        return a @ b if b.ndim <= 2 else torch.tensordot(a, b, ([-1], [-2]))
 
     def astype(self, x: Array, dtype: Any) -> Array:
         return x.to(dtype)

@@ -45,7 +45,7 @@ ACCELERATOR_STRETCH_S = 0.02
 COMPILER_START_S = 120
 # The user's code runs three times in float64, within this many time limits.
 REFERENCE_LIMITS = 2
-COUNTER_START_S = 30
+COUNTER_START_S = 10  # to import a library that counts FLOPs
 
 
 def _environment(job: Job) -> dict[str, str]:
@@ -91,6 +91,7 @@ class Workplace:
         self.options = ledger.options
         self.fixtures: dict[Case, store.Fixture] = {}
         self.done = 0
+        self._uncountable: set[str] = set()
 
     def announce(self, step: str) -> None:
         self.progress(step, self.done, self.ledger.measurements_left)
@@ -133,13 +134,19 @@ class Workplace:
             self.give_up(jobs, *outcome)
             return True
         self.fixtures[case] = outcome
-        if outcome.findings:
-            self.ledger.describe(case, outcome)
+        return self._describe(worker, case, outcome) if outcome.findings else True
+
+    def _describe(self, worker: Worker, case: Case, fixture: store.Fixture) -> bool:
+        """Code that stops the counter loses only its count."""
+        self.ledger.describe(case, fixture)
+        if case.workload not in self._uncountable:
+            limit = self.options.time_limit + COUNTER_START_S
             try:
-                flops = worker.call(preparing.count_flops, self.descriptor, limit=limit + COUNTER_START_S)
+                flops = worker.call(preparing.count_flops, self.descriptor, limit=limit)
             except WorkerDied:
+                self._uncountable.add(case.workload)
                 return False
-            self.ledger.describe(case, outcome, flops)
+            self.ledger.describe(case, fixture, flops)
         return True
 
     def point_caches(self, cold: bool) -> Path:

@@ -56,7 +56,9 @@ def digest(*parts: object) -> str:
 
 def located(error: BaseException, file: str) -> str:
     """The error in one line, after the last line of that file which it came through."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    # Code that has been sent by value knows its file only by `__file__`.
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for at, line in frames if file in (at.f_code.co_filename, at.f_globals.get("__file__"))]
     return "".join(f"{Path(file).name} line {line}: " for line in lines[-1:]) + one_line(error)
 
 

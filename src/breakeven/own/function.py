@@ -208,7 +208,6 @@ class Function(Definition):
 
 
 def workload(
-    *,
     inputs: Mapping[str, Any],
     shapes: Any = None,
     resident: str | Iterable[str] = (),
@@ -222,7 +221,7 @@ def workload(
     weights, which no request uploads. `error_limit` is one number, or a dict by dtype.
     """
     if not (isinstance(inputs, Mapping) and inputs):
-        raise BadInput(f"inputs must be a dict such as {{'x': 'n d'}}, not {inputs!r}")
+        raise BadInput("inputs must be a dict, as in @be.workload(inputs={'x': 'n d'}, shapes=['16x256'])")
     parsed = {str(key): _parse_input(key, given) for key, given in inputs.items()}
     sizes = tuple(dict.fromkeys(x for each in parsed.values() for x in each.sizes if isinstance(x, str)))
     all_shapes, limits = _parse_shapes(shapes, sizes, [*parsed.values()]), parse_error_limits(error_limit)
