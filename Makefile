@@ -36,6 +36,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 	rm -rf $@
 	$(PIP) --no-deps --target $@ cupy-cuda13x cuda-pathfinder nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt
 
+# The example models' libraries, with a torch of their own.
+.venv/models: examples/models/requirements.txt $(INSTALLED)
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -r $< -e .
+	touch $@
+
 run: setup
 	@$(BIN)/breakeven run $(ARGS)
 
@@ -61,5 +67,5 @@ check-device:
 mutants: setup
 	@$(BIN)/python tests/mutants.py $(ARGS)
 
-peers: setup
+peers: setup $(if $(filter models,$(or $(ARGS),models)),.venv/models)
 	@$(BIN)/python bench/peers $(ARGS)

@@ -10,6 +10,7 @@ import comparing
 import costs
 import fusing
 import hardware
+import own_code
 import placing
 
 from breakeven.report import warnings
@@ -30,6 +31,8 @@ FIGURES = {
     "fit": placing.fitting_cost,
     "plan": placing.planning_cost,
     "regret": placing.regret,
+    "function": own_code.function,
+    "models": own_code.models,
     "gate": comparing.gate_errors,
     "compare": comparing.large_files,
 }

@@ -30,6 +30,7 @@ class Worker:
     def __init__(self, environment: dict[str, str], files: Sequence[int] = ()) -> None:
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
+        self._printed_before = 0  # by the calls that returned
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a torch.py or random.py in the user's folder is not ours to import.
@@ -54,16 +55,18 @@ class Worker:
             self._connection.send((function, arguments))
             if not self._connection.poll(limit):
                 raise WorkerTimedOut(f"no answer within the time limit of {limit:g} s")
-            return self._connection.recv()
+            answer = self._connection.recv()
         except (EOFError, ConnectionError):
             raise WorkerDied(self._last_words()) from None
+        self._printed_before = os.fstat(self._output.fileno()).st_size
+        return answer
 
     def _last_words(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         code = self._process.returncode or 0
         how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 300))
+        self._output.seek(max(self._printed_before, self._output.seek(0, os.SEEK_END) - 300))
         printed = self._output.read().decode(errors="replace").strip().splitlines()
         return ": ".join([f"the worker {how}", *printed[-1:]])
 
