@@ -144,6 +144,7 @@ def test_a_branch_on_a_mask_is_followed_and_one_on_values_is_refused():
         pieces(batched(Calling(lambda _, x: x if x.sum() > 0 else -x), 4))
 
 
+PLAIN = nn.Linear(100, 200, bias=False)
 ROWS = """
 gemm 1x100x200 torch:cpu resident 0.010
 gemm 1x100x200 torch:cuda:0 resident 0.003
@@ -157,13 +158,13 @@ transfer.d2h 200 torch:cuda:0 resident 0.04
 
 
 def test_the_time_is_the_sum_of_the_steps_and_nothing_is_dropped():
-    module = Calling(lambda parts, x: parts["linear"](x).sort().values, linear=nn.Linear(100, 200))
+    module = Calling(lambda parts, x: parts["linear"](x).sort().values, linear=PLAIN)
     placed = be.Machine(typed(ROWS)).place(batched(module, 100, batches=[1]))
     (batch,) = placed.batches
     assert batch.resident["torch:cpu"] == batch.seconds == pytest.approx(0.012)
     assert batch.candidates["torch:cuda:0"] - batch.resident["torch:cuda:0"] == pytest.approx(0.06)
     queued = {each.operation: each.seconds for each in batch.operations["torch:cuda:0"]}
-    assert queued == pytest.approx({"addmm": 0.001, "sort": 0.0005})
+    assert queued == pytest.approx({"mm": 0.001, "sort": 0.0005})
     assert (
         batch.unmapped_share == 0.5 and "could not map 50.0% of the 2 operations: sort ×1" in placed.notes[0]
     )
@@ -173,7 +174,7 @@ def test_the_time_is_the_sum_of_the_steps_and_nothing_is_dropped():
 def test_an_accelerator_with_unknown_transfers_is_not_ruled_out_in_silence():
     rows = typed(ROWS)
     with pytest.raises(ValueError, match="transfer times of torch:cuda:0"):
-        be.Machine(rows[~rows.workload.str.startswith("transfer")]).place(batched(nn.Linear(100, 200), 100))
+        be.Machine(rows[~rows.workload.str.startswith("transfer")]).place(batched(PLAIN, 100))
 
 
 def test_the_break_even_batch_lies_where_the_winner_changes():
@@ -196,20 +197,22 @@ def test_the_break_even_batch_lies_where_the_winner_changes():
 def test_weights_beyond_the_cache_are_read_from_memory():
     def seconds(cache_bytes):
         rows = typed(ROWS, device_cache_bytes=cache_bytes)
-        return (
-            be.Machine(rows)
-            .place(batched(nn.Linear(100, 200), 100, batches=[1]), on="cpu")
-            .batches[0]
-            .seconds
-        )
+        return be.Machine(rows).place(batched(PLAIN, 100, batches=[1]), on="cpu").batches[0].seconds
 
     assert seconds(10**6) == pytest.approx(0.010) and seconds(10**3) > 0.011
+
+
+def test_a_bias_costs_a_cpu_a_copy_and_an_accelerator_nothing():
+    box = be.Machine(typed(ROWS))
+    plain, biased = (box.place(batched(x, 100, batches=[1])).batches[0] for x in (PLAIN, nn.Linear(100, 200)))
+    assert biased.resident["torch:cpu"] > plain.resident["torch:cpu"]
+    assert biased.resident["torch:cuda:0"] == plain.resident["torch:cuda:0"]
 
 
 def test_a_target_without_the_memory_or_the_rows_is_left_out():
     rows = typed(ROWS + "elementwise.add 200 numba:cpu resident 0.001")
     rows.loc[rows.target == "torch:cuda:0", "device_memory_bytes"] = 1000
-    (batch,) = be.Machine(rows).place(batched(nn.Linear(100, 200), 100, batches=[1])).batches
+    (batch,) = be.Machine(rows).place(batched(PLAIN, 100, batches=[1])).batches
     assert "memory" in batch.left_out["torch:cuda:0"] and "no float32 gemm" in batch.left_out["numba:cpu"]
 
 

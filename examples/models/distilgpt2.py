@@ -27,7 +27,7 @@ class Decode(torch.nn.Module):
 gpt = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 tokens = torch.randint(gpt.config.vocab_size, (32, PROMPT + 1), generator=torch.Generator().manual_seed(0))
 with torch.no_grad():
-    layers = gpt(tokens[:, :PROMPT], logits_to_keep=1).past_key_values.layers
+    layers = gpt(tokens[:, :PROMPT], logits_to_keep=1).cache.layers
 
 
 def step(batch):

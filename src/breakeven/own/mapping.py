@@ -29,7 +29,7 @@ def traffic(inputs: Tensors, output: Any) -> tuple[Piece, ...]:
 
 
 def _product(inputs: Tensors, output: Any) -> tuple[Piece, ...]:
-    """The factors come last. A bias is added within the same kernel."""
+    """The factors come last."""
     a, b = inputs[-2:]
     batch, m, n = math.prod(a.shape[:-2]), math.prod(a.shape[-2:-1]), b.shape[-1] if b.ndim > 1 else 1
     return (product(batch, m, a.shape[-1], n),)
@@ -87,6 +87,13 @@ def pieces(
     if name in RULES:
         return RULES[name](inputs, output)
     return traffic(inputs, output) if torch.Tag.pointwise in operation.tags else None
+
+
+def staged(name: str, inputs: Tensors, output: Any) -> int:
+    """A CPU's BLAS takes a bias as a filled output, and oneDNN takes every operand in a layout of its own."""
+    if name == "convolution":
+        return sum(each.numel() for each in [*inputs, output])
+    return output.numel() if name in ("addmm", "addmv", "baddbmm") else 0
 
 
 def moves_nothing(operation: Any) -> bool:

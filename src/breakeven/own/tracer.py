@@ -69,6 +69,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             is_mapped=bool(pieces),
             allocated=0 if operation._schema.is_mutable else written,
             weights=min(weights, written) if name in mapping.GATHERING.split() else weights,
+            staged=mapping.staged(name, inputs, outputs[0]),
         )
         self.calls[call] += 1
 

@@ -121,6 +121,8 @@ class Tariff:
             # An accelerator computes while it waits for memory. A CPU does one, then the other.
             both = work, self._from_memory(call.weights)
             work = max(both, key=lambda each: each.seconds) if self.is_accelerator else total(*both)
+        if call.staged and not self.is_accelerator:
+            work = total(work, self._of_piece(streaming(2 * call.staged)))
         return total(work, self._allocation(call.allocated))
 
     def final_wait(self) -> Estimate:

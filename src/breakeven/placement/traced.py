@@ -18,6 +18,7 @@ class Call(NamedTuple):
     is_mapped: bool  # otherwise it is charged for its traffic alone
     allocated: int
     weights: int  # read, of all that stays on the device
+    staged: int  # that a CPU copies before or after the kernel
 
 
 class Tensor(NamedTuple):
