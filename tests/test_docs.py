@@ -1,6 +1,9 @@
 """The manual names all that the product has, and its examples run."""
 
+import inspect
 import re
+import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -15,8 +18,10 @@ from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import VERDICTS
 from breakeven.experiments.catalogue import EXPERIMENTS
 from breakeven.placement.mix import Mix
+from breakeven.placement.model import Batch, Charge, ModelPlacement
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
+from breakeven.pytest_suite import MARKER_OPTIONS
 from breakeven.report import terminal
 from breakeven.results.reader import read_rows
 from breakeven.results.row import COLUMNS, STATUSES
@@ -32,19 +37,25 @@ def page(name):
     return (CHECKOUT / "docs" / name).read_text()
 
 
+def examples(name, language):
+    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
 def example(name, language):
-    return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+    return examples(name, language)[0]
 
 
 @pytest.mark.parametrize(
     ("name", "words"),
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
-        ("measuring.md", [*(x.name for x in WORKLOADS if x.is_swept), *SCOPES]),
-        ("experiments.md", [x.name for x in WORKLOADS if not x.is_swept]),
+        ("measuring.md", [*(x.name for x in WORKLOADS if x.is_swept or x.own), *SCOPES]),
+        ("experiments.md", [x.name for x in WORKLOADS if not (x.is_swept or x.own)]),
         ("experiments.md", [f"breakeven run {each.name}" for each in EXPERIMENTS]),
         ("experiments.md", sorted({impl for each in WORKLOADS for _, impl in each.implementations})),
         ("usage.md", options("run")),
+        ("own-code.md", [each.name for kind in (ModelPlacement, Batch, Charge) for each in fields(kind)]),
+        ("own-code.md", [*inspect.signature(be.workload).parameters, *MARKER_OPTIONS]),
         (
             "comparing.md",
             [*options("compare"), *options("report"), *VERDICTS, *(x.name for x in fields(Gate))],
@@ -71,7 +82,7 @@ def test_the_placement_examples_run(command, monkeypatch, tmp_path):
     for line in [*example("placement.md", "sh").splitlines(), shown]:
         assert command(*line.split()[1:]).returncode == 0, line
     names = {}
-    exec("".join(re.findall("```python\n(.*?)```", page("placement.md"), re.DOTALL)), names)
+    exec("".join(examples("placement.md", "python")), names)
     names["test_scoring_belongs_on_the_gpu"]()
 
 
@@ -80,8 +91,45 @@ def test_the_typed_file_opens(tmp_path):
     assert be.load(tmp_path / "typed.csv").median_s.tolist() == [0.0032]
 
 
-def test_the_readme_shows_lines_that_the_committed_rows_give():
-    rows = read_rows(CHECKOUT / "results/epyc-avx2-2core.csv")
-    printed = terminal.summary(rows, Path("results/epyc-avx2-2core.csv")).splitlines()
-    shown = re.search("```text\n.*?(Winners.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
-    assert set(shown.splitlines()) - set(printed) == {"..."}
+@pytest.mark.parametrize(("number", "name"), [(0, "epyc-avx2-2core.csv"), (1, "epyc-2core-score.csv")])
+def test_the_readme_shows_lines_that_the_committed_rows_give(number, name):
+    printed = terminal.summary(read_rows(CHECKOUT / "results" / name), Path("results", name)).splitlines()
+    shown = re.search("Winners.*", examples("../README.md", "text")[number], re.DOTALL)[0]
+    assert set(shown.splitlines()) - set(printed) <= {"..."}
+
+
+def run_briefly(command, script):
+    """Each `breakeven` line of it, with one pass where it measures."""
+    lines = [shlex.split(line, comments=True) for line in script.splitlines()]
+    commands = [words[1:] for words in lines if words[:1] == ["breakeven"]]
+    for words in commands:
+        brief = ["--passes", 1, "--scope", "request", "--dtype", "fp32", "--on", "torch:cpu"]
+        done = command(*words, *brief * (words[0] == "run"))
+        assert done.returncode == 0, (words, done.stderr)
+    return len(commands)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(CHECKOUT / "results", tmp_path / "results")
+    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_readme_s_examples_run(command, folder):
+    function = example("../README.md", "python")
+    assert function == (folder / "examples/score.py").read_text() and len(function.splitlines()) == 6
+    # The roofline takes a minute, and has tests of its own.
+    script = re.sub("breakeven run experiment.*", "", "".join(examples("../README.md", "sh")))
+    assert run_briefly(command, script) >= 6
+
+
+def test_the_examples_of_one_s_own_code_run(command, folder, shell):
+    function, handwritten, test, model = examples("own-code.md", "python")
+    (folder / "mine.py").write_text(function + handwritten)
+    (folder / "test_mine.py").write_text(function + handwritten + test)
+    (folder / "net.py").write_text(model)
+    assert run_briefly(command, "".join(examples("own-code.md", "sh"))) == 6
+    done = shell.python("-m", "pytest", "test_mine.py", "--breakeven-on=numpy", "--breakeven-passes=1")
+    assert "4 passed" in done.stdout

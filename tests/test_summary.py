@@ -70,3 +70,8 @@ def test_three_significant_digits():
     seconds = [1e-9, 9.996e-7, 1.234e-5, 0.5, 4321]
     assert list(map(format_seconds, seconds)) == ["1.00 ns", "1.00 µs", "12.3 µs", "500 ms", "4320 s"]
     assert format_bytes(2**25) == "32.0 MiB"
+
+
+def test_a_rival_with_one_pass_loses_clearly_only_by_an_order_of_magnitude():
+    near, far = (winners.Contest([row(), row("numba:cpu", [seconds])]) for seconds in (5.0, 50.0))
+    assert near.tied and not far.tied

@@ -12,6 +12,9 @@ from breakeven.cases import parse_shape
 from breakeven.results.row import Row, contender, join_pairs, split_pairs
 from breakeven.results.statistics import is_faster
 
+# For a rival with one pass, such as a slow start.
+BEYOND_ANY_NOISE = 10
+
 
 class Series(NamedTuple):
     """Cases that differ in size alone."""
@@ -40,7 +43,12 @@ class Contest:
     @property
     def tied(self) -> list[Row]:
         """The rivals that the best did not beat beyond the noise."""
-        return [row for row in self.rows[1:] if not is_faster(self.best.pass_medians, row.pass_medians)]
+        return [row for row in self.rows[1:] if not self._beats(row)]
+
+    def _beats(self, rival: Row) -> bool:
+        ours = self.best.pass_medians
+        is_beyond_doubt = len(ours) > 1 and seconds(rival) > BEYOND_ANY_NOISE * max(ours)
+        return is_faster(ours, rival.pass_medians) or (len(rival.pass_medians) == 1 and is_beyond_doubt)
 
     @property
     def margin(self) -> float:
