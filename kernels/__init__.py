@@ -6,6 +6,7 @@ from . import (
     branch,
     chain,
     chase,
+    collective,
     elementwise,
     gather,
     gemm,
@@ -38,4 +39,5 @@ WORKLOADS = (
     *pipeline.WORKLOADS,
     *readback.WORKLOADS,
     batched.batched_gemm,
+    *collective.WORKLOADS,
 )

@@ -1,6 +1,7 @@
 import tempfile
 
 import pandas as pd
+import psutil
 
 from breakeven import workloads
 from breakeven.cases import Case, parse_shape
@@ -119,3 +120,13 @@ def typed(text, **columns):
         | dict(word.split("=", 1) for word in words[len(names) :])
         for words in lines
     )
+
+
+def marked_processes(mark):
+    """Those that have it as MARK_OF_THIS_RUN in their environment."""
+    found = psutil.process_iter(["environ", "cmdline"])
+    return [each for each in found if (each.info["environ"] or {}).get("MARK_OF_THIS_RUN") == mark]
+
+
+def survivors(mark):
+    return psutil.wait_procs(marked_processes(mark), timeout=5)[1]

@@ -9,7 +9,7 @@ from helpers import awkward_shapes, case, implement, job, judge, measure
 from breakeven import workloads
 from breakeven.cases import Case
 
-ALL = [each for each in workloads.installed().values() if not each.own]
+ALL = [each for each in workloads.installed().values() if not (each.own or each.collective)]
 
 
 def to_ten_bits(array):

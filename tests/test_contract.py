@@ -1,11 +1,13 @@
 """What every back end must do: on the CPU, on the simulated devices, and on any accelerator present."""
 
+import contextlib
 import functools
 import gc
 import math
 import os
 import re
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,9 +16,13 @@ from remote import Remote
 
 import breakeven as be
 from breakeven import workloads
+from breakeven.backends.group import Seat
 from breakeven.cases import SCOPES, Case
 from breakeven.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
+from breakeven.measure import rank
 from breakeven.measure.discovery import backend_class, choose, discover
+from breakeven.measure.session import Measurement
+from breakeven.measure.team import LOOPBACK
 from breakeven.results.row import grouped
 from breakeven.results.timeline import HOST
 from breakeven.targets import DRIVERS, parse_wish
@@ -30,7 +36,9 @@ RIVALLED = (
     "reduction.softmax",
     "reduction.layernorm",
 )
-EXPERIMENTAL = [each for each in workloads.installed().values() if not each.is_swept or each.name in RIVALLED]
+EXPERIMENTAL = [
+    x for x in workloads.installed().values() if not (x.is_swept or x.collective) or x.name in RIVALLED
+]
 # Sizes that tensor cores and fused kernels take.
 ALIGNED = {"sparse": [(32, 64, 64)], "attention": [(2, 128, 64)]}
 # Refusals that are right at some sizes or on some devices.
@@ -319,3 +327,32 @@ def test_a_model_runs_in_every_scope(there, dtype):
     outcomes, convolutions = there(own_model, dtype, not there.simulated)
     assert {status for status, _, _ in outcomes.values()} == {"ok"}, outcomes
     assert convolutions == "ieee" or not there.device.target.is_accelerator
+
+
+def in_one_process(target, meeting):
+    """As many ranks as one process holds: all of jax's devices, or one of torch's."""
+    os.environ.update(GLOO_SOCKET_IFNAME=LOOPBACK, NCCL_SOCKET_IFNAME=LOOPBACK)
+    count = 1
+    if target.library == "jax":
+        import jax
+
+        count = len(jax.local_devices(backend=target.kind)) if target.is_accelerator else 2
+    members = tuple(replace(target, index=index) for index in range(count)) if count > 1 else (target,)
+    assert rank.join(Seat(members, 0, count, meeting, None, 60)) == Measurement("ok")
+    outcomes = {}
+    for workload in workloads.installed().values():
+        if workload.collective and (count > 1 or not workload.collective.is_pairwise):
+            each = job(case(workload.name, 129 * count, ranks=count, rank=0, peer=count - 1), str(target))
+            assert rank.set_up(each) == Measurement("ok")
+            outcomes[workload.name] = (found := rank.measure()).status, found.notes
+    return outcomes, rank.Rank(rank._rank.group).outcome(MemoryError()).status
+
+
+def test_its_collectives_are_right(there, tmp_path):
+    library = there.device.target.library
+    if library != "jax" and (library != "torch" or there.simulated):
+        pytest.skip("it has no collectives, or needs NCCL")
+    with contextlib.closing(Remote(there.device, there.simulated)) as fresh:
+        outcomes, shortage = fresh(in_one_process, str(tmp_path / "store"))
+    assert len(outcomes) >= 4 and all(each == ("ok", []) for each in outcomes.values()), outcomes
+    assert shortage == "out_of_memory"

@@ -14,13 +14,16 @@ from staging import CHECKOUT
 import breakeven as be
 from breakeven import cli, workloads
 from breakeven.cases import SCOPES
+from breakeven.comparison.fleet import Standing
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.study import VERDICTS
 from breakeven.experiments.catalogue import EXPERIMENTS
+from breakeven.placement.links import Link
 from breakeven.placement.mix import Mix
 from breakeven.placement.model import Batch, Charge, ModelPlacement
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
+from breakeven.placement.scaling import Ladder, Point, Scaling
 from breakeven.pytest_suite import MARKER_OPTIONS
 from breakeven.report import terminal
 from breakeven.results.reader import read_rows
@@ -50,7 +53,12 @@ def example(name, language):
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
         ("measuring.md", [*(x.name for x in WORKLOADS if x.is_swept or x.own), *SCOPES]),
-        ("experiments.md", [x.name for x in WORKLOADS if not (x.is_swept or x.own)]),
+        ("experiments.md", [x.name for x in WORKLOADS if not (x.is_swept or x.own or x.collective)]),
+        ("clusters.md", [x.name for x in WORKLOADS if x.collective]),
+        (
+            "clusters.md",
+            [*(x.name for kind in (Scaling, Ladder, Point, Link) for x in fields(kind)), *Standing._fields],
+        ),
         ("experiments.md", [f"breakeven run {each.name}" for each in EXPERIMENTS]),
         ("experiments.md", sorted({impl for each in WORKLOADS for _, impl in each.implementations})),
         ("usage.md", options("run")),
@@ -103,7 +111,8 @@ def run_briefly(command, script):
     lines = [shlex.split(line, comments=True) for line in script.splitlines()]
     commands = [words[1:] for words in lines if words[:1] == ["breakeven"]]
     for words in commands:
-        brief = ["--passes", 1, "--scope", "request", "--dtype", "fp32", "--on", "torch:cpu"]
+        brief = ["--passes", 1, "--dtype", "fp32", *["--on", "torch:cpu"] * ("--on" not in words)]
+        brief += ["--scope", "request"] * ("collective" not in words)
         done = command(*words, *brief * (words[0] == "run"))
         assert done.returncode == 0, (words, done.stderr)
     return len(commands)
@@ -120,8 +129,8 @@ def folder(tmp_path, monkeypatch):
 def test_the_readme_s_examples_run(command, folder):
     function = example("../README.md", "python")
     assert function == (folder / "examples/score.py").read_text() and len(function.splitlines()) == 6
-    # The roofline takes a minute, and has tests of its own.
-    script = re.sub("breakeven run experiment.*", "", "".join(examples("../README.md", "sh")))
+    # These take minutes, and have tests of their own.
+    script = re.sub("breakeven run (experiment|collective).*", "", "".join(examples("../README.md", "sh")))
     assert run_briefly(command, script) >= 6
 
 
@@ -133,3 +142,8 @@ def test_the_examples_of_one_s_own_code_run(command, folder, shell):
     assert run_briefly(command, "".join(examples("own-code.md", "sh"))) == 6
     done = shell.python("-m", "pytest", "test_mine.py", "--breakeven-on=numpy", "--breakeven-passes=1")
     assert "4 passed" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["clusters.md", "energy-and-cost.md"])
+def test_the_examples_past_one_device_run(command, folder, name):
+    assert run_briefly(command, example(name, "sh").replace(",jax:cpu", "")) == 3

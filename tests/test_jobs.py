@@ -59,7 +59,9 @@ def test_the_full_suite_has_every_dtype_of_every_workload():
     planned = {(job.case.workload, job.case.dtype) for job in jobs("cupy:cuda:0", suite="full")}
     swept = [each for each in workloads.installed().values() if each.is_swept]
     assert planned >= {(each.name, dtype) for each in swept for dtype in each.dtypes}
-    assert {name for name, _ in planned} == {name for name, x in workloads.installed().items() if not x.own}
+    assert {name for name, _ in planned} == {
+        name for name, x in workloads.installed().items() if not (x.own or x.collective)
+    }
 
 
 def test_the_full_suite_has_every_experiment_and_the_quick_one_has_none():

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from breakeven.backends import libcuda, nvml
+from breakeven.backends import libcuda, nvml, powercap
 
 
 def refuse(*arguments):
@@ -30,6 +30,7 @@ def test_what_cannot_be_read_is_left_out(monkeypatch, package):
     monkeypatch.setitem(sys.modules, "pynvml", package)
     monkeypatch.setattr(nvml, "_library", nvml._library.__wrapped__)
     assert (nvml.versions(), nvml.throttling(0)) == ({}, [])
+    assert "NVML" in powercap.obstacle(lambda: nvml.energy_counter(0))
 
 
 def test_a_driver_s_error_is_not_taken_for_a_size(monkeypatch):

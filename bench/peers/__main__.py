@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import clocks
+import clusters
 import comparing
 import costs
 import fusing
@@ -33,6 +34,8 @@ FIGURES = {
     "regret": placing.regret,
     "function": own_code.function,
     "models": own_code.models,
+    "all-reduce": clusters.all_reduce,
+    "fleet": clusters.fleet,
     "gate": comparing.gate_errors,
     "compare": comparing.large_files,
 }

@@ -1,5 +1,6 @@
 """Measuring and loading, from Python."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from breakeven.errors import BadInput
+from breakeven.errors import BadInput, Lost
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
@@ -39,6 +40,8 @@ def run(
     resume: bool = False,
     machine: str | None = None,
     trace: str | os.PathLike[str] | None = None,
+    ranks: Values = None,
+    energy: bool = False,
 ) -> pd.DataFrame:
     """Measure, and return a row for each case, target and scope.
 
@@ -61,6 +64,8 @@ def run(
         fallback=fallback,
         time_limit=time_limit,
         machine=machine,
+        ranks=ranks,
+        energy=energy,
     )
     if resume and out is None:
         raise BadInput("resume needs out, the file to complete")
@@ -71,7 +76,7 @@ def run(
     ledger = Ledger(jobs.plan(options, choices), options)
     if path:
         (ledger.resume if resume else ledger.create)(path)
-    with ProgressLine(in_logs=False) as progress:
+    with ProgressLine(in_logs=False) as progress, contextlib.suppress(Lost):  # its rows say so
         engine.execute(ledger, progress, trace_path)
     return to_frame(Sheet(list(ledger.rows.values()), {}))
 

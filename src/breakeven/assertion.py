@@ -110,6 +110,7 @@ def assert_placement(
     """
     __tracebackhide__ = True
     steps, parsed = parse_work(work, **terms)
+    parsed.refuse_goals("assert_placement, which judges time")
     share, targets = parse_share("within", within), list(parse_targets(on))
     if not isinstance(steps, Step):
         check_chain(steps)

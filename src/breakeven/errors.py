@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """This target cannot do this, and trying again would not help."""
 
 
+class Lost(Exception):
+    """A rank or a link is gone, which ends the run. The message says which."""
+
+
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
     """The error for a misspelt name, with the nearest valid one."""
     names = list(valid)

@@ -1,7 +1,7 @@
 """Questions about one machine, answered from its rows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,12 +14,20 @@ from breakeven.own.model import Model
 from breakeven.own.placing import traced
 from breakeven.placement import operation, plan, prediction
 from breakeven.placement.catalogue import Catalogue
-from breakeven.placement.chain import Chain
+from breakeven.placement.chain import Chain, check_chain
 from breakeven.placement.estimate import Estimate
 from breakeven.placement.model import place_model
 from breakeven.placement.plan_file import read_plan
-from breakeven.placement.question import Step, Terms, parse_shape_of, parse_terms
+from breakeven.placement.question import (
+    Step,
+    Terms,
+    parse_gradients,
+    parse_ranks,
+    parse_shape_of,
+    parse_terms,
+)
 from breakeven.placement.race import Race
+from breakeven.placement.scaling import scale
 from breakeven.results.frames import from_frame
 from breakeven.results.reader import read_rows
 
@@ -95,6 +103,11 @@ class Machine:
         move_every_step: bool | None = None,
         resident_weights: bool | None = None,
         stream: int | None = None,
+        prices: Mapping[str, float] | None = None,
+        rank_by: str | None = None,
+        max_latency: float | str | None = None,
+        gradients: float | None = None,
+        ranks: int | Iterable[int] | None = None,
     ) -> Any:
         """A Step is one operation; a list of them, or a plan file, is a chain; a model is traced.
 
@@ -109,7 +122,12 @@ class Machine:
             "move_every_step": move_every_step,
             "resident_weights": resident_weights,
             "stream": stream,
+            "prices": prices,
+            "rank_by": rank_by,
+            "max_latency": max_latency,
         }
+        if ranks is not None if gradients is None else isinstance(work, Model):
+            raise BadInput("ranks need gradients, and gradients need steps")
         if isinstance(work, Model):
             terms, precision = (
                 parse_terms(**given),
@@ -119,6 +137,9 @@ class Machine:
         if dtype is not None:
             raise BadInput("dtype is for a model: give it to each Step")
         steps, terms = parse_work(work, **given)
+        if gradients is not None:
+            check_chain(steps := [steps] if isinstance(steps, Step) else steps)
+            return scale(self._catalogue, steps, parse_gradients(gradients), parse_ranks(ranks), terms)
         if isinstance(steps, Step):
             return operation.decide(Race(self._catalogue, steps, terms))
         chain = Chain(self._catalogue, steps, terms)

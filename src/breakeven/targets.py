@@ -24,6 +24,11 @@ class Driver:
     def __str__(self) -> str:
         return f"{self.library}:{self.kind}"
 
+    @property
+    def holds_every_rank(self) -> bool:
+        """Of a collective, in one process, and so on one host."""
+        return self.library == "jax"
+
     def environment_for(self, dtype: DType) -> dict[str, str]:
         switch = {self.tf32_switch: str(int(dtype == TF32))} if self.tf32_switch else {}
         return self.environment | switch
@@ -129,3 +134,4 @@ class Device:
     threads: int | None = None
     lacks: dict[str, str] = field(default_factory=dict)  # dtype name -> why not
     caches: dict[int, list[int]] = field(default_factory=dict)  # level -> the size of each
+    unmetered: str = "this kind of device has no energy counter"  # why not; empty if it has one

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from breakeven.cases import Case, Shape, format_shape
+from breakeven.collectives import Collective
 from breakeven.dtypes import FLOAT32, FLOATS, DType
 from breakeven.errors import unknown
 from breakeven.targets import Target
@@ -100,6 +101,7 @@ class Workload:
     only_shape: Shape | None = None
     choice_of_shapes: tuple[Shape, ...] = ()  # where the user's arrays fix them
     resident: tuple[int, ...] = ()  # the positions of the inputs that no request uploads
+    collective: Collective | None = None  # of one that several ranks run together
     own: "Definition | None" = None  # of one made by `be.workload` or `be.model`
     # Why nothing can be said of a shape, for a workload that is known only by its rows.
     doubt: Callable[[Shape], str | None] = lambda shape: None
@@ -133,7 +135,7 @@ class Workload:
 
     @property
     def stays_on_device(self) -> bool:
-        return self.source is self.destination is Memory.DEVICE
+        return self.source is self.destination is Memory.DEVICE and not self.collective
 
     @property
     def family(self) -> str:

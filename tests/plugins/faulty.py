@@ -8,6 +8,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+from breakeven.kernels.collective import ALL_REDUCE
 from breakeven.kernels.elementwise import COPY
 
 from breakeven.errors import Unsupported
@@ -72,3 +74,46 @@ def steady(out):
 @faulty
 def affinity(out):
     raise Unsupported(f"held to {sorted(os.sched_getaffinity(0))}")
+
+
+def on_rank_1(misbehave):
+    """An all-reduce, after which rank 1 misbehaves from size 16 upwards."""
+
+    def set_up(group, case):
+        def operation(x, out):
+            group.library.all_reduce(x)
+            if group.ranks[0] == 1 and len(x) >= 16:
+                misbehave(x)
+            return x
+
+        return operation
+
+    name = f"ranks.{misbehave.__name__.removeprefix('_')}"
+    sweep, implementations = lambda reach, dtype: [(16,)], {("torch", "default"): set_up}
+    WORKLOADS.append(replace(ALL_REDUCE, name=name, sweep=sweep, implementations=implementations))
+
+
+@on_rank_1
+def _slow(x):
+    time.sleep(0.05)
+
+
+@on_rank_1
+def _wrong(x):
+    x[-1] += 1
+
+
+@on_rank_1
+def _killed(x):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@on_rank_1
+def _hung(x):
+    time.sleep(99)
+
+
+@on_rank_1
+def _sockets(x):
+    family = [psutil.Process().parent(), *psutil.Process().parent().children()]
+    assert {each.laddr.ip for one in family for each in one.net_connections()} == {"127.0.0.1"}

@@ -1,9 +1,10 @@
 """NVML, and the few calls that go straight to the CUDA driver."""
 
 import ctypes
+import time
 
 from simulated_calls import log, real
-from simulated_figures import CACHE_BYTES, MEMORY_BYTES, PCI_ADDRESSES
+from simulated_figures import CACHE_BYTES, ENERGY_TICK_S, MEMORY_BYTES, PCI_ADDRESSES
 
 log("pynvml.NVMLError")
 GPU_IDLE, SW_THERMAL_SLOWDOWN = 0x01, 0x20
@@ -31,6 +32,16 @@ def nvmlDeviceGetHandleByPciBusId(address):
 @real("pynvml.nvmlDeviceGetCurrentClocksEventReasons")
 def nvmlDeviceGetCurrentClocksEventReasons(handle):
     return [SW_THERMAL_SLOWDOWN, GPU_IDLE][handle]
+
+
+@real("pynvml.nvmlDeviceGetTotalEnergyConsumption")
+def nvmlDeviceGetTotalEnergyConsumption(handle):
+    import simulated_gpu as gpu
+
+    # Whoever reads this sleeps on the virtual clock.
+    time.sleep = lambda seconds: setattr(gpu.Clock, "now", gpu.Clock.now + seconds)
+    device = gpu.DEVICES[PCI_ADDRESSES.index(sorted(PCI_ADDRESSES)[handle])]
+    return int(1e3 * device.joules(gpu.Clock.now // ENERGY_TICK_S * ENERGY_TICK_S))
 
 
 class Driver:

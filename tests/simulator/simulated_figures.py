@@ -21,3 +21,4 @@ CACHE_BYTES = 2**14
 MULTIPROCESSORS, FIRST_LEVEL_BYTES = 1, 2**12
 # In the driver's order, which is not NVML's. The second one is hot.
 PCI_ADDRESSES = ("0000:BB:00.0", "0000:AA:00.0")
+IDLE_WATTS, BUSY_WATTS, ENERGY_TICK_S = 50, 300, 0.1

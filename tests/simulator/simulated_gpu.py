@@ -61,6 +61,7 @@ class Stream:
             self.run_until(self.queue[0][0])
         Clock.now += figures.LAUNCH_S
         self.free_at = max(Clock.now, self.free_at) + seconds
+        self.device.work.append((self.free_at, seconds))
         self.queue.append((self.free_at, action))
 
     def launch(self, name, action, flops=0, moved=0, cache=None):
@@ -101,6 +102,13 @@ class Device:
         self.active = self.stream  # where launches go
         self.used = self.reserved = self.peak = 0
         self.loaded, self.started, self.first_launch = set(), False, None
+        self.work, self.busy_s = collections.deque(), 0.0  # (end, length) of what is not yet counted
+
+    def joules(self, moment):
+        while self.work and self.work[0][0] <= moment:
+            self.busy_s += self.work.popleft()[1]
+        begun = max(0, moment - self.work[0][0] + self.work[0][1]) if self.work else 0
+        return figures.IDLE_WATTS * moment + (figures.BUSY_WATTS - figures.IDLE_WATTS) * (self.busy_s + begun)
 
     def start(self):
         Clock.now += 0 if self.started else figures.START_S

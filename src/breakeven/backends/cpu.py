@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from breakeven import host
+from breakeven.backends import powercap
 from breakeven.dtypes import TF32
 from breakeven.targets import Device, Target
 
@@ -21,6 +22,7 @@ def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas
         threads=threads,
         lacks={TF32.name: "a CPU has no tf32"},
         caches=host.caches(),
+        unmetered=powercap.obstacle(powercap.counters),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from breakeven.backends import nvml
+from breakeven.backends import nvml, powercap
 from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.dtypes import FLOAT8, INT8, TF32
 from breakeven.targets import Device, Target
@@ -37,7 +37,10 @@ def cuda_device(
     }
     caches = {1: [*first_level], 2: [cache_bytes]} if first_level and cache_bytes else {}
     versions = versions | nvml.versions()
-    return Device(target, name, memory_bytes, cache_bytes, versions, lacks=lacks, caches=caches)
+    unmetered = powercap.obstacle(lambda: nvml.energy_counter(target.index))
+    return Device(
+        target, name, memory_bytes, cache_bytes, versions, lacks=lacks, caches=caches, unmetered=unmetered
+    )
 
 
 class CudaBackend(Backend):

@@ -32,6 +32,10 @@ def compiled(function: Callable[..., Array], inputs: int) -> Operation:
     return jax.jit(lambda *arrays: function(*arrays[:inputs]), donate_argnums=inputs, keep_unused=True)
 
 
+def is_exhausted(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
 _all_ready = jax.block_until_ready  # of any tuple or dict, but slower
 _poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0, keep_unused=True)
 
@@ -93,7 +97,7 @@ class _Jax(Backend):
         return lambda: np.asarray(operation(*hosts, None))
 
     def is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+        return is_exhausted(error)
 
 
 def _pool_size() -> int:

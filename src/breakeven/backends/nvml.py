@@ -5,6 +5,8 @@ import functools
 from typing import Any
 
 from breakeven.backends import libcuda
+from breakeven.backends.powercap import Counter
+from breakeven.errors import Unsupported
 
 # Bits of nvmlClocksEventReasons that mean a clock held below what the work asked for.
 THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -41,3 +43,17 @@ def throttling(ordinal: int) -> list[str]:
     except (nvml.NVMLError, OSError):
         return []
     return sorted({name for bit, name in THROTTLES.items() if reasons & bit})
+
+
+def energy_counter(ordinal: int) -> Counter:
+    """Of the whole board. It moves every 20 to 100 ms."""
+    if not (nvml := _library()):
+        raise Unsupported("NVML did not start: it needs the NVIDIA driver and `pip install nvidia-ml-py`")
+    try:
+        handle = nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal))
+        nvml.nvmlDeviceGetTotalEnergyConsumption(handle)
+    except (nvml.NVMLError, OSError) as error:
+        raise Unsupported(
+            f"NVML gives no energy for this GPU, as before Volta or in a partition: {error}"
+        ) from None
+    return Counter("nvml", lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1e3, None, window_s=2.0)

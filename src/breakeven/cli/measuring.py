@@ -1,10 +1,12 @@
 """`breakeven devices` and `breakeven run`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from breakeven.cli.common import FAULT, INTERRUPTED, comma_list, tell
+from breakeven.errors import BadInput, Lost
 from breakeven.report.layout import printable, wrapped
 
 
@@ -20,6 +22,7 @@ def devices() -> None:
         print("Missing:")
     for missing in inventory.missing:
         print(wrapped(f"  {missing.driver}: {missing}"))
+    print(terminal.meters(inventory.devices))
     for warning in warnings.about_machine():
         tell(wrapped(f"warning: {warning}"))
 
@@ -29,8 +32,8 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="WORKLOAD|FILE.py",
-            help="A family (gemm, elementwise, reduction, transfer, launch) or one member, such as "
-            "elementwise.triad; or a file of your own functions and models. To learn why a device wins or "
+            help="A family (gemm, elementwise, reduction, transfer, launch, collective) or one member, such "
+            "as elementwise.triad; or a file of your own functions and models. To learn why a device wins or "
             "loses: experiment, or one such as experiment.roofline. Default: the suite.",
         ),
     ] = None,
@@ -63,9 +66,14 @@ def run(
     trace: Annotated[
         str | None, typer.Option(metavar="FILE.json", help="Then trace each request, for Perfetto.")
     ] = None,
+    ranks: Annotated[
+        list[str] | None, comma_list("N", "Of a collective on this machine. Default: all, or 2.")
+    ] = None,
+    energy: Annotated[bool, typer.Option("--energy", help="Then meter each row, for 1 or 2 s.")] = False,
 ) -> None:
     """Measure, write a result file, and say which target wins at which sizes."""
     from breakeven.measure import discovery, engine, jobs
+    from breakeven.measure.cluster import is_launched
     from breakeven.measure.ledger import Ledger
     from breakeven.measure.options import parse_options, parse_params
     from breakeven.report import terminal, warnings
@@ -73,7 +81,8 @@ def run(
     from breakeven.results import timeline
     from breakeven.results.writer import parse_path
 
-    options = parse_options(
+    parse = partial(
+        parse_options,
         workloads or None,
         on=on or None,
         shape=shape or None,
@@ -87,8 +96,17 @@ def run(
         fallback=fallback,
         time_limit=time_limit,
         machine=machine,
+        ranks=ranks or None,
+        energy=energy,
     )
     wanted, trace_path = parse_path(out), parse_path(trace)
+    if is_launched():
+        from breakeven.cli import launched
+
+        if resume or trace:
+            raise BadInput("--resume and --trace are for one machine, without torchrun")
+        raise typer.Exit(launched.run(partial(parse, is_launched=True), wanted))
+    options = parse()
     if trace_path:
         timeline.check_destination(trace_path, wanted)
     choices, skipped = discovery.choose(options.on, options.fallback)
@@ -110,6 +128,11 @@ def run(
             f"interrupted: {path} holds all that was measured. To finish, run the same command with --resume."
         )
         raise typer.Exit(INTERRUPTED) from None
+    except Lost as loss:
+        tell(
+            printable(f"error: {loss}. {path} holds the rows that were finished, and --resume adds the rest.")
+        )
+        raise typer.Exit(FAULT) from None
     if trace_path:
         tell(printable(f"Wrote a timeline to {trace_path}. Open it in Perfetto."))
     print("\n" + ledger.summary(path))

@@ -56,6 +56,15 @@ def place(
         bool, typer.Option("--move-every-step", help="Every operation pays its own transfers.")
     ] = False,
     stream: Annotated[int | None, typer.Option(metavar="N", help="N requests, pipelined.")] = None,
+    price: Annotated[
+        list[str] | None, comma_list("TARGET=AMOUNT", "For an hour, as in cpu=0.4,cuda=2.5.")
+    ] = None,
+    rank_by: Annotated[str | None, typer.Option(metavar="time|energy|cost", help="Default: time.")] = None,
+    max_latency: Annotated[str | None, typer.Option(metavar="5ms", help="Leave out what is slower.")] = None,
+    gradients: Annotated[
+        str | None, typer.Option(metavar="N", help="Split the work over devices, then all-reduce N elements.")
+    ] = None,
+    ranks: Annotated[list[str] | None, comma_list("N", "With --gradients. Default: 1 to 64.")] = None,
     on: Annotated[list[str] | None, comma_list("TARGET", "Consider only these.")] = None,
     machine: Annotated[str | None, typer.Option(metavar="NAME", help="Of several in the file.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
@@ -78,6 +87,9 @@ def place(
         "resident_weights": resident_weights,
         "stream": stream,
         "among": on,
+        "prices": price or None,
+        "rank_by": rank_by,
+        "max_latency": max_latency,
     }
     terms, count = question.parse_terms(**flags), 1 if repeat is None else repeat
     dtype = None if dtype is None else parse_dtype(dtype).name
@@ -85,27 +97,41 @@ def place(
     def catalogue() -> Catalogue:
         return Catalogue([row for path in results for row in read_rows(path.expanduser())], machine)
 
+    def split(steps: list[question.Step], terms: question.Terms) -> answers.Answer:
+        size, counts = question.parse_gradients(gradients), question.parse_ranks(ranks)
+        return answers.for_ranks(catalogue(), steps, size, counts, terms)
+
+    if ranks and gradients is None:
+        raise BadInput("--ranks needs --gradients, the elements that the ranks all-reduce")
     subject: Trace | str = work
     if files.is_file(work):
         subject = files.with_file(work, partial(placing.subject, terms=terms, batch=shape))
     work = subject if isinstance(subject, str) else subject.name
     if not isinstance(subject, str):
-        _refuse("a traced model", mix=mix or None, repeat=repeat)
+        _refuse("a traced model", mix=mix or None, repeat=repeat, gradients=gradients)
         answer = answers.for_model(catalogue(), subject, parse_dtype(dtype or "float32"), terms)
     elif work.lower().endswith(".toml") or "/" in work:
         _refuse("a plan, whose steps state their own", shape=shape, mix=mix or None, repeat=repeat)
         _refuse("a plan", stream=stream)
         steps, settings = plan_file.read_plan(Path(work), dtype)
         settings |= {name: value for name, value in flags.items() if value is not None}
-        answer = answers.for_plan(catalogue(), steps, question.parse_terms(**settings), work)
+        terms = question.parse_terms(**settings)
+        answer = (
+            answers.for_plan(catalogue(), steps, terms, work) if gradients is None else split(steps, terms)
+        )
     elif mix:
-        _refuse("--mix", shape=shape, stream=stream)
+        _refuse("--mix", shape=shape, stream=stream, gradients=gradients)
         shares = [(question.Step(work, each, dtype, count), share) for each, share in mixes.parse_mix(mix)]
         answer = answers.for_mix(catalogue(), shares, terms)
     elif shape is not None:
         step = question.Step(work, shape, dtype, count)
-        answer = answers.for_operation(catalogue(), step, terms)
+        answer = (
+            answers.for_operation(catalogue(), step, terms) if gradients is None else split([step], terms)
+        )
     else:
+        _refuse(
+            "a range of sizes: give --shape", gradients=gradients, price=None if rank_by else price or None
+        )
         rows = catalogue()
         answer = answers.for_sizes(rows, rows.workload(work), dtype, count, terms)
     if as_json:

@@ -18,7 +18,16 @@ from breakeven.results.reader import read_rows
 from breakeven.results.row import COLUMNS, IDENTITY, Row, identity_without
 
 # All that comparing reads of a row, once its side is summarised.
-CARRIED = (*IDENTITY, "status", "median_s", "note", "suspect")
+CARRIED = (
+    *IDENTITY,
+    "status",
+    "median_s",
+    "note",
+    "suspect",
+    "joules_per_op",
+    "energy_meters",
+    "pass_medians_s",
+)
 
 Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 case_of = identity_without("machine", "target", "requested_target", "impl", "params")

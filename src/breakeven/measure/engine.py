@@ -1,17 +1,22 @@
 """Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
 
+import functools
 import random
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from breakeven import host
 from breakeven.cases import format_shape
-from breakeven.measure import session
+from breakeven.errors import Lost
+from breakeven.measure import energy, session
+from breakeven.measure.cluster import Cluster
 from breakeven.measure.job import Job
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.session import Measurement
+from breakeven.measure.team import Team
 from breakeven.measure.traces import collect_traces
 from breakeven.measure.workplace import Progress, Workplace, batches
 from breakeven.report.units import format_bytes
@@ -26,7 +31,9 @@ KEEPING_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": 
 def _memory_shortage(job: Job, available: int) -> str | None:
     shape, itemsize = job.case.shape, job.case.dtype.itemsize
     elements = job.workload.elements_in(shape) + job.workload.elements_out(shape)
-    needs = {"host": (elements * (HOST_BYTES + HOST_COPIES * itemsize), available)}
+    if job.members:  # an input for each launch
+        elements += (job.repeat - 1) * job.workload.elements_in(shape)
+    needs = {"host": (max(1, len(job.members)) * elements * (HOST_BYTES + HOST_COPIES * itemsize), available)}
     if job.target.is_accelerator and job.device.memory_bytes:
         needs["device"] = elements * DEVICE_COPIES * itemsize, job.device.memory_bytes
     for place, (need, have) in needs.items():
@@ -36,13 +43,13 @@ def _memory_shortage(job: Job, available: int) -> str | None:
 
 
 class Engine(Workplace):
-    def run(self) -> None:
-        available = host.available_bytes()
-        for job in self._due(self.options.passes):
+    def run(self, cluster: Cluster | None = None) -> None:
+        shortage = functools.partial(_memory_shortage, available=host.available_bytes())
+        for job in self.ledger.rows:
             if job.obstacle:
                 self.give_up([job], "unsupported", job.obstacle)
-            elif shortage := _memory_shortage(job, available):
-                self.give_up([job], "out_of_memory", shortage)
+            elif not job.members and (lack := shortage(job)):
+                self.give_up([job], "out_of_memory", lack)
         self.prepare(self._due(self.options.passes))
         for number in range(1, self.options.passes + 1):
             for batch in batches(self._due(number), random.Random()):
@@ -50,6 +57,31 @@ class Engine(Workplace):
                     batch = self._use_worker(batch, number)
                 self.ledger.flag()
         self._weigh()
+        if self.options.energy:
+            self._meter()
+        together = [job for job in self.ledger.rows if job.members]
+        Team(self, None, shortage).run([job for job in together if job.target.driver.holds_every_rank])
+        if cluster:
+            cluster.gather(None)  # a node that is still measuring would be disturbed
+        Team(self, cluster, shortage).run(together)
+
+    def _meter(self) -> None:
+        wanted = [
+            job
+            for job, row in self.ledger.rows.items()
+            if job.scope in energy.SCOPES and row.can_win and not (job.members or row.joules_per_op)
+        ]
+        jobs = [job for job in wanted if not job.device.unmetered]
+        answers = self.ask_untimed("metering", session.meter, jobs, allowance_s=energy.ALLOWANCE_S)
+        causes = {}
+        for job in wanted:
+            found = job.device.unmetered or answers.get(job, "its worker ended early")
+            if isinstance(found, str):
+                causes[str(job.target)] = found
+            else:
+                self.ledger.amend(job, **found.columns)
+        for target, cause in causes.items():
+            warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
     def _weigh(self) -> None:
         jobs = [
@@ -61,10 +93,11 @@ class Engine(Workplace):
             and row.peak_bytes is None
         ]
         for job, peak in self.ask_untimed("weighing", session.weigh, jobs, KEEPING_NOTHING).items():
-            self.ledger.record_peak(job, peak)
+            self.ledger.amend(job, peak_bytes=peak)
 
     def _due(self, number: int) -> list[Job]:
-        return [job for job in self.ledger.rows if self.ledger.is_due(job, number)]
+        """Of the jobs that take one worker."""
+        return [job for job in self.ledger.rows if not job.members and self.ledger.is_due(job, number)]
 
     def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
         """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
@@ -111,10 +144,16 @@ class Engine(Workplace):
         self.give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
 
 
-def execute(ledger: Ledger, progress: Progress, trace: Path | None = None) -> None:
+def execute(
+    ledger: Ledger, progress: Progress, trace: Path | None = None, cluster: Cluster | None = None
+) -> None:
     """Measure all that the ledger still lacks."""
     with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
         engine = Engine(ledger, progress, Path(folder), arrays.fileno())
-        engine.run()
+        try:
+            engine.run(cluster)
+        except Lost:
+            ledger.abandon()
+            raise
         if trace:
             timeline.write(collect_traces(engine), trace)

@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 
 from breakeven import host, workloads
 from breakeven.cases import Case, format_shape
+from breakeven.collectives import Collective, Layout
 from breakeven.targets import Device, Target
 from breakeven.workloads import Memory, Workload
+
+# More would time the scheduler, and exhaust the memory.
+RANKS_A_CORE = 4
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Job:
     threads: int | None
     device: Device = field(compare=False)
     cores: int | None = None  # the physical ones that its threads are held to
+    members: tuple[Target, ...] = field(default=(), compare=False)  # of a collective: this node's ranks
     competes: bool = field(default=True, compare=False)  # false for one that only serves an experiment
 
     def __str__(self) -> str:
@@ -64,6 +69,8 @@ class Job:
             others = ", ".join(sorted(key for key, impl in workload.implementations if impl == self.impl))
             lack = f"{self.target.driver} has no {self.impl} implementation of this workload"
             return f"{lack} (try {others})" if others else lack
+        if workload.collective and (hindrance := self._hindrance_to_ranks(workload.collective)):
+            return hindrance
         if self.cores and not self.cpus:
             return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":
@@ -71,3 +78,16 @@ class Job:
         if self.scope == "kernel" and not (workload.stays_on_device or self.target.driver.has_events):
             return f"{self.target.library} has no device clock for a transfer"
         return self.device.lacks.get(dtype.name)
+
+    def _hindrance_to_ranks(self, collective: Collective) -> str | None:
+        layout = Layout.of(self.case)
+        if self.scope != "resident":
+            return "ranks are timed in the resident scope only"
+        if layout.ranks < 2:
+            return f"it needs two ranks, and {self.target.driver} has one here"
+        if not self.members:
+            lack = "one device" if self.target.is_accelerator else f"1/{RANKS_A_CORE} of a core"
+            return f"this machine does not have {lack} for each rank"
+        if collective.is_chunked and layout.length % layout.ranks:
+            return f"{layout.ranks} ranks do not divide {layout.length} elements"
+        return None

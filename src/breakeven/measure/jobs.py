@@ -13,6 +13,7 @@ from breakeven.experiments.design import Arm
 from breakeven.measure.discovery import Choice
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
+from breakeven.measure.team_jobs import team_jobs
 from breakeven.results.rates import LARGE_CACHE_BYTES
 from breakeven.targets import Device
 from breakeven.workloads import Reach, Workload
@@ -49,7 +50,7 @@ def _impls(case: Case, options: Options) -> Sequence[str]:
 
 def _cases(options: Options, reach: Reach) -> Iterator[tuple[Case, Sequence[str]]]:
     """Each case, with its scopes."""
-    for workload in options.swept:
+    for workload in (each for each in options.swept if not each.collective):
         given = [shape for shape in options.shapes if workload.takes(shape)]
         if options.shapes and not given and not options.workloads:
             continue
@@ -99,7 +100,8 @@ def _repeats(case: Case, scope: str, choice: Choice, options: Options, reach: Re
 
 def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
     """Leave out what cannot run, unless something that was named would then go unanswered."""
-    left_out = {each.family for each in workloads.installed().values() if each not in options.workloads}
+    ordinary = [each for each in workloads.installed().values() if not each.collective]
+    left_out = {each.family for each in ordinary if each not in options.workloads}
     axes: list[tuple[object, Callable[[Job], object]]] = [
         (
             options.workloads,
@@ -110,6 +112,8 @@ def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
         (options.scopes, lambda job: job.scope),
         (options.impls, lambda job: job.impl),
         (options.params.get("cores"), lambda job: job.cores),
+        (options.params.get("ranks"), lambda job: job.workload.collective and job.params["ranks"]),
+        (options.shapes, lambda job: job.workload.collective and (job.case.workload, job.case.shape)),
     ]
     possible = [job for job in jobs if not job.obstacle]
     answered = [(value_of, set(map(value_of, possible))) for named, value_of in axes if named]
@@ -189,7 +193,7 @@ def _arm_jobs(arm: Arm, choice: Choice, options: Options) -> Iterator[Job]:
 def plan(options: Options, choices: Sequence[Choice]) -> list[Job]:
     arms = [arm for experiment in options.explained for arm in experiment.arms]
     explaining = (job for arm in arms for choice in choices for job in _arm_jobs(arm, choice, options))
-    wanted = list(dict.fromkeys([*_suite_jobs(options, choices), *explaining]))
+    wanted = list(dict.fromkeys([*_suite_jobs(options, choices), *explaining, *team_jobs(options, choices)]))
     if not (jobs := _worth_a_row(wanted, options)):
         cause = f": for {wanted[-1].case.workload}, {wanted[-1].obstacle}" if wanted else ""
         raise BadInput(f"these options select nothing that can run{cause}")

@@ -3,7 +3,7 @@
 import contextlib
 import platform
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 import breakeven
 from breakeven import host
 from breakeven.cases import Case, format_shape
+from breakeven.collectives import Layout
 from breakeven.errors import BadInput
 from breakeven.measure import privacy
 from breakeven.measure.job import Job
@@ -23,7 +24,7 @@ from breakeven.measure.session import Measurement
 from breakeven.measure.store import Fixture
 from breakeven.own.model import Model
 from breakeven.report import terminal
-from breakeven.results import merge, plausibility, reader, writer
+from breakeven.results import merge, plausibility, rates, reader, writer
 from breakeven.results.caches import format_caches
 from breakeven.results.operands import Operand, format_operands
 from breakeven.results.row import Row, join_pairs
@@ -76,6 +77,14 @@ def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
         )
         if workload.own:  # its counts come with its reference
             return row
+        if collective := workload.collective:
+            layout = Layout.of(job.case)
+            return row._replace(
+                error_limit=collective.error_limit(dtype, layout.ranks),
+                bytes=layout.length * dtype.itemsize,
+                bytes_in=collective.input_count(layout) * dtype.itemsize,
+                bytes_out=collective.output_count(layout) * dtype.itemsize,
+            )
         return row._replace(
             flops=workload.flops(shape),
             bytes=workload.bytes_moved(shape, dtype),
@@ -131,10 +140,12 @@ class Ledger:
                     return path
         return next(iter(files), None)
 
-    def summary(self, path: Path) -> str:
+    def summary(self, path: Path, elsewhere: Iterable[Row] = ()) -> str:
+        """`elsewhere` are the rows of a fleet's other nodes."""
         competing = [row for job, row in self.rows.items() if job.competes]
         models = [each.name for each in self.options.workloads if isinstance(each.own, Model)]
-        return terminal.summary(list(self.rows.values()), path, self.options.explained, competing, models)
+        rows, explained = list(self.rows.values()), self.options.explained
+        return terminal.summary(rows, path, explained, competing, models, list(elsewhere))
 
     @property
     def measurements_left(self) -> int:
@@ -193,12 +204,23 @@ class Ledger:
             threads=measurement.threads or row.threads,
             passes=(row.passes or 0) + (measurement.error is not None),
         )
-        self.rows[job] = self._with_samples(job, row, measurement.samples) if measurement.samples else row
+        self.rows[job] = (
+            self._with_samples(job, row, measurement.samples)
+            if measurement.samples
+            else rates.with_bandwidths(row)
+        )
         if self.file:
             self.file.save(self.rows[job])
 
-    def record_peak(self, job: Job, peak_bytes: int | None) -> None:
-        self.rows[job] = self.rows[job]._replace(peak_bytes=peak_bytes)
+    def abandon(self) -> None:
+        """Mark the rows that never began. The file is left without them, so that --resume adds them."""
+        untried = [job for job, row in self.rows.items() if row.status == "ok" and not row.passes]
+        self.rows |= {
+            x: self.rows[x]._replace(status="failed", note="not tried: a rank was lost") for x in untried
+        }
+
+    def amend(self, job: Job, **columns: Any) -> None:
+        self.rows[job] = self.rows[job]._replace(**columns)
         if self.file:
             self.file.save(self.rows[job])
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,14 @@ DEFAULT_PASSES = 5
 DEFAULT_TIME_LIMIT_S = 30.0
 
 
+class Launch(NamedTuple):
+    """What torchrun has started."""
+
+    nodes: int
+    ranks: int
+    local_ranks: int
+
+
 @dataclass(frozen=True)
 class Options:
     """An empty tuple leaves the choice to the suite."""
@@ -46,6 +54,8 @@ class Options:
     fallback: bool
     time_limit: float
     machine: str
+    energy: bool = False
+    launch: Launch | None = None
     is_partial: bool = False  # pytest selected only some of the rows
 
     @property
@@ -83,6 +93,7 @@ class Options:
                 *sorted([*map(shlex.quote, names), *(x.name for x in self.experiments)]),
                 *(flag + shlex.quote(values) for flag, values in lists.items() if values),
                 f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
+                *["--energy"] * self.energy,
                 *["(the rows that pytest selected)"] * self.is_partial,
             ]
         )
@@ -98,13 +109,25 @@ def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]
     return tuple(dict.fromkeys(map(parse, items)))
 
 
+def _param(key: str, text: str) -> int:
+    return 0 if key in ("rank", "peer") and text == "0" else parse_count(key, text)
+
+
+def _members(name: str, has_ranks: bool) -> list[Workload]:
+    """A family of ordinary workloads starts several ranks only where some were asked for."""
+    members = workloads.select([name], others=[FAMILY])
+    return members if has_ranks else [each for each in members if not each.collective] or members
+
+
 def _params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
     if not isinstance(given, Mapping):
         raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {given!r}")
-    valid = ["threads", "cores", *dict.fromkeys(key for workload in chosen for key in workload.params)]
-    for key in given.keys() - set(valid):
+    own = dict.fromkeys(key for workload in chosen for key in workload.params if key != "nodes")
+    if "ranks" in given and "ranks" not in own:
+        raise BadInput("ranks are for collective and transfer.p2p: name one of those")
+    for key in given.keys() - {*(valid := ["threads", "cores", *own])}:
         raise unknown("param", key, valid)
-    params = {key: _each(f"value of {key}", given[key], partial(parse_count, key)) for key in given}
+    params = {key: _each(f"value of {key}", given[key], partial(_param, key)) for key in given}
     most = {"threads": (host.visible_cores(), "cores"), "cores": (len(host.physical_cores()), "known cores")}
     for key, (count, what) in most.items():
         if (asked := max(params.get(key, ()), default=0)) > count:
@@ -168,6 +191,9 @@ def parse_options(
     fallback: str | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT_S,
     machine: str | None = None,
+    ranks: Values = None,
+    energy: bool = False,
+    is_launched: bool = False,
 ) -> Options:
     shapes = _each("shape", spelling(shape) if is_shape(shape) else shape, parse_shape)
     if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
@@ -176,9 +202,12 @@ def parse_options(
     names = _each("workload", others if others or not own else None, str)
     experiments = select_experiments(filter(is_experiment, names))
     used = [workloads.installed()[arm.workload] for each in experiments for arm in each.arms]
-    named = [workloads.select([name], others=[FAMILY]) for name in names if not is_experiment(name)]
+    if ranks is not None and isinstance(params or {}, Mapping):
+        params = {**(params or {}), "ranks": ranks}
+    has_ranks = is_launched or (isinstance(params, Mapping) and "ranks" in params)
+    named = [_members(name, has_ranks) for name in names if not is_experiment(name)]
     chosen = _fitting([*([each] for each in own), *named], shapes, used)
-    involved = [*chosen, *used] or list(workloads.installed().values())
+    involved = [*chosen, *used] or [each for each in workloads.installed().values() if not each.collective]
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
     if fallback not in (None, "cpu"):
@@ -200,4 +229,5 @@ def parse_options(
         fallback=fallback is not None,
         time_limit=float(time_limit),
         machine=(machine or host.name()).strip(),
+        energy=bool(energy),
     )

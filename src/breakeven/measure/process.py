@@ -51,8 +51,15 @@ class Worker:
             )
 
     def call(self, function: Callable[..., T], *arguments: Any, limit: float = START_LIMIT_S) -> T:
-        try:
+        self.send(function, *arguments)
+        return self.receive(limit)
+
+    def send(self, function: Callable[..., object], *arguments: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` says why
             self._connection.send((function, arguments))
+
+    def receive(self, limit: float) -> Any:
+        try:
             if not self._connection.poll(limit):
                 raise WorkerTimedOut(f"no answer within the time limit of {limit:g} s")
             answer = self._connection.recv()
@@ -60,6 +67,10 @@ class Worker:
             raise WorkerDied(self._last_words()) from None
         self._printed_before = os.fstat(self._output.fileno()).st_size
         return answer
+
+    def fileno(self) -> int:
+        """Readable once it has answered, or died."""
+        return self._connection.fileno()
 
     def _last_words(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from breakeven.backends.base import Sampler
+from breakeven.errors import Unsupported
 from breakeven.measure.accuracy import is_finite
 from breakeven.measure.sampling import Budget, collect, host_sampler, warm_up
 from breakeven.measure.work import Work
@@ -67,6 +68,16 @@ def request(work: Work, budget: Budget) -> Timing:
     call = work.request()
     seconds = warm_up(host_sampler(call), budget)[0]
     return Timing(*collect(host_sampler(call, seconds), seconds, budget))
+
+
+def whole_call(work: Work, scope: str) -> Callable[[], object]:
+    """What `resident` or `request` times."""
+    if scope == "request":
+        return work.request()
+    if work.caches_result:
+        raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
+    launch = work.launches(work.inputs_in_place(), work.reusable_output())
+    return lambda: work.backend.wait(launch())
 
 
 def cold(set_up: Callable[[], Work]) -> Timing:

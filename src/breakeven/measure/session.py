@@ -10,7 +10,7 @@ from breakeven import workloads
 from breakeven.backends.base import Backend
 from breakeven.cases import Case
 from breakeven.errors import Unsupported, one_line
-from breakeven.measure import scopes, tracing
+from breakeven.measure import energy, scopes, tracing
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import backend_class
 from breakeven.measure.job import Job
@@ -110,6 +110,16 @@ class Session:
         out = work.poisoned(work.launches(inputs, work.reusable_output())())
         return work.backend.peak_bytes(work.operation, inputs, out)
 
+    def meter(self, job: Job, fixture: Fixture) -> energy.Energy | str:
+        """Or what went wrong."""
+        try:
+            meter, work = energy.meter_of(job.target), self._work(job, fixture)
+            with collector_paused():
+                _settle_allocator()
+                return meter.of(scopes.whole_call(work, job.scope), job.repeat)
+        except Exception as error:
+            return str(error) if isinstance(error, Unsupported) else one_line(error)
+
     def trace(self, job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
         """The spans of one request, or what went wrong."""
         try:
@@ -175,3 +185,7 @@ def trace(job: Job, fixture: Fixture, budget: Budget) -> list[Span] | str:
 
 def weigh(job: Job, fixture: Fixture, budget: Budget) -> int | None:
     return _session.weigh(job, fixture)
+
+
+def meter(job: Job, fixture: Fixture, budget: Budget) -> energy.Energy | str:
+    return _session.meter(job, fixture)

@@ -16,7 +16,7 @@ LEAST_LIKE_A_REQUEST_FIRST = ("cold", "kernel", "resident", "request")
 
 def collect_traces(place: Workplace) -> dict[Row, list[Span]]:
     """One request for each case and contender that has a valid row."""
-    valid = {job: row for job, row in place.ledger.rows.items() if row.can_win}
+    valid = {job: row for job, row in place.ledger.rows.items() if row.can_win and not job.members}
     ordered = sorted(valid, key=lambda job: LEAST_LIKE_A_REQUEST_FIRST.index(job.scope))
     rows = {replace(job, scope="request"): valid[job] for job in ordered}
     outcomes: dict[Job, list[Span] | str] = {

@@ -175,13 +175,19 @@ class Workplace:
         _introduce(worker, batch)
         worker.call(session.start, first)
 
-    def ask(self, worker: Worker, task: Callable[[Job, store.Fixture, Budget], T], job: Job) -> T:
+    def ask(
+        self,
+        worker: Worker,
+        task: Callable[[Job, store.Fixture, Budget], T],
+        job: Job,
+        allowance_s: float = 0,
+    ) -> T:
         budget = BUDGETS[self.options.suite]
         if job.target.is_accelerator:
             budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
         elif job in self.ledger.rows:
             budget = replace(budget, known_s=self.ledger.rows[job].min_s or 0.0)
-        limit = self.options.time_limit + COMPILER_START_S * (job.impl == "compiled")
+        limit = self.options.time_limit + allowance_s + COMPILER_START_S * (job.impl == "compiled")
         return worker.call(task, job, self.fixtures[job.case], budget, limit=limit)
 
     def ask_untimed(
@@ -190,6 +196,7 @@ class Workplace:
         task: Callable[[Job, store.Fixture, Budget], T],
         jobs: Sequence[Job],
         settings: dict[str, str] | None = None,
+        allowance_s: float = 0,
     ) -> dict[Job, T]:
         """In workers that time nothing. One that dies leaves its remaining jobs without an answer."""
         self.prepare(jobs)
@@ -199,6 +206,6 @@ class Workplace:
                 self.start(worker, batch)
                 for job in batch:
                     self.announce(f"{step} {job.target} {job.case}")
-                    answers[job] = self.ask(worker, task, job)
+                    answers[job] = self.ask(worker, task, job, allowance_s)
                 worker.finish()
         return answers

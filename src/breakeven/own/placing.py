@@ -11,9 +11,7 @@ from breakeven.placement.traced import Trace
 
 
 def traced(model: Model, terms: Terms, batch: str | None = None) -> Trace:
-    for name, value in vars(terms).items():
-        if name != "among" and value != getattr(Terms(), name):
-            raise BadInput(f"{name} does not go with a trace: run {model}, and then place it by name")
+    terms.allow_only(f"a trace: run {model}, and then place it by name", "among")
     if batch is not None and parse_count("a batch size", batch) not in model.examples:
         known = ", ".join(map(str, model.examples))
         raise BadInput(f"{model} has inputs for batches of {known}, not {batch}")

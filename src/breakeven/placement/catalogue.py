@@ -123,6 +123,9 @@ class Catalogue:
         return [each for each in self.locations if not among or any(selects(x, each) for x in among)]
 
     def check(self, terms: Terms) -> None:
+        for name, _ in terms.prices:
+            if not any(selects(name.lower(), target) for target in self.locations):
+                raise BadInput(f"the price of {name!r} fits none of {', '.join(self.locations)}")
         for location in (terms.data_on, terms.result_on):
             if location != HOST and not self.holders(location):
                 known = ", ".join(self.locations)

@@ -104,6 +104,7 @@ class Chain:
     def __init__(self, catalogue: Catalogue, steps: Sequence[Step], terms: Terms) -> None:
         check_chain(steps, catalogue)
         catalogue.check(terms)
+        terms.refuse_goals("a plan, which holds several devices at once")
         if terms.stream > 1:
             raise BadInput("a stream is placed for one operation, not for a plan")
         if terms.move_every_step and not terms.data_on == terms.result_on == HOST:

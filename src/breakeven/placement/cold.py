@@ -29,7 +29,7 @@ def break_even_requests(race: Race) -> int | None:
     A rival with no `cold` row is taken to start for nothing.
     """
     starts = [start(race.catalogue, cost.profile, race.shape) for cost in race.standings]
-    if not starts[0]:
+    if not starts[0] or race.terms.rank_by != "time":
         return None
     lines = [
         (first.seconds if first else 0.0, cost.at(race.step.repeat).seconds / race.terms.stream)

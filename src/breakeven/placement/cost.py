@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from breakeven.cases import Shape
 from breakeven.placement.catalogue import DOWN, UP, Catalogue
 from breakeven.placement.estimate import BASES, NOTHING, Estimate, at_most, stand_in, times, total
+from breakeven.placement.goal import A_MILLION_BY_THE_HOUR
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms
 
@@ -107,6 +108,38 @@ class Cost:
         else:
             stages = parts.upload, busy + parts.other, parts.download
         return times(1 + later * max(stages) / request.seconds, request)
+
+    def cost_per_million(self, repeat: int) -> Estimate | None:
+        """Requests, with the device kept busy."""
+        price = self.terms.price(self.profile.target)
+        return times(price * A_MILLION_BY_THE_HOUR / self.terms.stream, self.at(repeat)) if price else None
+
+    def joules(self, repeat: int) -> Estimate | None:
+        """Of one request. Further operations draw what `resident` does."""
+        first, later = (self.profile.watts(scope, self.shape) for scope in ("request", "resident"))
+        if not (first and later):
+            return None
+        time = self.request(repeat)
+        share = 1 if self.terms.move_every_step else min(1, self.once.seconds / time.seconds)
+        return times(share * first + (1 - share) * later, time)
+
+    def score(self, repeat: int) -> Estimate:
+        """What the question ranks by, in the place of seconds."""
+        if self.terms.rank_by == "time":
+            return self.at(repeat)
+        found = (self.joules if self.terms.rank_by == "energy" else self.cost_per_million)(repeat)
+        assert found
+        return found
+
+    def objection(self, repeat: int) -> str | None:
+        terms = self.terms
+        if terms.max_latency and (seconds := self.request(repeat).seconds) > terms.max_latency:
+            return f"it takes {seconds:.3g} s, and the limit is {terms.max_latency:g} s"
+        if terms.rank_by == "cost" and not terms.price(self.profile.target):
+            return "it has no price"
+        if terms.rank_by == "energy" and not self.profile.watts("request", self.shape):
+            return "its energy was not measured: run it with --energy"
+        return None
 
     def _moving(self, overhead: float) -> tuple[float, float]:
         """The upload and the download within what a request adds to `resident`."""

@@ -72,6 +72,7 @@ def _service(shares: Sequence[float], latencies: Sequence[Estimate]) -> Service:
 
 
 def place_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Terms) -> Mix:
+    terms.refuse_goals("a mix: place each of its shapes")
     races = [Race(catalogue, step, terms) for step, _ in steps]
     shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
     by_target = [

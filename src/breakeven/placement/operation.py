@@ -24,6 +24,8 @@ class Candidate:
     error: float | None
     parts: Parts | None  # of one request
     bound: str | None
+    joules: float | None  # of one request
+    cost_per_million: float | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Decision:
     low: float
     high: float
     basis: str
+    rank_by: str
+    joules: float | None
+    cost_per_million: float | None
     decisive: bool
     runner_up: str | None
     margin: float | None
@@ -53,6 +58,7 @@ class Decision:
 
 def candidate(race: Race, cost: Cost) -> Candidate:
     profile, time, parts = cost.profile, cost.at(race.step.repeat), cost.parts(race.step.repeat)
+    joules, money = cost.joules(race.step.repeat), cost.cost_per_million(race.step.repeat)
     return Candidate(
         target=profile.target,
         dtype=profile.dtype.name,
@@ -65,6 +71,8 @@ def candidate(race: Race, cost: Cost) -> Candidate:
         error=profile.error(race.shape),
         parts=parts,
         bound=bounds.bound(race.catalogue, cost, parts)[0] if parts else None,
+        joules=joules.seconds if joules else None,
+        cost_per_million=money.seconds if money else None,
     )
 
 
@@ -117,6 +125,11 @@ def _notes(race: Race) -> Iterator[str]:
         yield f"Not measured on {', '.join(unmeasured)}. To add: {measure}"
     if unknown := {place for cost in race.incomplete for place in cost.trip.unknown}:
         yield f"To time what is left out: {command([UP, DOWN], on=race.catalogue.all_holders(unknown))}"
+    metered = {cost.profile.target: cost.profile.meters for cost in race.standings if cost.profile.meters}
+    if metered:
+        yield "Energy is estimated from the power of the nearest metered row, unless that is this very case."
+    if hostless := [target for target, meters in metered.items() if "nvml" in meters]:
+        yield f"The energy of {', '.join(hostless)} leaves its host out, for lack of a counter there."
     if terms.stream > 1:
         yield "In a stream, uploads, work and downloads overlap fully, wherever their times are known."
 
@@ -125,6 +138,7 @@ def decide(race: Race) -> Decision:
     details = [candidate(race, cost) for cost in race.standings]
     best, runner_up = details[0], next(iter(details[1:]), None)
     break_even_repeat = race.break_even_repeat()
+    scores = [cost.score(race.step.repeat).seconds for cost in race.standings]
     timed = {each.target for each in details}
     hopeless = {
         cost.profile.target: "its transfers are unknown, and it loses even without them"
@@ -140,9 +154,12 @@ def decide(race: Race) -> Decision:
         low=best.low,
         high=best.high,
         basis=best.basis,
+        rank_by=race.terms.rank_by,
+        joules=best.joules,
+        cost_per_million=best.cost_per_million,
         decisive=race.is_decisive,
         runner_up=runner_up.target if runner_up else None,
-        margin=runner_up.seconds / best.seconds if runner_up else None,
+        margin=scores[1] / scores[0] if runner_up else None,
         reason=_reason(race, break_even_repeat),
         candidates={each.target: each.seconds for each in details},
         details=details,

@@ -28,6 +28,8 @@ def predict(
     catalogue: Catalogue, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
 ) -> Estimate:
     """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
+    if workload.collective:
+        raise BadInput(f"{workload.name} depends on the ranks: see Machine.place, with gradients=")
     if doubt := workload.doubt(shape):
         what = f"rows near {workload.name} {format_shape(shape)}: {doubt}"
         raise catalogue.lacking(what, [workload.name], shape, dtype)

@@ -143,6 +143,20 @@ class Profile:
         low = max(seconds - (ours.seconds - ours.low), min(slope.low, seconds * ours.low / ours.seconds))
         return Estimate(seconds, low, seconds + (ours.high - ours.seconds), basis)
 
+    def watts(self, scope: str, shape: Shape) -> float | None:
+        """What the nearest metered row drew, in this scope if there is one."""
+        for each in (scope, "request", "resident"):
+            rows = {at: x[1] for at, x in self.valid.get(each, {}).items() if 1 in x and x[1].joules_per_op}
+            if rows:
+                row = rows[Neighbourhood(rows).nearest(shape, 1)[0]]
+                return (row.joules_per_op or 0) / (row.median_s or math.inf)
+        return None
+
+    @property
+    def meters(self) -> set[str]:
+        rows = (row for by_shape in self.valid.values() for x in by_shape.values() for row in x.values())
+        return {row.energy_meters for row in rows if row.joules_per_op}
+
     def error(self, shape: Shape) -> float | None:
         """Against FP64. Where a row has only a limit, that."""
         if shape in self.shapes or not self._errors:

@@ -1,5 +1,6 @@
 """What is to be placed, and on what terms. The command line, plan files and Python all come through here."""
 
+import contextlib
 import math
 import numbers
 import re
@@ -11,6 +12,7 @@ from breakeven import workloads
 from breakeven.cases import Shape, format_shape, parse_count, parse_shape, spelling
 from breakeven.dtypes import FLOAT32, parse_dtype
 from breakeven.errors import BadInput, unknown
+from breakeven.placement.goal import parse_latency, parse_measure, parse_prices, price_of
 from breakeven.workloads import Workload
 
 
@@ -103,6 +105,8 @@ class Step:
             dtype=None if dtype is None else parse_dtype(spelling(dtype)).name,
             repeat=parse_count("repeat", repeat),
         )
+        if found and found.collective:
+            raise BadInput(f"{found.name} is not placed: an all-reduce is charged to a step with --gradients")
         if found and found.family == "transfer":
             raise BadInput(f"{found.name} is not placed: transfers are charged wherever data changes device")
         if found and "request" not in found.scopes:
@@ -122,6 +126,24 @@ class Terms:
     move_every_step: bool = False
     resident_weights: bool = False
     stream: int = 1
+    rank_by: str = "time"
+    max_latency: float | None = None
+    prices: tuple[tuple[str, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.rank_by == "cost" and not self.prices:
+            raise BadInput("ranking by cost needs prices an hour, such as --price cpu=0.40,cuda=2.50")
+
+    def price(self, target: str) -> float | None:
+        return price_of(target, {name: x for name, x in self.prices if selects(name.lower(), target)})
+
+    def allow_only(self, situation: str, *allowed: str) -> None:
+        for name, value in vars(self).items():
+            if name not in allowed and value != getattr(Terms, name):
+                raise BadInput(f"{name} does not go with {situation}")
+
+    def refuse_goals(self, situation: str) -> None:
+        self.allow_only(situation, *vars(self).keys() - {"rank_by", "max_latency", "prices"})
 
     def dtype_for(self, named: str | None) -> str | None:
         """Of one operation. None lets every dtype compete, under the error limit."""
@@ -152,7 +174,22 @@ def parse_terms(**given: Any) -> Terms:
         "move_every_step": lambda value: _switch("move_every_step", value),
         "resident_weights": lambda value: _switch("resident_weights", value),
         "stream": lambda value: parse_count("stream", value),
+        "rank_by": parse_measure,
+        "max_latency": parse_latency,
+        "prices": parse_prices,
     }
     for name in given.keys() - parsers.keys():
         raise unknown("option", name, parsers)
     return Terms(**{name: parsers[name](value) for name, value in given.items() if value is not None})
+
+
+def parse_gradients(given: object) -> int:
+    """A count of elements, which may be written as 7e9."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if 1 <= (count := float(str(given))) == int(count) < 1e18:
+            return int(count)
+    raise BadInput(f"gradients must be a whole number of elements, such as 25000000 or 7e9, not {given!r}")
+
+
+def parse_ranks(given: Any) -> list[int]:
+    return [parse_count("ranks", each) for each in parse_targets(given)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from breakeven.cases import parse_shape
 from breakeven.placement.catalogue import Catalogue
 from breakeven.placement.cost import Cost
-from breakeven.placement.entrants import entrants
+from breakeven.placement.entrants import NoEntrant, entrants
 from breakeven.placement.estimate import beats
 from breakeven.placement.question import Step, Terms, selects
 
@@ -30,10 +30,10 @@ def settled(seconds: float) -> float:
 
 
 def ranked(costs: Iterable[Cost], repeat: int) -> list[Cost]:
-    """Each target's best contender, fastest first. A tie goes to the CPU, then to the finer dtype."""
+    """Each target's best contender, the best first. A tie goes to the CPU, then to the finer dtype."""
 
     def rank(cost: Cost) -> tuple[float, bool, float]:
-        return settled(cost.at(repeat).seconds), cost.profile.is_accelerator, cost.profile.dtype.roundoff
+        return settled(cost.score(repeat).seconds), cost.profile.is_accelerator, cost.profile.dtype.roundoff
 
     best: dict[str, Cost] = {}
     for cost in sorted(costs, key=rank):
@@ -50,12 +50,25 @@ class Race:
         costs = [
             Cost(catalogue, profile, self.shape, terms, step.repeat) for profile in self.entrants.profiles
         ]
+        costs = self._within_the_goal(costs)
         self.costs = [cost for cost in costs if cost.is_complete]
         self.incomplete = [cost for cost in costs if not cost.is_complete]
         self.standings = ranked(self.costs, step.repeat)
         # A contender with an unknown term is harmless only if it loses even without that term.
         if not (front := ranked([*self.standings[:1], *self.incomplete], step.repeat)[0]).is_complete:
             raise self.what_is_lacking(front)
+
+    def _within_the_goal(self, costs: list[Cost]) -> list[Cost]:
+        objections = {cost: cost.objection(self.step.repeat) for cost in costs}
+        fit = [cost for cost, objection in objections.items() if not objection]
+        staying, left_out = {cost.profile.target for cost in fit}, self.entrants.left_out
+        left_out |= {
+            x.profile.target: why for x, why in objections.items() if why and x.profile.target not in staying
+        }
+        if not fit:
+            reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
+            raise NoEntrant(f"no target can take {self.step} ({reasons})")
+        return fit
 
     def what_is_lacking(self, cost: Cost) -> Exception:
         profile = cost.profile
@@ -76,7 +89,7 @@ class Race:
         raise self.entrants.refusal(self.catalogue, self.step, self.dtype, wanted)
 
     def beats(self, first: Cost, second: Cost) -> bool:
-        return beats(first.at(self.step.repeat), second.at(self.step.repeat))
+        return beats(first.score(self.step.repeat), second.score(self.step.repeat))
 
     @property
     def is_decisive(self) -> bool:
@@ -85,11 +98,14 @@ class Race:
     @property
     def knows_every_count(self) -> bool:
         """Whether finding no break-even means that there is none."""
-        return not self.incomplete and all(x.has_other_counts and x.is_further_known for x in self.costs)
+        is_known = all(each.has_other_counts and each.is_further_known for each in self.costs)
+        return is_known and not (self.incomplete or self.terms.max_latency)
 
     def break_even_repeat(self) -> int | None:
         """The least `repeat` at which an accelerator wins."""
         has_accelerator = any(cost.profile.is_accelerator for cost in self.costs)
-        if not (has_accelerator and all(cost.has_other_counts for cost in self.costs)):
+        if self.terms.max_latency or not (
+            has_accelerator and all(cost.has_other_counts for cost in self.costs)
+        ):
             return None
         return least_count(lambda repeat: ranked(self.costs, repeat)[0].profile.is_accelerator)

@@ -12,9 +12,11 @@ from breakeven.placement.chain import Chain
 from breakeven.placement.model import place_model
 from breakeven.placement.question import HOST, Step, Terms
 from breakeven.placement.race import Race
+from breakeven.placement.scaling import scale
 from breakeven.placement.traced import Trace
-from breakeven.report import decisions, models
+from breakeven.report import decisions, models, teams
 from breakeven.report.layout import sections, wrapped
+from breakeven.report.units import format_bytes, format_seconds
 from breakeven.workloads import Workload
 
 JSON_NAMES = {"first": "from", "last": "to"}
@@ -37,6 +39,8 @@ def _answer(catalogue: Catalogue, subject: str, terms: Terms, document: dict[str
         "moved at every step": terms.move_every_step,
         f"a stream of {terms.stream} requests": terms.stream > 1,
         f"error at most {terms.max_error}": terms.max_error is not None,
+        f"by {terms.rank_by}": terms.rank_by != "time",
+        f"within {format_seconds(terms.max_latency or 0)}": terms.max_latency is not None,
     }
     title = ", ".join(
         [f"{catalogue.machine}: {subject}", *(said for said, holds in conditions.items() if holds)]
@@ -73,6 +77,15 @@ def for_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Te
 def for_model(catalogue: Catalogue, trace: Trace, dtype: DType, terms: Terms) -> Answer:
     placed = place_model(catalogue, trace, dtype, terms.among)
     return _answer(catalogue, f"{trace.name}, {dtype}, traced", terms, _keyed(placed), models.traced(placed))
+
+
+def for_ranks(
+    catalogue: Catalogue, steps: Sequence[Step], gradients: int, counts: Sequence[int], terms: Terms
+) -> Answer:
+    scaling = scale(catalogue, steps, gradients, counts, terms)
+    work = f"{len(steps)} steps" if steps[1:] else steps[0]
+    subject = f"{work}, split over devices, with {format_bytes(scaling.gradient_bytes)} of gradients"
+    return _answer(catalogue, subject, terms, _keyed(scaling), teams.scaled(scaling))
 
 
 def for_plan(catalogue: Catalogue, steps: Sequence[Step], terms: Terms, name: str) -> Answer:

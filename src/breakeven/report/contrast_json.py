@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from breakeven.comparison.gate import Gate
+from breakeven.comparison.ranking import Offer, Ranking
 from breakeven.comparison.study import Comparison, Pair
 from breakeven.results.row import IDENTITY, Row
 
@@ -35,6 +36,23 @@ def _pair(pair: Pair, file: str) -> dict[str, Any]:
 
 def _gate(gate: Gate, file: str) -> dict[str, Any]:
     return {"file": file} | vars(gate) | {"failures": [each._asdict() for each in gate.failures]}
+
+
+def _offer(offer: Offer) -> dict[str, Any]:
+    amounts = {
+        "seconds": offer.row.median_s,
+        "joules": offer.joules,
+        "cost_per_million": offer.cost_per_million,
+    }
+    return _named(offer.row, offer.side.file) | amounts
+
+
+def ranked(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+    return [
+        {name: getattr(each.case, name) for name in ("workload", "shape", "dtype", "repeat")}
+        | {"offers": list(map(_offer, each.offers)), "decisive": each.decisive, "left_out": each.left_out}
+        for each in rankings
+    ]
 
 
 def document(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> dict[str, Any]:

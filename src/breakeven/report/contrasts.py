@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from breakeven.comparison.gate import Gate
+from breakeven.comparison.ranking import Ranking
 from breakeven.comparison.study import VERDICTS, Comparison, Pair
 from breakeven.report.layout import fitted, printable, sections, wrapped
-from breakeven.report.units import format_seconds, three_digits
+from breakeven.report.units import format_joules, format_money, format_seconds, three_digits
 from breakeven.results.row import Row, contender
 
 T = TypeVar("T")
@@ -161,6 +162,27 @@ def blocks(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
     yield from _conclusions(comparison)
     yield _tally(comparison)
     yield from _gate(gate) if gate else ()
+
+
+def _ranked_lines(each: Ranking) -> Iterator[tuple[str, ...]]:
+    for offer in each.offers:
+        verdict = ("best" if each.decisive else "too close") * (offer is each.offers[0])
+        amounts = format_joules(offer.joules) if offer.joules else "", format_money(offer.cost_per_million)
+        time = format_seconds(offer.row.median_s or 0)
+        yield each.case.case, offer.side.name, contender(offer.row), time, *amounts, verdict
+    yield from ((each.case.case, name, "", "", "", "", why) for name, why in each.left_out.items())
+
+
+def ranked(rankings: Sequence[Ranking], measure: str) -> Iterator[Block]:
+    heading = "Case", "Machine", "Target", "Request", "Energy", "Cost of a million", "Verdict"
+    lines = [line for each in rankings for line in _ranked_lines(each)]
+    yield _listed(f"Each machine's best, by {measure}", heading, lines, tuple)
+    wins = Counter(each.offers[0].side.name for each in rankings if each.offers and each.decisive)
+    parts = [f"{name} wins {count}" for name, count in wins.most_common()]
+    parts += [f"{len(rankings) - wins.total()} undecided"] * (wins.total() < len(rankings))
+    text = f"By {measure}, of {len(rankings)} shared: {', '.join(parts)}."
+    meters = sorted({x.row.energy_meters for each in rankings for x in each.offers if x.joules})
+    yield Block(text + f" The energies are from different meters: {', '.join(meters)}." * bool(meters[1:]))
 
 
 def as_text(parts: Iterable[Block]) -> str:

@@ -11,10 +11,18 @@ from breakeven.placement.plan import Plan
 from breakeven.placement.race import Race
 from breakeven.placement.sizes import Crossover, Range
 from breakeven.report.layout import Lines, fitted, paragraphs, sections, table, wrapped
-from breakeven.report.units import format_error, format_seconds, format_time, three_digits
+from breakeven.report.units import (
+    format_error,
+    format_joules,
+    format_money,
+    format_seconds,
+    format_time,
+    three_digits,
+)
 from breakeven.results.row import contender
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
+BETTER = {"time": "faster", "energy": "thriftier with energy", "cost": "cheaper"}
 
 
 class Timed(Protocol):
@@ -42,6 +50,15 @@ def candidates(details: Sequence[Candidate]) -> str:
         for each in details
     ]
     return table([heading, *lines])
+
+
+def expenses(details: Sequence[Candidate]) -> str:
+    lines = [
+        (contender(x), format_joules(x.joules) if x.joules else "", format_money(x.cost_per_million))
+        for x in details
+        if x.joules or x.cost_per_million
+    ]
+    return table([("Target", "Energy", "Cost of a million"), *lines]) if lines else ""
 
 
 def _turning_point(found: Crossover) -> str:
@@ -86,11 +103,12 @@ def _verdict(decision: Decision) -> str:
     if not decision.margin:
         said = f"{best} takes {time} ({decision.basis}), and has no rival."
     elif decision.decisive:
-        said = f"{best} wins: {time} ({decision.basis}), {three_digits(decision.margin)}x faster than "
-        said += f"{decision.runner_up}."
+        said = f"{best} wins: {time} ({decision.basis}), {three_digits(decision.margin)}x "
+        said += f"{BETTER[decision.rank_by]} than {decision.runner_up}."
     else:
         said = f"Too close to call: {best} leads with {time} ({decision.basis}), "
-        said += f"{three_digits(decision.margin)}x ahead of {decision.runner_up}."
+        said += f"{three_digits(decision.margin)}x ahead of {decision.runner_up}"
+        said += "." if decision.rank_by == "time" else f" in {decision.rank_by}."
     return wrapped(said) + "\n" + wrapped(f"Why: {decision.reason}.")
 
 
@@ -102,6 +120,7 @@ def operation(race: Race, decision: Decision, crossovers: Iterable[Crossover]) -
     return sections(
         [
             candidates(decision.details),
+            expenses(decision.details),
             paragraphs([*left_out(decision), *decision.notes]),
             paragraphs(_break_evens(race, decision)),
             crossings(crossovers),

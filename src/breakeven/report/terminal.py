@@ -6,15 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from breakeven import host
+from breakeven.comparison import fleet
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.placement import winners
 from breakeven.placement.winners import Contest, Series
-from breakeven.report import models
+from breakeven.report import models, teams
 from breakeven.report.layout import Lines, sections, table, wrapped
-from breakeven.report.units import format_bytes, format_error, format_rate, format_time, three_digits
+from breakeven.report.units import (
+    format_bytes,
+    format_error,
+    format_joules,
+    format_rate,
+    format_time,
+    three_digits,
+)
 from breakeven.results import rates
-from breakeven.results.row import Row, contender
+from breakeven.results.row import Row, contender, grouped
 from breakeven.targets import Device
 
 # A run this small is shown whole.
@@ -32,6 +40,13 @@ def machine(name: str, devices: Iterable[Device]) -> str:
     unique = {device.target: device for device in devices}.values()
     lines = [(f"  {device.target}", ", ".join(_device_facts(device))) for device in unique]
     return wrapped(f"{name}: {', '.join(facts)}") + "\n" + table(lines)
+
+
+def meters(devices: Iterable[Device]) -> str:
+    lines = ["Energy, for --energy:"]
+    for cause, members in grouped(devices, lambda device: device.unmetered).items():
+        lines.append(wrapped(f"  {', '.join(str(each.target) for each in members)}: {cause or 'readable'}"))
+    return "\n".join(lines)
 
 
 def _device_facts(device: Device) -> Iterator[str]:
@@ -142,31 +157,45 @@ def answer(each: Answer) -> str:
     return "\n".join(lines)
 
 
+def _energy(rows: Sequence[Row]) -> str:
+    lines: Lines = [("  Target", "Scope", "Energy", "Operations/J", "Idle", "Meters")]
+    for case, members in grouped((x for x in rows if x.joules_per_op), lambda row: row.case).items():
+        lines.append(case)
+        for row in members:
+            joules, idle = row.joules_per_op or 1, f"{three_digits(row.idle_watts or 0)} W"
+            cells = format_joules(joules), three_digits(1 / joules), idle, row.energy_meters
+            lines.append((f"  {contender(row)}", row.scope, *cells))
+    return f"Energy of one operation, idle power included.\n{table(lines)}" if lines[1:] else ""
+
+
 def summary(
     rows: Sequence[Row],
     path: Path,
     experiments: Sequence[Experiment] = (),
     competing: Sequence[Row] | None = None,
     model_names: Sequence[str] = (),
+    elsewhere: Sequence[Row] = (),
 ) -> str:
-    """`competing` leaves out the rows that only serve an experiment."""
-    competing = rows if competing is None else competing
-    whole = [models.measured(name, [row for row in rows if row.workload == name]) for name in model_names]
-    shown = [name for name, text in zip(model_names, whole, strict=True) if text]
-    contests = winners.contests([row for row in competing if row.workload not in shown])
-    measured = [row for row in rows if row.median_s and row.workload not in shown]
-    found, verdict = (
-        answers(rows, experiments),
-        _verdict([x for by_size in contests.values() for x in by_size]),
-    )
-    if all(row.workload in shown for row in competing):
-        verdict = f"For the plots: breakeven report {shlex.quote(str(path))}"
+    """`competing` leaves out the rows that only serve an experiment. `elsewhere` are other nodes'."""
+    whole = {name: models.measured(name, [x for x in rows if x.workload == name]) for name in model_names}
+    joint = [row for row in rows if rates.ranks(row)]
+    tabled = {name for name, text in whole.items() if text} | {row.workload for row in joint}
+    competing = [row for row in (rows if competing is None else competing) if row.workload not in tabled]
+    measured = [row for row in rows if row.median_s and row.workload not in tabled]
+    contests, count = winners.contests(competing), len(rows) + len(elsewhere)
+    verdict = _verdict([each for by_size in contests.values() for each in by_size])
+    others = grouped(elsewhere, lambda row: row.machine).items()
+    faults = [f"On {name}, {x}" for name, own in others for x in _remarks([x for x in own if not x.can_win])]
     parts = [
         _every_row(measured) if 0 < len(measured) <= MOST_LISTED_ROWS else "",
         _winners(contests) if contests else "",
-        *whole,
-        "\n".join(map(answer, found)),
-        "\n".join(map(wrapped, _remarks(rows))),
-        f"Wrote {len(rows)} row{'s' * (len(rows) > 1)} to {path}.\n" + wrapped(verdict),
+        *whole.values(),
+        teams.collectives(joint),
+        _energy(rows),
+        "\n".join(map(answer, answers(rows, experiments))),
+        "\n".join(map(wrapped, [*_remarks(rows), *faults])),
+        teams.stragglers(fleet.standings([*rows, *elsewhere])),
+        f"Wrote {count} row{'s' * (count > 1)} to {path}.\n"
+        + wrapped(verdict if competing else f"For the plots: breakeven report {shlex.quote(str(path))}"),
     ]
     return sections(parts)

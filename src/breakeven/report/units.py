@@ -21,6 +21,15 @@ def format_seconds(seconds: float) -> str:
     return _scaled(seconds * 1e9, ["ns", "µs", "ms", "s"])
 
 
+def format_joules(joules: float) -> str:
+    return _scaled(joules * 1e9, ["nJ", "µJ", "mJ", "J", "kJ"])
+
+
+def format_money(amount: float | None) -> str:
+    """In the user's own currency."""
+    return "" if amount is None else three_digits(amount)
+
+
 def _spread(factor: float) -> str:
     if factor <= 1.99:
         return f"±{math.ceil(100 * (factor - 1))}%"

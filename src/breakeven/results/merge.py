@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from breakeven.errors import BadInput, unknown
+from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import Row, grouped, identity_without
 from breakeven.results.statistics import interval
 
 
 def with_passes(row: Row, medians: Sequence[float]) -> Row:
     low, high = interval(medians) or (None, None)
-    return row._replace(
-        median_s=median(medians),
-        ci_low_s=low,
-        ci_high_s=high,
-        pass_medians_s=" ".join(map(repr, medians)),
+    text = " ".join(map(repr, medians))
+    return with_bandwidths(
+        row._replace(median_s=median(medians), ci_low_s=low, ci_high_s=high, pass_medians_s=text)
     )
 
 

@@ -1,9 +1,9 @@
-"""Rates follow from a row's counts and its time, so the file does not store them."""
+"""Rates follow from a row's counts and its time, so the file stores none but a collective's."""
 
 from breakeven import workloads
 from breakeven.cases import parse_shape
 from breakeven.dtypes import parse_dtype
-from breakeven.results.row import Row
+from breakeven.results.row import Row, split_pairs
 
 # A smaller footprint is served partly from cache, and says little about memory.
 CACHE_MULTIPLE = 4
@@ -48,3 +48,18 @@ def footprint(row: Row) -> int:
 def is_past_cache(row: Row) -> bool:
     """Whether the row's bytes a second may be called memory bandwidth."""
     return footprint(row) >= CACHE_MULTIPLE * cache_bytes(row)
+
+
+def ranks(row: Row) -> int:
+    """0 for a row that does not say."""
+    text = split_pairs(row.params).get("ranks", "")
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
+
+
+def with_bandwidths(row: Row) -> Row:
+    """A collective's two, which follow from its size, its ranks and its time."""
+    workload = workloads.installed().get(row.workload) if "ranks=" in row.params else None
+    if not (workload and workload.collective and ranks(row)):
+        return row
+    rate = _per_second(row.size * parse_dtype(row.dtype).itemsize, row)
+    return row._replace(algbw=rate, busbw=rate and rate * workload.collective.bus_share(ranks(row)))

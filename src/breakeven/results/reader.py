@@ -9,6 +9,7 @@ from breakeven.errors import BadInput
 from breakeven.results import benchmark_json, plausibility
 from breakeven.results.columns import Column
 from breakeven.results.files import read_text
+from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import COLUMNS, REQUIRED, Row
 from breakeven.results.table import Table, find_table
 
@@ -75,8 +76,10 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def judged(rows: list[Row]) -> list[Row]:
-    """With `suspect` filled in, if they were typed or converted, and so never judged by a run."""
-    return rows if any(row.suspect or row.run_id for row in rows) else plausibility.flagged(rows)
+    """With `suspect` and the bandwidths filled in, if they were typed or converted, and so met no run."""
+    if any(row.suspect or row.run_id for row in rows):
+        return rows
+    return list(map(with_bandwidths, plausibility.flagged(rows)))
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -60,6 +60,12 @@ class Row(NamedTuple):
     bytes_out: int | None = None
     inputs: str = ""
     peak_bytes: int | None = None
+    algbw: float | None = None
+    busbw: float | None = None
+    joules_per_op: float | None = None
+    ops_per_joule: float | None = None
+    idle_watts: float | None = None
+    energy_meters: str = ""
     threads: int | None = None
     device_name: str = ""
     device_memory_bytes: int | None = None

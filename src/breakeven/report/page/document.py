@@ -74,6 +74,13 @@ SECTIONS = (
         row_plots.bandwidth,
     ),
     Section(
+        "collectives",
+        "Collectives",
+        "Bus bandwidth, as nccl-tests counts it, from the slowest rank's time.",
+        "breakeven run collective",
+        row_plots.bus_bandwidth,
+    ),
+    Section(
         "precision",
         "Error against speed",
         "Lower is faster, and left is more accurate.",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -131,6 +132,25 @@ def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
         on_cpu = any(row.target.endswith(":cpu") for row in rows)
         remark = "On a CPU this is a copy within memory, and small ones stay in the cache." * on_cpu
         yield canvas.plot(name, f"{remark} {provenance(rows)}")
+
+
+def bus_bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+    """Of many pairs of devices, the slowest at each size."""
+    joint = [row for row in machine.rows if row.busbw and row.can_win]
+    for name, members in grouped(joint, lambda row: row.workload).items():
+        by_dtype, canvas = grouped(members, lambda row: row.dtype), Canvas()
+        rows = sorted(by_dtype.get("float32") or members, key=lambda row: -(row.busbw or 0))
+        unpaired = [row._replace(params=re.sub(r"(peer|rank)=\d+;", "", row.params)) for row in rows]
+        slowest = list({(contender(row), _bytes(row)): row for row in unpaired}.values())
+        for label, style, dash, own in _lines(slowest, styles):
+            canvas.line(label, style, list(map(_bytes, own)), [row.busbw or 0 for row in own], linestyle=dash)
+        canvas.axes.set_xscale("log", base=32)
+        log_ticks(canvas.axes.xaxis, format_bytes)
+        log_ticks(canvas.axes.yaxis, lambda rate: format_rate(rate, "B"))
+        canvas.axes.set(xlabel="size", ylabel="bus bandwidth")
+        yield canvas.plot(
+            name, "The slowest pair at each size. " * ("peer=" in rows[0].params) + provenance(rows)
+        )
 
 
 def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:

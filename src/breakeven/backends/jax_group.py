@@ -1,0 +1,55 @@
+"""jax's collectives, across the devices of one host, from one process."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from breakeven.backends.group import Group, Seat
+from breakeven.backends.jax_backend import compiled, is_exhausted
+from breakeven.dtypes import FLOAT64, DType
+from breakeven.workloads import Array, HostArray, Operation
+
+
+class JaxGroup(Group):
+    library, axis = jax.lax, "rank"
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        first = seat.targets[0]
+        if not first.is_accelerator:
+            jax.config.update("jax_num_cpu_devices", seat.ranks)
+        present = jax.local_devices(backend=first.kind)
+        self.devices = [present[x.index if x.is_accelerator else at] for at, x in enumerate(seat.targets)]
+        self.sharding = NamedSharding(Mesh(np.array(self.devices), (self.axis,)), PartitionSpec(self.axis))
+
+    def use(self, dtype: DType) -> None:
+        jax.config.update("jax_enable_x64", dtype == FLOAT64)
+
+    def on_each(self, function: Callable[[Array], Array]) -> Operation:
+        mesh, split = self.sharding.mesh, self.sharding.spec
+        return compiled(
+            jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False), 1
+        )
+
+    def upload(self, hosts: Sequence[HostArray]) -> Array:
+        return jax.device_put(np.concatenate(hosts), self.sharding)
+
+    def download(self, result: Array) -> dict[int, HostArray]:
+        return {self.devices.index(x.device): np.asarray(x.data) for x in result.addressable_shards}
+
+    def poisoned(self, count: int) -> None:
+        return None  # a result is always a new array
+
+    def restored(self, used: Array | None, original: Array) -> Array:
+        return original
+
+    def wait(self, result: Array) -> None:
+        jax.block_until_ready(result)
+
+    def slowest(self, seconds: float) -> float:
+        return seconds  # the wait was for every device
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return is_exhausted(error)

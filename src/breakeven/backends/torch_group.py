@@ -1,0 +1,64 @@
+"""torch.distributed: NCCL between GPUs, and gloo between CPUs."""
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+
+import torch
+import torch.distributed as distributed
+
+from breakeven.backends.group import Group, Seat
+from breakeven.backends.torch_backend import TorchCpu, TorchCuda
+from breakeven.dtypes import FLOAT32, DType
+from breakeven.workloads import Array, HostArray
+
+
+class TorchGroup(Group):
+    library = distributed
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self.use(FLOAT32)
+        patience, on_gpu = timedelta(seconds=seat.limit_s), seat.targets[0].is_accelerator
+        if seat.address:
+            store = distributed.PrefixStore(
+                seat.meeting, distributed.TCPStore(*seat.address, timeout=patience)
+            )
+        else:
+            store = distributed.FileStore(seat.meeting, seat.ranks)
+        distributed.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            store=store,
+            rank=seat.first,
+            world_size=seat.ranks,
+            timeout=patience,
+            device_id=self.backend.device if on_gpu else None,
+        )
+
+    def use(self, dtype: DType) -> None:
+        (target,) = self.seat.targets
+        self.backend = (TorchCuda if target.is_accelerator else TorchCpu)(target, dtype)
+
+    def upload(self, hosts: Sequence[HostArray]) -> Array:
+        return self.backend.upload(hosts[0])
+
+    def download(self, result: Array) -> dict[int, HostArray]:
+        return {self.seat.first: self.backend.download(result)}
+
+    def poisoned(self, count: int) -> Array:
+        return self.backend.empty((count,)).fill_(math.nan)
+
+    def restored(self, used: Array | None, original: Array) -> Array:
+        return original.clone() if used is None else used.copy_(original)
+
+    def wait(self, result: Array) -> None:
+        """A call that is not async_op makes the current stream wait for NCCL's."""
+        self.backend.wait(result)
+
+    def slowest(self, seconds: float) -> float:
+        reading = torch.tensor([seconds], dtype=torch.float64, device=self.backend.device)
+        distributed.all_reduce(reading, distributed.ReduceOp.MAX)
+        return reading.item()
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return self.backend.is_out_of_memory(error)

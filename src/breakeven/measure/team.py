@@ -1,0 +1,133 @@
+"""Runs collectives: in each pass, a fresh worker for each rank, all at once."""
+
+import contextlib
+import random
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from breakeven import host
+from breakeven.backends.group import Seat
+from breakeven.errors import Lost
+from breakeven.measure import rank
+from breakeven.measure.cluster import JOINING_S, Cluster
+from breakeven.measure.discovery import thread_environment
+from breakeven.measure.job import Job
+from breakeven.measure.process import Worker, WorkerDied
+from breakeven.measure.session import Measurement
+from breakeven.measure.workplace import Workplace
+from breakeven.results.row import grouped
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+# A rank that fails has often only noticed another's death, which is the better thing to report.
+GRACE_S = 3.0
+WORST_FIRST = ("out_of_memory", "inaccurate", "ok")
+
+
+class Crew:
+    """The workers of this process, by their first rank."""
+
+    def __init__(self, workers: dict[int, Worker], cluster: Cluster | None) -> None:
+        self.workers, self.cluster = workers, cluster
+
+    def _name(self, ranks: Sequence[int]) -> str:
+        return self.cluster.name(ranks) if self.cluster else ", ".join(f"rank {each}" for each in ranks)
+
+    def answers(self, doing: str, limit: float) -> list[Measurement]:
+        waiting = {worker.fileno(): number for number, worker in self.workers.items()}
+        found, failure, end = [], "", time.monotonic() + limit
+        while (waiting or (failure and self.cluster)) and (left := end - time.monotonic()) > 0:
+            for number in [waiting.pop(each) for each in wait(list(waiting), left)]:  # type: ignore[arg-type]
+                try:
+                    found.append(self.workers[number].receive(0))
+                except WorkerDied as error:
+                    raise Lost(f"{self._name([number])} was lost while {doing}: {error}") from None
+                if found[-1].status == "failed" and not failure:
+                    failure = f"{self._name([number])} failed while {doing}: {found[-1].notes[0]}"
+                    end = time.monotonic() + GRACE_S
+        if failure or waiting:
+            silent = f"{self._name(list(waiting.values()))} gave no answer within {limit:g} s while {doing}"
+            raise Lost(failure or f"{silent}: a rank hangs, a link is cut, or --time-limit is too short")
+        return found
+
+    def agreed(self, ours: Sequence[Measurement]) -> Measurement:
+        """The worst outcome of any rank, which all of them then have."""
+        if self.cluster:
+            ours = [Measurement(**x) for each in self.cluster.gather(list(map(asdict, ours))) for x in each]
+        return min(ours, key=lambda each: (WORST_FIRST.index(each.status), -(each.error or 0)))
+
+    def call(
+        self, doing: str, limit: float, function: Callable[..., Measurement], *given: Any
+    ) -> list[Measurement]:
+        for worker in self.workers.values():
+            worker.send(function, *given)
+        return self.answers(doing, limit)
+
+
+class Team:
+    def __init__(
+        self, place: Workplace, cluster: Cluster | None, shortage: Callable[[Job], str | None]
+    ) -> None:
+        self.place, self.ledger, self.cluster, self.shortage = place, place.ledger, cluster, shortage
+
+    def _seats(self, job: Job, name: str) -> list[Seat]:
+        ranks, limit = job.params["ranks"], self.place.options.time_limit + JOINING_S
+        meeting = str(Path(self.place.folder, uuid.uuid4().hex))
+        if job.target.driver.holds_every_rank:
+            return [Seat(job.members, 0, ranks, meeting, None, limit)]
+        if cluster := self.cluster:
+            own = (job.members[cluster.local_rank],)
+            return [Seat(own, cluster.rank, ranks, f"{cluster.prefix}/{name}", cluster.address, limit)]
+        return [Seat((each,), number, ranks, meeting, None, limit) for number, each in enumerate(job.members)]
+
+    @contextlib.contextmanager
+    def _crew(self, job: Job, name: str) -> Iterator[Crew]:
+        seats, environment = self._seats(job, name), dict(job.target.driver.environment)
+        if seats[1:] or seats[0].address:
+            environment |= thread_environment(max(1, host.usable_cores() // len(job.members)))
+        if not seats[0].address:
+            environment |= dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], LOOPBACK)
+        with contextlib.ExitStack() as stack:
+            workers = {seat.first: stack.enter_context(Worker(environment)) for seat in seats}
+            for seat in seats:
+                workers[seat.first].send(rank.join, seat)
+            crew = Crew(workers, self.cluster if seats[0].address else None)
+            crew.answers(f"starting {job.target}", JOINING_S)
+            yield crew
+
+    def _measure(self, crew: Crew, job: Job) -> Measurement:
+        doing, limit, shortage = f"measuring {job.case}", self.place.options.time_limit, self.shortage(job)
+        ready = (
+            [Measurement("out_of_memory", [shortage])]
+            if shortage
+            else crew.call(doing, limit, rank.set_up, job)
+        )
+        outcome = crew.agreed(ready)
+        return crew.agreed(crew.call(doing, limit, rank.measure)) if outcome.status == "ok" else outcome
+
+    def _use_crew(self, batch: Sequence[Job], number: int) -> None:
+        job, passes = batch[0], self.place.options.passes
+        self.place.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
+        try:
+            with self._crew(job, f"{number}/{job.target.driver}") as crew:
+                for job in batch:
+                    self.place.announce(f"pass {number}/{passes}: {job.target} {job.case}")
+                    self.ledger.record(job, self._measure(crew, job))
+                    self.place.done += 1
+        except Lost as loss:
+            self.ledger.record(job, Measurement("failed", [str(loss)]))
+            raise
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        for number in range(1, self.place.options.passes + 1):
+            due = [job for job in jobs if self.ledger.is_due(job, number)]
+            batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
+            for key in sorted(batches):
+                # Seeded, as every process must take the same order.
+                self._use_crew(random.Random(number).sample(batches[key], len(batches[key])), number)
+            self.ledger.flag()
