@@ -148,6 +148,8 @@ def _p2p_jax(group: Any, case: Case) -> Operation:
     from jax import device_put
 
     layout = Layout.of(case)
+    peer = group.devices[layout.peer]
+    # One copy does not depend on the one before, so waiting for the last would not be enough.
     return lambda x, out: device_put(
-        x.addressable_data(layout.source), group.devices[layout.peer], may_alias=False
-    )
+        x.addressable_data(layout.source), peer, may_alias=False
+    ).block_until_ready()

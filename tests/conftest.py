@@ -61,6 +61,7 @@ def command(capsys, monkeypatch):
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["breakeven", *map(str, arguments)])
+        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)  # which doubles a worker's imports
         monkeypatch.setattr(signal, "signal", lambda *handler: None)
         with pytest.raises(SystemExit) as end:
             cli.main()

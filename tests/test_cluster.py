@@ -64,17 +64,16 @@ def site(shell):
 
 
 def test_one_file_holds_the_collectives_and_every_node_s_own_rows(site):
-    site.launch(
-        "run collective elementwise.add --on torch:cpu --shape 600 --passes 1 --out a.csv", processes=(2, 1)
-    )
+    line = "run collective elementwise.add --on torch:cpu --passes 1 --out a.csv --shape "
+    site.launch(line + "600,60", line + "60,600", processes=(2, 1))
     assert site.hosts.statuses() == [0, 0], site.log(0) + site.log(1)
     rows = site.rows()
     joint, own = (rows[rows.workload.str.startswith(each)] for each in ("collective", "elementwise"))
     assert set(rows.status) == {"ok"} and rows.run_id.nunique() == 1
-    assert (len(joint), set(joint.params), set(joint.machine)) == (4, {"nodes=2;ranks=3"}, {"a"})
-    assert sorted(own.machine) == ["a", "a", "b", "b"] and len(list(site.shell.folder.rglob("*.csv"))) == 1
+    assert (len(joint), set(joint.params), set(joint.machine)) == (8, {"nodes=2;ranks=3"}, {"a"})
+    assert sorted(own.machine) == [*"aaaabbbb"] and len(list(site.shell.folder.rglob("*.csv"))) == 1
     assert (
-        "3 ranks on 2 nodes" in site.log(0) and "Wrote 8 rows" in site.log(0) and "Wrote" not in site.log(1)
+        "3 ranks on 2 nodes" in site.log(0) and "Wrote 16 rows" in site.log(0) and "Wrote" not in site.log(1)
     )
 
 

@@ -9,7 +9,7 @@ from helpers import case, choices, job, survivors
 
 import breakeven as be
 from breakeven import workloads
-from breakeven.measure import jobs, rank
+from breakeven.measure import engine, jobs, rank
 from breakeven.measure.options import parse_options
 
 NAMES = [each.name for each in workloads.installed().values() if each.collective]
@@ -88,15 +88,29 @@ def test_a_sample_is_the_slowest_rank_s_and_one_wrong_rank_spoils_the_row(faulty
 )
 def test_a_lost_rank_ends_the_run_and_leaves_its_rows_and_no_process(faulty_shell, fault, said):
     faulty_shell.environment["MARK_OF_THIS_RUN"] = mark = str(faulty_shell.folder)
-    done = faulty_shell.breakeven(f"run ranks.{fault} --on torch:cpu --shape 8,16 --time-limit 3 --out a.csv")
+    done = faulty_shell.breakeven(
+        f"run ranks.{fault} --on torch:cpu --shape 10,16 --time-limit 3 --out a.csv"
+    )
     assert done.returncode == 1 and said in done.stderr and "Traceback" not in done.stderr
-    assert be.load(faulty_shell.folder / "a.csv").status.tolist() == ["ok", "failed"]
+    assert be.load(faulty_shell.folder / "a.csv").status.tolist() == ["ok"]
     assert not survivors(mark)
+
+
+def test_python_gets_a_warning_and_the_rows(faulty_shell):
+    done = faulty_shell.python(
+        "-c", "import breakeven as be; print(*be.run('ranks.killed', on='torch:cpu').note)"
+    )
+    assert "rank 1 was lost" in done.stderr and done.stdout == "not tried: a rank was lost\n"
 
 
 def test_ranks_on_one_machine_stay_on_loopback(faulty_shell):
     done = faulty_shell.breakeven("run ranks.sockets --on torch:cpu --passes 1 --out a.csv")
     assert done.returncode == 0, done.stdout
+
+
+def test_repeats_need_memory_only_where_the_input_is_overwritten():
+    gather, reduce = plan("collective.all_gather,collective.all_reduce", "torch:cpu", shape=2**26, repeat=40)
+    assert not engine._memory_shortage(gather, 2**33) and engine._memory_shortage(reduce, 2**33)
 
 
 def test_the_plan_takes_every_device_and_every_pair():
@@ -106,6 +120,8 @@ def test_the_plan_takes_every_device_and_every_pair():
     assert all(each.case.shape[0] % 3 == 0 for each in planned)
     assert len({(x.params["rank"], x.params["peer"]) for x in plan("transfer.p2p", *gpus)}) == 6
     assert {x.params["ranks"] for x in plan("collective", "jax:cpu", ranks="2,4")} == {2, 4}
+    with pytest.raises(ValueError, match="must follow each other"):
+        plan("collective", *gpus[::2])
     assert not any(each.members for each in plan("transfer", *gpus))
     assert any(each.members for each in plan("transfer", *gpus, ranks=2))
 

@@ -1,5 +1,6 @@
 """Energy: the counters, the window, and the rows. All power here is made up."""
 
+import contextlib
 import json
 import random
 import time
@@ -57,12 +58,12 @@ def test_packages_and_memory_count_once_and_across_their_wrap(tree, monkeypatch)
     monkeypatch.setattr(time, "sleep", lambda seconds: draw(2, seconds))
     meter = energy.Meter(Target("numpy", "cpu"))
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) > RANGE_UJ / 2
-    found = meter.of(lambda: draw(10, 0.02), operations=4)
+    found = meter.of(lambda: draw(10, 0.02))
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) < RANGE_UJ / 2
-    assert found == (pytest.approx(3 * 10 * 0.02 / 4), pytest.approx(3 * 2), "rapl")
+    assert found == (pytest.approx(3 * 10), pytest.approx(3 * 2), "rapl")
 
 
-def test_a_coarse_counter_gives_the_energy_of_any_length_of_call(monkeypatch):
+def test_a_coarse_counter_gives_the_power_for_any_length_of_call(monkeypatch):
     generator, clock = random.Random(0), Clock(monkeypatch)
     for _ in range(100):
         watts, call_s = generator.uniform(5, 700), 10 ** generator.uniform(-4, 1)
@@ -75,16 +76,20 @@ def test_a_coarse_counter_gives_the_energy_of_any_length_of_call(monkeypatch):
             clock.now += call_s
 
         found = energy.window([Counter("made up", joules, wrap, 2.0)], call)
-        assert found == pytest.approx((watts * call_s, watts), rel=0.05)
+        assert found == pytest.approx([watts], rel=0.05)
 
 
-@pytest.mark.parametrize(("slope", "cause"), [(0, "does not advance"), (-1, "ran backwards")])
-def test_a_counter_that_says_nothing_gives_no_figure(monkeypatch, slope, cause):
+@pytest.mark.parametrize(
+    ("slopes", "outcome"), [((0, 5), "does not advance"), ((-1,), "ran backwards"), ((5, 0, 2), 7)]
+)
+def test_a_counter_that_says_nothing_gives_no_figure_and_spoils_no_other(monkeypatch, slopes, outcome):
     clock = Clock(monkeypatch)
-    with pytest.raises(Unsupported, match=cause):
-        energy.window(
-            [Counter("nvml", lambda: slope * clock.now, None, 2)],
-            lambda: setattr(clock, "now", clock.now + 1),
+    monkeypatch.setattr(time, "sleep", lambda seconds: setattr(clock, "now", clock.now + seconds))
+    counters = [Counter("rapl", lambda slope=each: slope * clock.now, None, 1) for each in slopes]
+    monkeypatch.setattr(powercap, "counters", lambda: counters)
+    with pytest.raises(Unsupported, match=outcome) if isinstance(outcome, str) else contextlib.nullcontext():
+        assert energy.Meter(Target("numpy", "cpu")).of(lambda: time.sleep(0.1)).watts == pytest.approx(
+            outcome
         )
 
 

@@ -7,6 +7,7 @@ import random
 from helpers import row
 
 from breakeven.comparison.fleet import standings
+from breakeven.report.teams import stragglers
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet
 
@@ -51,6 +52,24 @@ def test_one_gpu_s_link_is_named_and_a_fast_peer_or_another_library_blames_nobod
         for x in device(generator, "a", f"torch:cuda:{n}", factor, "transfer.h2d")
     ]
     assert named(rows + device(generator, "a", "jax:cuda:0", 9)) == {("a", "torch:cuda:2", "transfer")}
+
+
+def test_another_model_of_device_is_no_peer():
+    generator = random.Random(4)
+    models = [("new", 1), ("new", 1), ("new", 2), *[("old", 3)] * 4]
+    rows = [
+        each._replace(device_name=name)
+        for number, (name, slowdown) in enumerate(models)
+        for each in device(generator, f"n{number}", slowdown=slowdown)
+    ]
+    assert named(rows) == {("n2", "numpy:cpu", "gemm")}
+
+
+def test_a_node_too_slow_to_finish_is_named():
+    generator = random.Random(5)
+    stuck = [each._replace(status="timeout", median_s=None) for each in device(generator, "c")]
+    said = stragglers(device(generator, "a") + device(generator, "b") + stuck)
+    assert said == "Without a valid time where its peers have one: c, numpy:cpu: 6 of its rows."
 
 
 def test_one_pass_names_nobody():

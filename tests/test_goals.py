@@ -46,6 +46,11 @@ def test_the_cost_is_of_a_million_requests_at_the_closest_price():
     assert place(prices=PRICES, stream=10, on="numpy").cost_per_million == pytest.approx(5)
 
 
+def test_a_small_lead_in_energy_is_not_decisive():
+    rows = "gemm 8x8x8 a:cpu request 1 joules_per_op=10\ngemm 8x8x8 b:cpu request 1 joules_per_op="
+    assert [place(rows=rows + x, rank_by="energy").decisive for x in ("11.5", "13")] == [False, True]
+
+
 def test_further_operations_draw_the_resident_power():
     rows = ROWS + "gemm 8x8x8 torch:cuda:0 resident 0.001 joules_per_op=0.5"
     assert place(be.Step("gemm", "8x8x8", repeat=3), rows, on="cuda").joules == pytest.approx(2.16 + 2 * 0.5)

@@ -1,6 +1,7 @@
 """A model: measured whole, traced, and placed from its trace."""
 
 import copy
+import dataclasses
 import json
 import random
 from collections import Counter
@@ -12,6 +13,7 @@ from helpers import measure, own_job, row, typed
 from torch import nn
 
 import breakeven as be
+from breakeven.dtypes import BFLOAT16
 from breakeven.own.tracer import trace
 from breakeven.report import models
 from breakeven.results.frames import to_frame
@@ -80,6 +82,48 @@ def test_the_user_s_module_is_never_changed():
     before, model = copy.deepcopy(module.state_dict()), batched(module, 4, batches=[3])
     assert measure(own_job(model, "torch:cpu", dtype="bfloat16")).status == "ok" and pieces(model)
     assert module.training and all(torch.equal(x, before[name]) for name, x in module.state_dict().items())
+
+
+@dataclasses.dataclass
+class Scores:
+    values: torch.Tensor
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.offset = nn.Linear(4, 4), torch.randn(4)
+        self.register_buffer("turn", torch.polar(torch.ones(4), torch.randn(4)))
+
+    def forward(self, image):
+        return Scores((self.linear(image.float() / 255 + self.offset) * self.turn).imag)
+
+
+def test_the_reference_is_the_user_s_own_model_whatever_it_holds_and_casts():
+    module, image = Awkward(), torch.randint(255, (3, 4), dtype=torch.uint8)
+    model = be.model(module, {3: image})
+    (exact,) = model.exact((3,), [image.numpy()])
+    assert exact.dtype == float and exact == pytest.approx(module(image).values.detach().numpy(), abs=1e-6)
+    assert measure(own_job(model, "torch:cpu")).status == "ok"
+    assert trace(model, [3]).forwards[0].outputs == [(12, None)]
+
+
+def test_an_edit_to_forward_changes_the_fingerprint():
+    def version(forward):
+        return batched(type("Net", (nn.Module,), {"forward": eval(forward)})(), 4).packed().fingerprint
+
+    assert (
+        version("lambda self, x: x + x")
+        == version("lambda self, x: x + x")
+        != version("lambda self, x: x * x")
+    )
+
+
+def test_casts_and_wide_intermediates_are_charged_in_a_narrow_dtype():
+    model = batched(Calling(lambda _, x: x.float().tanh().to(x.dtype)), 8, batches=[1])
+    calls = trace(model, [1], BFLOAT16).forwards[0].calls
+    assert [each.operation for each in calls] == ["_to_copy", "tanh", "_to_copy"]
+    assert [*calls][1].pieces == (("elementwise.gelu", (16,)),)
 
 
 def test_the_winner_s_changes_and_the_throughput_are_reported():
@@ -177,6 +221,24 @@ def test_an_accelerator_with_unknown_transfers_is_not_ruled_out_in_silence():
         be.Machine(rows[~rows.workload.str.startswith("transfer")]).place(batched(PLAIN, 100))
 
 
+def test_a_file_of_kernel_times_alone_gives_resident_times():
+    rows = typed("gemm 1x100x200 cublas:cuda:0 kernel 0.003")
+    placed = be.Machine(rows).place(batched(PLAIN, 100, batches=[1]))
+    assert (placed.batches[0].scope, placed.batches[0].seconds, placed.break_even_batch) == (
+        "resident",
+        0.003,
+        None,
+    )
+    assert "3.00 ms ±?  ?" in models.traced(placed) and "resident times" in " ".join(placed.notes)
+
+
+def test_a_recurrent_model_is_never_decisive():
+    placed = machine(made_up.CPU | made_up.GPU).place(
+        batched(nn.GRU(4, 6, batch_first=True), 5, 4, batches=[2])
+    )
+    assert not placed.batches[0].decisive and "step by step" in " ".join(placed.notes)
+
+
 def test_the_break_even_batch_lies_where_the_winner_changes():
     generator, box = random.Random(0), machine({"torch:cpu": made_up.CPU["torch:cpu"]} | made_up.GPU)
     for _ in range(4):
@@ -222,6 +284,7 @@ def test_a_target_without_the_memory_or_the_rows_is_left_out():
         (lambda: be.model(torch.tanh, {1: torch.ones(1)}), "must be a torch.nn.Module"),
         (lambda: be.model(nn.Tanh(), torch.ones(1)), "dict from each batch size"),
         (lambda: be.model(nn.Tanh(), {0: torch.ones(1)}), "a batch size must be"),
+        (lambda: be.model(nn.Tanh(), {1: torch.ones(4), 8: torch.ones(4)}), "inputs of the same shapes"),
         (lambda: be.model(nn.Tanh(), {1: "text"}), "holds no tensor"),
         (lambda: batched(nn.Tanh(), 1, resident="past"), "unknown resident input 'past'"),
         (lambda: be.run(batched(nn.Tanh(), 1), shape=2), "one of 1, 8, 64"),
@@ -232,7 +295,7 @@ def test_a_target_without_the_memory_or_the_rows_is_left_out():
         ),
         (
             lambda: be.Machine(typed(ROWS)).place(batched(nn.Linear(4, 4), 4), dtype="bf16"),
-            "no bfloat16 gemm",
+            "no bfloat16 gemm rows, only float32",
         ),
     ],
 )

@@ -42,6 +42,9 @@ def statuses(formula, **how):
         lambda xp, x: (x, x + 1),
         lambda xp, x: xp.where(x > 0, x, -math.inf),
         lambda xp, x: xp.fft.fft(x),
+        lambda xp, x: xp.mean((xp.abs(x) < 10) + 0 * x),
+        lambda xp, x: (x + 1, xp.mean(x - xp.mean(x, axis=0), axis=0)),
+        lambda xp, x: centring(xp, xp.array(x)) * x,
         lambda xp, x: x + xp.ones(8, dtype=x.dtype),
     ],
 )
@@ -80,6 +83,17 @@ def test_a_method_that_means_something_else_in_torch_is_inaccurate_there():
     assert statuses(lambda xp, x: x.var(axis=0)) == ["ok", "inaccurate", "ok"]
 
 
+def test_a_library_that_only_makes_a_view_does_not_win():
+    assert statuses(lambda xp, x: x.flatten())[:2] == ["ok", "inaccurate"]
+
+
+def test_numba_s_refusal_names_the_line_and_the_cause():
+    outcome = measure(own_job(of_x(lambda xp, x: xp.median(x, axis=0)), "numba:cpu"))
+    assert outcome.status == "unsupported" and re.match(
+        r"numba cannot compile line \d+: .*median", outcome.notes[0]
+    )
+
+
 def centring(xp, x):
     x -= 1
     return x
@@ -99,9 +113,9 @@ def test_widening_and_printing_are_noted_and_narrowing_cannot_win():
     assert (narrowed.status, narrowed.notes) == ("inaccurate", ["it returns float16, not float32"])
 
 
-def remembering():
+def remembering(key=lambda x: x.shape, work=lambda x: x * 2):
     results = {}
-    return lambda xp, x: results.setdefault(x.shape, x + 1)
+    return lambda xp, x: results.setdefault(key(x), work(x))
 
 
 def counting_calls():
@@ -123,7 +137,10 @@ def counting_calls():
         (lambda xp, x: x + random.random(), "another answer on the same inputs"),
         (counting_calls(), "another answer on the same inputs"),
         (lambda xp, x: MATRIX @ MATRIX, "same answer on other inputs"),
-        (remembering(), "same answer on other inputs"),
+        (remembering(), "earlier result"),
+        (remembering(lambda x: x.tobytes()), "earlier result"),
+        (remembering(work=lambda x: x.argmax(0)), "earlier result"),
+        (remembering(work=lambda x: x.sum()), "earlier result"),
     ],
 )
 def test_what_has_no_honest_time_gets_none(formula, cause):
@@ -156,6 +173,8 @@ def test_indices_count_by_the_share_that_differ():
         (lambda xp, x: x * math.nan, "inaccurate"),
         (lambda xp, x: None, "inaccurate"),
         (lambda xp, x: x.mul_(2), "inaccurate"),
+        (remembering(), "inaccurate"),
+        (lambda xp, x, out=torch.empty(32, 8): xp.add(x, x, out=out), "ok"),  # noqa: B008
         (lambda xp, x: x.numpy() * 2, "unsupported"),
         (lambda xp, x: x.misspelt(), "failed"),
     ],
@@ -198,6 +217,7 @@ def test_flops_are_counted_by_whichever_library_can():
         lambda xp, x: (xp.arange(3), xp.arange(0, 1, 0.25), xp.array([0.1, 2]), xp.asarray([1]), xp.abs(x)),
         lambda xp, x: (xp.astype(x, xp.int32), xp.take_along_axis(x, xp.argsort(x), -1), xp.dot(x, x.T)),
         lambda xp, x: (xp.dot(x[None], x[0]), xp.dot(x[None], x.T[None]), xp.dot(x, 2.0)),
+        lambda xp, x: (xp.where(x > 0, 1, 0.1), xp.where(x > 0, x, 0), xp.array(x), xp.logspace(0, 1, 3)),
     ],
 )
 def test_names_mean_in_torch_what_they_do_in_numpy(use):

@@ -70,7 +70,7 @@ def test_a_file_names_what_is_placed_and_its_prints_stay_out_of_the_json(scored)
 def test_a_run_is_not_resumed_with_other_code(scored):
     resume = "run --on numpy,jax:cpu --passes 2 --out mine.csv --resume"
     assert scored.breakeven(resume, "my score.py").returncode == 0
-    write(scored, "my score.py", SCORE.replace("* x,", "+ x,"))
+    write(scored, "helper.py", "def squash(xp, x):\n    return xp.tanh(2 * x)")
     done = scored.breakeven(resume, "my score.py")
     assert done.returncode == 2 and "score code=" in done.stderr
 

@@ -34,7 +34,7 @@ def work_rows(target="torch:cuda:0"):
 def test_a_link_s_latency_and_bandwidth_are_recovered():
     generator = random.Random(0)
     for _ in range(30):
-        true = 10 ** generator.uniform(-6, -3), 10 ** generator.uniform(8, 11)
+        true = 10 ** generator.uniform(-5.5, -4), 10 ** generator.uniform(9, 11)
         (link,) = links(
             from_frame(typed(link_rows(2, 1, *true) + link_rows(generator.randint(3, 16), 1, *true)))
         )
@@ -62,13 +62,22 @@ def test_unmeasured_sizes_and_counts_say_so():
         assert four.all_reduce_s == pytest.approx(ring(4, gradients, 1e-5, 1e9), rel=0.01)
 
 
+@pytest.mark.parametrize(("kept", "gradients"), [(slice(1), 4**10), (slice(2), 1e9), (slice(-1, None), 64)])
+def test_no_time_is_made_up_from_a_latency_or_a_bandwidth_that_the_sizes_do_not_show(kept, gradients):
+    rows = "".join(link_rows(2, 1, 1e-4, 1e9).splitlines(keepends=True)[kept])
+    (link,) = links(from_frame(typed(rows)))
+    assert [link.latency_s, link.bytes_per_s].count(None) == 1
+    with pytest.raises(ValueError, match=f"all_reduce --shape {int(gradients)}"):
+        be.Machine(typed(work_rows() + rows)).place(STEP, gradients=gradients)
+
+
 def test_the_command_says_when_a_second_device_does_not_pay(command, tmp_path):
     typed(work_rows("torch:cpu") + link_rows(2, 1, 1e-4, 1e9, "torch:cpu")).to_csv(
         tmp_path / "a.csv", index=False
     )
     asked = "place", "gemm", "--shape", STEP.shape, "--results", tmp_path / "a.csv", "--gradients"
     said = command(*asked, "25e6").stdout
-    assert "a second device does not pay (estimated)" in said and "100 µs a hop and 1.00 GB/s" in said
+    assert "2 to 64 devices do not pay (estimated" in said and "100 µs a hop and 1.00 GB/s" in said
     assert "Ranks that share one gain nothing" in " ".join(said.split())
     assert json.loads(command(*asked, 64, "--ranks", "2,4", "--json").stdout)["ladders"][0]["pays_until"] == 4
 

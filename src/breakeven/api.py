@@ -1,6 +1,5 @@
 """Measuring and loading, from Python."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from breakeven.errors import BadInput, Lost
+from breakeven.errors import BadInput, loss_as_warning
 from breakeven.measure import discovery, engine, jobs
 from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
@@ -76,7 +75,7 @@ def run(
     ledger = Ledger(jobs.plan(options, choices), options)
     if path:
         (ledger.resume if resume else ledger.create)(path)
-    with ProgressLine(in_logs=False) as progress, contextlib.suppress(Lost):  # its rows say so
+    with ProgressLine(in_logs=False) as progress, loss_as_warning():
         engine.execute(ledger, progress, trace_path)
     return to_frame(Sheet(list(ledger.rows.values()), {}))
 

@@ -1,8 +1,10 @@
 """The faults that are expected, and so are reported without a traceback."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 
 
 class BadInput(ValueError):
@@ -15,6 +17,15 @@ class Unsupported(Exception):
 
 class Lost(Exception):
     """A rank or a link is gone, which ends the run. The message says which."""
+
+
+@contextlib.contextmanager
+def loss_as_warning() -> Iterator[None]:
+    """For a caller who wants the finished rows."""
+    try:
+        yield
+    except Lost as loss:
+        warnings.warn(f"the run ended early: {loss}", stacklevel=1)
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:

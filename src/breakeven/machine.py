@@ -129,11 +129,9 @@ class Machine:
         if ranks is not None if gradients is None else isinstance(work, Model):
             raise BadInput("ranks need gradients, and gradients need steps")
         if isinstance(work, Model):
-            terms, precision = (
-                parse_terms(**given),
-                parse_dtype(spelling("float32" if dtype is None else dtype)),
-            )
-            return place_model(self._catalogue, traced(work, terms), precision, terms.among)
+            terms = parse_terms(**given)
+            trace = traced(work, terms, None if dtype is None else spelling(dtype))
+            return place_model(self._catalogue, trace, terms.among)
         if dtype is not None:
             raise BadInput("dtype is for a model: give it to each Step")
         steps, terms = parse_work(work, **given)

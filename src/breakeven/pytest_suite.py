@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 import breakeven
-from breakeven.errors import BadInput, Lost, unknown
+from breakeven.errors import BadInput, loss_as_warning, unknown
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.measure import discovery, engine, jobs, privacy
@@ -168,7 +168,7 @@ class Suite:
                 raise pytest.UsageError(str(error)) from None
         self.cautions = [f"skipped {missing.driver}: {missing}" for missing in self.skipped]
         self.cautions += [f"warning: {warning}" for warning in warnings.about_machine()]
-        with ProgressLine() as progress, contextlib.suppress(Lost):  # its rows say so
+        with ProgressLine() as progress, loss_as_warning():
             engine.execute(self.ledger, progress)
         self.finished = True
 

@@ -35,7 +35,7 @@ def looped(operation: Operation, steps: int) -> Any:
     def program(never: Array, inputs: Sequence[Array], out: Array) -> Array:
         def step(number: Array, carried: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
             arrays, last = carried
-            feedback, *_ = (each[(0,) * each.ndim].real for each in jax.tree.leaves(last))
+            feedback, *_ = (each[(0,) * each.ndim].real for each in jax.tree.leaves(last) if each.size)
             corners = [(0,) * array.ndim for array in arrays]
             arrays = [
                 array.at[corner].set(jnp.where(never, feedback.astype(array.dtype), array[corner]))

@@ -1,4 +1,5 @@
 import functools
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from numba import extending
 
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
+from breakeven.errors import Unsupported
 from breakeven.targets import Device
 from breakeven.workloads import Operation
 
@@ -21,6 +23,14 @@ def _compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
     sys.modules.setdefault("<dynamic>", types.ModuleType("<dynamic>"))
     inner = formula if extending.is_jitted(formula) else extending.register_jitable(formula)
     return numba.njit(lambda *arrays: inner(np, *arrays), cache=bool(numba.config.CACHE_DIR))
+
+
+def _cause(message: str) -> str:
+    """numba's own runs to pages, and begins with our wrapper."""
+    innermost = re.split(r"Failed in nopython mode pipeline.*", message)[-1]
+    said = re.sub(r"\x1b\[[0-9;]*m| at 0x\w+", "", innermost.strip()).partition("\n")[0]
+    lines = re.findall(r'File ".*", line (\d+):', innermost)
+    return f"numba cannot compile {f'line {lines[0]}' if lines else 'it'}: {said[:200]}"
 
 
 class NumbaCpu(NumpyCpu):
@@ -36,4 +46,11 @@ class NumbaCpu(NumpyCpu):
 
     def adapted(self, formula: Callable[..., Any]) -> Operation:
         program = _compiled(formula)
-        return lambda *arrays: program(*arrays[:-1])
+
+        def operation(*arrays: Any) -> Any:
+            try:
+                return program(*arrays[:-1])
+            except numba.core.errors.NumbaError as error:
+                raise Unsupported(_cause(str(error))) from None
+
+        return operation

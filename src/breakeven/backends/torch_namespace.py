@@ -10,7 +10,7 @@ import torch
 from breakeven.workloads import Array
 
 ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
-MAKERS = ("empty", "eye", "linspace", "ones", "zeros")
+MAKERS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")
 # torch takes only tensors here, and numpy plain numbers too.
 UNARY = ("abs", "cos", "exp", "floor", "log", "log2", "sin", "sqrt", "tanh")
 BINARY = ("maximum", "minimum")
@@ -62,7 +62,14 @@ class Namespace:
             dtype = self._dtype
         return torch.as_tensor(values, dtype=dtype, device=self._device)
 
-    array = asarray
+    def array(self, values: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:
+        array = self.asarray(values, dtype)
+        return array.clone() if copy and array is values else array
+
+    def where(self, condition: Array, *choices: Any) -> Array:
+        if choices and all(isinstance(each, int | float) for each in choices) and float in map(type, choices):
+            return torch.where(condition, self.full((), float(choices[0])), choices[1])
+        return torch.where(condition, *choices)
 
     def arange(self, *bounds: Any, dtype: Any = None) -> Array:
         is_whole = all(isinstance(each, int) for each in bounds)

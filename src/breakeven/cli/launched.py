@@ -8,7 +8,7 @@ from pathlib import Path
 from breakeven.cli.common import FAULT, INTERRUPTED, tell
 from breakeven.errors import Lost
 from breakeven.measure import engine
-from breakeven.measure.cluster import Cluster
+from breakeven.measure.cluster import JOINING_S, Cluster
 from breakeven.measure.fleet import Fleet
 from breakeven.measure.options import Options
 from breakeven.report import terminal, warnings
@@ -39,6 +39,8 @@ def run(parse: Callable[[], Options], out: Path | None) -> int:
     fleet = path = None
     try:
         with Cluster() as cluster:
+            if cluster.rank == 0:
+                tell(f"waiting for all {cluster.size} ranks, for {JOINING_S:g} s at most")
             fleet = Fleet(cluster, parse)
             path = fleet.create(out)
             has_faults = _measure(fleet)

@@ -105,11 +105,11 @@ def place(
         raise BadInput("--ranks needs --gradients, the elements that the ranks all-reduce")
     subject: Trace | str = work
     if files.is_file(work):
-        subject = files.with_file(work, partial(placing.subject, terms=terms, batch=shape))
+        subject = files.with_file(work, partial(placing.subject, terms=terms, dtype=dtype, batch=shape))
     work = subject if isinstance(subject, str) else subject.name
     if not isinstance(subject, str):
         _refuse("a traced model", mix=mix or None, repeat=repeat, gradients=gradients)
-        answer = answers.for_model(catalogue(), subject, parse_dtype(dtype or "float32"), terms)
+        answer = answers.for_model(catalogue(), subject, terms)
     elif work.lower().endswith(".toml") or "/" in work:
         _refuse("a plan, whose steps state their own", shape=shape, mix=mix or None, repeat=repeat)
         _refuse("a plan", stream=stream)

@@ -17,12 +17,16 @@ def _among_peers(file: str, as_json: bool) -> None:
     from breakeven.report import teams
     from breakeven.results.reader import read_rows
 
-    if not (found := fleet.standings(read_rows(Path(file).expanduser()))):
-        raise BadInput(f"{TOO_FEW}; or one with several nodes or devices that ran the same cases")
+    rows = read_rows(Path(file).expanduser())
+    if not (said := teams.stragglers(rows)):
+        raise BadInput(f"{TOO_FEW}; or one with several devices of one model that ran the same cases")
     if as_json:
-        print_json({"peers": [each._asdict() for each in found]})
+        lost = [
+            {"machine": x, "target": y, "rows": count} for (x, y), count in fleet.unfinished(rows).items()
+        ]
+        print_json({"peers": [each._asdict() for each in fleet.standings(rows)], "unfinished": lost})
     else:
-        print(teams.stragglers(found))
+        print(said)
 
 
 def compare(

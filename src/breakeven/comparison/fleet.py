@@ -1,7 +1,7 @@
 """The nodes and devices that are slower than their peers, beyond the noise."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median, variance
 from typing import NamedTuple, TypeAlias
@@ -33,6 +33,20 @@ class Standing(NamedTuple):
     peers: int
     ratio: float
     slower: bool | None  # None without passes to tell the noise by
+
+
+def _model(row: Row) -> tuple[str, ...]:
+    return *row.target.split(":")[:2], row.device_name
+
+
+def unfinished(rows: Sequence[Row]) -> dict[Device, int]:
+    """How many cases each device lost that a peer ran. One that is slow enough has no times to compare."""
+    done = {(_case(row), _model(row)) for row in rows if row.can_win}
+    lost = (row for row in rows if row.status != "ok" and (_case(row), _model(row)) in done)
+    ran = {row.identity for row in rows if row.can_win}
+    return Counter(
+        (row.machine, row.target) for row in lost if row.identity not in ran and row.status != "unsupported"
+    )
 
 
 def _levels(rows: Sequence[Row]) -> Levels:
@@ -70,11 +84,11 @@ def _among_peers(family: str, levels: Levels, false_alarms: float) -> Iterator[S
 
 
 def standings(rows: Sequence[Row]) -> list[Standing]:
-    """Peers have the same library and the same kind of device. The slowest come first."""
+    """Peers have the same library and the same model of device. The slowest come first."""
     valid = (
         x for x in merged(list(rows)) if x.can_win and x.scope != "cold" and x.target == x.requested_target
     )
-    groups = grouped(valid, lambda row: (row.workload.partition(".")[0], *row.target.split(":")[:2]))
+    groups = grouped(valid, lambda row: (row.workload.partition(".")[0], *_model(row)))
     levels = [(family, _levels(members)) for (family, *_), members in groups.items()]
     share = FALSE_ALARMS / max(1, sum(len(each) for _, each in levels))
     found = (each for family, own in levels for each in _among_peers(family, own, share))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from breakeven.comparison.sides import Case, Side
 from breakeven.errors import BadInput
-from breakeven.placement.estimate import Estimate, beats, of_row, times
+from breakeven.placement.estimate import Estimate, beats, drawing, of_row, times
 from breakeven.placement.goal import A_MILLION_BY_THE_HOUR, price_of
 from breakeven.placement.question import Terms, selects
 from breakeven.results.row import Row
@@ -42,7 +42,8 @@ def _offer(side: Side, row: Row, price: float | None, terms: Terms) -> Offer | s
         return "too slow"
     if not (amount := {"time": time.seconds, "energy": joules, "cost": cost}[terms.rank_by]):
         return "no price" if terms.rank_by == "cost" else "not metered"
-    return Offer(side, row, joules or None, cost, times(amount / time.seconds, time))
+    score = (drawing if terms.rank_by == "energy" else times)(amount / time.seconds, time)
+    return Offer(side, row, joules or None, cost, score)
 
 
 def _ranking(case: Case, priced: Sequence[tuple[Side, dict[str, float | None]]], terms: Terms) -> Ranking:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -22,12 +23,6 @@ LEAD_IN_S = 0.3
 ALLOWANCE_S = 10
 
 
-class Mark(NamedTuple):
-    seconds: float
-    calls: int
-    joules: float
-
-
 @dataclass
 class Tally:
     """Counts from one update of a counter to another, so that its coarse steps do not matter."""
@@ -35,9 +30,9 @@ class Tally:
     counter: Counter
     last: float
     joules: float = 0.0
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[tuple[float, float]] = field(default_factory=list)  # seconds, and joules so far
 
-    def read(self, seconds: float, calls: int) -> None:
+    def read(self, seconds: float) -> None:
         now = self.counter.joules()
         gain, self.last = now - self.last, now
         if gain < 0 and self.counter.wraps_at:
@@ -46,44 +41,46 @@ class Tally:
             raise Unsupported(f"the {self.counter.meter} counter ran backwards")
         self.joules += gain
         if gain and seconds >= LEAD_IN_S:
-            self.marks.append(Mark(seconds, calls, self.joules))
+            self.marks.append((seconds, self.joules))
 
-    def spent(self) -> Mark:
+    @property
+    def watts(self) -> float:
+        """0 if it did not advance."""
         if len(self.marks) < 2:
-            raise Unsupported(f"the {self.counter.meter} counter does not advance")
-        return Mark(*(b - a for a, b in zip(self.marks[0], self.marks[-1], strict=True)))  # type: ignore[arg-type]
+            return 0.0
+        (start, before), (end, after) = self.marks[0], self.marks[-1]
+        return (after - before) / (end - start)
 
 
-def window(counters: Sequence[Counter], call: Callable[[], object]) -> tuple[float, float]:
-    """The joules of a call, and the watts."""
+def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[float]:
+    """Each counter's watts, while the call is made over and over."""
     tallies = [Tally(each, each.joules()) for each in counters]
     length, clock = max(each.window_s for each in counters), time.perf_counter
-    start, calls, batch, counted_from = clock(), 0, 1, math.inf
+    start, batch, counted_from = clock(), 1, math.inf
     while True:
         before = clock()
         for _ in range(batch):
             call()
-        now, calls = clock(), calls + batch
+        now = clock()
         for each in tallies:
-            each.read(now - start, calls)
+            each.read(now - start)
         if now - counted_from >= length:
-            break
+            return [each.watts for each in tallies]
         counted_from = min(counted_from, now if now - start >= LEAD_IN_S else math.inf)
         batch = max(1, round(batch * min(10, STRETCH_S / max(now - before, 1e-9))))
-    spent = [each.spent() for each in tallies]
-    return sum(x.joules / x.calls for x in spent), sum(x.joules / x.seconds for x in spent)
 
 
-class Energy(NamedTuple):
-    joules: float
+class Power(NamedTuple):
+    watts: float
     idle_watts: float
     meters: str
 
-    @property
-    def columns(self) -> dict[str, object]:
+    def columns(self, seconds: float) -> dict[str, object]:
+        """For an operation of this length. The passes know that better than one window does."""
+        joules = self.watts * seconds
         return {
-            "joules_per_op": self.joules,
-            "ops_per_joule": 1 / self.joules,
+            "joules_per_op": joules,
+            "ops_per_joule": 1 / joules,
             "idle_watts": self.idle_watts,
             "energy_meters": self.meters,
         }
@@ -93,15 +90,19 @@ class Meter:
     """An accelerator's host works too, and so counts wherever it can be read."""
 
     def __init__(self, target: Target) -> None:
-        self.counters = [nvml.energy_counter(target.index)] if target.is_accelerator else []
+        found = [nvml.energy_counter(target.index)] if target.is_accelerator else []
         with contextlib.suppress(*[Unsupported] * target.is_accelerator):
-            self.counters += powercap.counters()
-        self.idle_watts = window(self.counters, lambda: time.sleep(STRETCH_S))[1]
+            found += powercap.counters()
+        idle = window(found, lambda: time.sleep(STRETCH_S))
+        # Many machines have a zone for their memory that never moves. The first counter is the device's own.
+        self.counters = [found[0], *itertools.compress(found[1:], idle[1:])]
+        self.idle_watts = sum(idle)
 
-    def of(self, call: Callable[[], object], operations: int) -> Energy:
+    def of(self, call: Callable[[], object]) -> Power:
         call()  # which compiles
-        meters = "+".join(dict.fromkeys(each.meter for each in self.counters))
-        return Energy(window(self.counters, call)[0] / operations, self.idle_watts, meters)
+        if not all(watts := window(self.counters, call)):
+            raise Unsupported(f"the {self.counters[watts.index(0)].meter} counter does not advance")
+        return Power(sum(watts), self.idle_watts, "+".join(dict.fromkeys(x.meter for x in self.counters)))
 
 
 # Idle power is read once a worker, before its first operation.

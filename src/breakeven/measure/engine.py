@@ -1,6 +1,7 @@
 """Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
 
 import functools
+import math
 import random
 import tempfile
 import warnings
@@ -31,11 +32,13 @@ KEEPING_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": 
 def _memory_shortage(job: Job, available: int) -> str | None:
     shape, itemsize = job.case.shape, job.case.dtype.itemsize
     elements = job.workload.elements_in(shape) + job.workload.elements_out(shape)
-    if job.members:  # an input for each launch
-        elements += (job.repeat - 1) * job.workload.elements_in(shape)
-    needs = {"host": (max(1, len(job.members)) * elements * (HOST_BYTES + HOST_COPIES * itemsize), available)}
+    # An operation that overwrites its input needs one for each launch.
+    is_in_place = job.workload.collective and job.workload.collective.is_in_place
+    spare = math.prod(shape) * job.repeat * itemsize if is_in_place else 0
+    on_host = elements * (HOST_BYTES + HOST_COPIES * itemsize) + spare * (not job.target.is_accelerator)
+    needs = {"host": (max(1, len(job.members)) * on_host, available)}
     if job.target.is_accelerator and job.device.memory_bytes:
-        needs["device"] = elements * DEVICE_COPIES * itemsize, job.device.memory_bytes
+        needs["device"] = elements * DEVICE_COPIES * itemsize + spare, job.device.memory_bytes
     for place, (need, have) in needs.items():
         if need > have:
             return f"needs about {format_bytes(need)} of {place} memory, and there is {format_bytes(have)}"
@@ -79,7 +82,7 @@ class Engine(Workplace):
             if isinstance(found, str):
                 causes[str(job.target)] = found
             else:
-                self.ledger.amend(job, **found.columns)
+                self.ledger.amend(job, **found.columns((self.ledger.rows[job].median_s or 0) / job.repeat))
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 

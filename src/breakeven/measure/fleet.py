@@ -52,8 +52,12 @@ class Fleet:
         self._parcels, self._shared_at = Counter[int](), time.monotonic()
         self.options = self._introduce(self._everywhere(parse))
         planned = self._everywhere(self._plan)
-        kinds = sorted({str(x.target.driver) for x in planned if _is_joint(x) and not x.obstacle})
-        self._compare({"targets for the collectives": ", ".join(kinds)})
+        joint = Counter(
+            f"{x.target.driver} {x.case.dtype}" for x in planned if _is_joint(x) and not x.obstacle
+        )
+        self._compare(
+            {"collectives that they can run": ", ".join(f"{joint[x]} on {x}" for x in sorted(joint))}
+        )
         self.ledger = Ledger(planned, self.options)
 
     def _everywhere(self, step: Callable[[], T]) -> T:

@@ -15,6 +15,9 @@ from breakeven.workloads import HostArray
 
 # Two runs may differ by this much, as threads add up in any order.
 REPEATABLE = 1e-6
+TINY = 1e-9
+IDLING = "it returns only its inputs, or views of them, so there is no work to time"
+KEEPING = "it hands out an earlier result again, so only its cache would be timed"
 
 
 def as_real(array: HostArray) -> HostArray:
@@ -23,6 +26,10 @@ def as_real(array: HostArray) -> HostArray:
 
 def is_whole(array: HostArray) -> bool:
     return array.dtype.kind in "biu"
+
+
+def is_view(array: HostArray, others: Sequence[HostArray]) -> bool:
+    return any(np.may_share_memory(array, each) for each in others)
 
 
 def _agree(first: Sequence[HostArray], second: Sequence[HostArray], within: float) -> bool:
@@ -42,7 +49,7 @@ def _check_values(outputs: Sequence[HostArray]) -> None:
         if np.isnan(each).any():
             raise Mistake(
                 "its FP64 result holds NaN: inputs given by their sizes are standard normal, and so half "
-                "negative. Give your own arrays"
+                "negative. Give your own arrays; or if NaN is meant, return a mask"
             )
 
 
@@ -61,11 +68,13 @@ class Examination:
         _check_values(returned)
         pairs = enumerate(zip(self._working, self.inputs, strict=True))
         self.changed = [position for position, pair in pairs if not np.array_equal(*pair, equal_nan=True)]
-        views = [any(np.may_share_memory(each, x) for x in self._working) for each in returned]
+        views = [is_view(each, self._working) for each in returned]
         if all(views) and not self.changed:
-            raise Mistake("it returns only its inputs, or views of them, so there is no work to time")
+            raise Mistake(IDLING)
         self.outputs = [each.copy() for each in returned]
-        self._check_behaviour()
+        self._check_repeatable([each for each, view in zip(returned, views, strict=True) if not view])
+        self._check_attentive()
+        self.cancelled = self._cancelled()
         narrow = min(
             {x.dtype.name for x in map(as_real, returned) if not is_whole(x)} - {"float64"}, default=""
         )
@@ -81,24 +90,45 @@ class Examination:
             working[...] = values
         return self.own.exact(self.shape, self._working)
 
-    def _check_behaviour(self) -> None:
-        if not _agree(self.outputs, self._again(self.inputs), REPEATABLE):
+    def _check_repeatable(self, made: Sequence[HostArray]) -> None:
+        again = self._again(self.inputs)
+        if not _agree(self.outputs, again, REPEATABLE):
             raise Mistake(
                 "it gives another answer on the same inputs, so none can be checked: pass random numbers "
                 "and state in as inputs"
             )
+        if made and all(each.flags.writeable and is_view(each, again) for each in made):
+            for each in made:  # a buffer of its own would be filled anew
+                each[...] = 1
+            if not _agree(self.outputs, self._again(self.inputs), REPEATABLE):
+                raise Mistake(KEEPING)
+
+    def _with_noise(self, kept: float, added: float) -> list[HostArray] | None:
+        """None if it raises, which shows that it looks at its inputs."""
+        noise = np.random.default_rng(SEED)
+        others = [x if is_whole(x) else kept * x + added * noise.random(x.shape) for x in self.inputs]
+        with contextlib.suppress(Exception):
+            return self._again(others)
+        return None
+
+    def _check_attentive(self) -> None:
         if all(map(is_whole, self.inputs)) or all(map(is_whole, self.outputs)):
             return  # such an answer may rightly stay the same
-        noise = np.random.default_rng(SEED)
-        others = [x if is_whole(x) else x / 2 + noise.random(x.shape) / 2 for x in self.inputs]
-        try:
-            is_deaf = _agree(self.outputs, self._again(others), 0)
-        except Exception:  # which shows that it looks at them
-            return
-        if is_deaf:
+        answers = (self._with_noise(*each) for each in [(0.5, 0.5), (-1e3, 1e3)])
+        if all(each is not None and _agree(self.outputs, each, 0) for each in answers):
             raise Mistake(
                 "it gives the same answer on other inputs: it ignores them, or keeps an earlier result"
             )
+
+    def _cancelled(self) -> list[int]:
+        """The outputs that are zero but for rounding, such as the mean of centred values."""
+        tiny = [
+            at for at, x in enumerate(self.outputs) if not is_whole(x) and np.abs(x).max(initial=0) < TINY
+        ]
+        nudged = tiny and self._with_noise(1 + 1e-9, 1e-12)
+        if not nudged or len(nudged) != len(self.outputs):
+            return []
+        return [at for at in tiny if not _agree([self.outputs[at]], [nudged[at]], 0.01)]
 
 
 class Examiner:
@@ -123,7 +153,9 @@ class Examiner:
                 [self.store.append(as_real(x), FLOAT64) for x in self._last.outputs], 0
             )
         found = self._last
-        findings = Findings(own.resident(case.shape), found.changed, own.weights(), found.notes)
+        findings = Findings(
+            own.resident(case.shape), found.changed, found.cancelled, own.weights(), found.notes
+        )
         return Fixture([self.store.append(x, case.dtype) for x in found.inputs], self._reference, findings)
 
     def flops(self) -> int | None:

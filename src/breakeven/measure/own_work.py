@@ -1,8 +1,9 @@
 """The user's code on a target: it makes its own outputs, any number of them, of any dtype."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from breakeven.backends.base import Backend, Call
 from breakeven.cases import Case
 from breakeven.errors import Unsupported
 from breakeven.measure.accuracy import Verdict
-from breakeven.measure.own_reference import as_real, is_whole
+from breakeven.measure.own_reference import IDLING, as_real, is_view, is_whole
 from breakeven.measure.store import Findings, Fixture
 from breakeven.measure.work import Work
 from breakeven.own.trees import leaves
@@ -60,6 +61,15 @@ class OwnWork(Work):
     def launch(self, inputs: Sequence[Array], out: Array) -> Call:
         return functools.partial(self.operation, *inputs, None)
 
+    def after_spoiling(self) -> Any:
+        """The outputs of a call, once those of the call before have been overwritten."""
+        for leaf in leaves(self.backend.wait(self.launch(self.inputs_in_place(), None)())):
+            is_input = any(leaf is each for each in self.weights.values())
+            if getattr(leaf, "ndim", 0) and not (is_input or is_view(self._download(leaf), self.hosts)):
+                with contextlib.suppress(ValueError, RuntimeError):  # it is read-only
+                    leaf[...] = 1
+        return self._fetch(self.launch(self.inputs_in_place(), None)())
+
     def request(self) -> Call:
         operation, fetch, further = self.operation, self._fetch, range(self.repeat - 1)
         arguments: list[Array] = [*(self.weights.get(at, host) for at, host in enumerate(self.hosts)), None]
@@ -101,12 +111,21 @@ class OwnJudge:
         self.inputs = [each.load() for each in fixture.streams]
         self.expected = [each.load() for each in fixture.reference.parts]
 
+    def _errors(self, outputs: Sequence[HostArray]) -> Iterator[float]:
+        """Where an output should be zero, it is measured against 1."""
+        assert self.fixture.findings
+        for position, (ours, exact) in enumerate(zip(outputs, self.expected, strict=True)):
+            is_cancelled = position in self.fixture.findings.cancelled
+            yield _error(ours.astype(np.float64) + 1, exact + 1) if is_cancelled else _error(ours, exact)
+
     def _mismatch(self, outputs: Sequence[HostArray]) -> str | None:
         for position, (used, stored) in enumerate(
             zip(self.inputs, self.fixture.streams, strict=True), start=1
         ):
             if used.tobytes() != stored.load().tobytes():
                 return f"it overwrites its input {position}, which the plain function does not"
+        if outputs and all(is_view(each, self.inputs) for each in outputs):
+            return IDLING
         if (ours := [x.shape for x in outputs]) != (theirs := [x.shape for x in self.expected]):
             return f"its outputs have the shapes {ours}, not {theirs}"
         return None
@@ -117,7 +136,7 @@ class OwnJudge:
             return Verdict(math.inf, mismatch)
         dtype = self.case.dtype
         with np.errstate(all="ignore"):
-            error = max(map(_error, outputs, self.expected))
+            error = max(self._errors(outputs))
         limit = workloads.find(self.case.workload).error_limit(self.case.shape, dtype)
         # A Python number is float64 whatever made it.
         arrays = [as_real(np.asarray(each)) for each in returned if hasattr(each, "dtype")]
@@ -130,6 +149,6 @@ class OwnJudge:
                 error, said if error == math.inf else f"the error is above its limit of {limit:.2g}"
             )
         assert self.fixture.findings
-        widening = "a numpy scalar, such as np.sqrt(2), or a new array without dtype= may have slowed it"
+        widening = "a wider scalar, array or cast within it may have slowed it"
         notes = [f"it returns {each}, not {dtype.storage}: {widening}" for each in others]
         return Verdict(error, None, (*self.fixture.findings.notes, *notes))

@@ -15,7 +15,7 @@ SHORTEST_SECRET = 6
 
 def _names(machine: str) -> dict[str, str]:
     """Each private name, and what stands in its place."""
-    found = {host.name(): machine}
+    found = {} if host.name() in machine.split("-node") else {host.name(): machine}
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         found[getpass.getuser()] = "<user>"
     with contextlib.suppress(RuntimeError):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from breakeven.measure import energy, scopes, tracing
 from breakeven.measure.accuracy import Judge
 from breakeven.measure.discovery import backend_class
 from breakeven.measure.job import Job
+from breakeven.measure.own_reference import KEEPING
 from breakeven.measure.own_work import OwnJudge, OwnWork
 from breakeven.measure.sampling import Budget, collector_paused
 from breakeven.measure.store import Fixture, Stored
@@ -32,6 +33,11 @@ class Measurement:
     samples: list[float] = field(default_factory=list)
     error: float | None = None
     threads: int | None = None
+
+
+def _is_handwritten(job: Job) -> bool:
+    own = job.workload.own
+    return bool(own and own.is_handwritten(job.workload.key(job.target, job.impl)))
 
 
 class Session:
@@ -95,10 +101,20 @@ class Session:
         if min(timing.samples, default=1) <= 0:
             return Measurement("failed", ["the clock read no time at all"])
         verdict = judge(timing.output)
+        if not verdict.fault and self._keeps_results(driver, job, judge):
+            verdict = replace(verdict, fault=KEEPING)
         status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
         notes += verdict.notes
         threads = 1 if self.single_threaded else self.backend.threads()
         return Measurement(status, notes, timing.samples, verdict.error, threads)
+
+    def _keeps_results(self, driver: type[Backend], job: Job, judge: Judge | OwnJudge) -> bool:
+        """The plain function was examined with its reference. A hand-written one can be only here."""
+        if not _is_handwritten(job) or driver.immutable:
+            return False
+        work = self._set_up(driver, job, judge)
+        assert isinstance(work, OwnWork)
+        return bool(judge(work.after_spoiling()).fault)
 
     def _work(self, job: Job, fixture: Fixture) -> Work:
         return self._set_up(backend_class(job.target.driver), job, self._load(job.case, fixture))
@@ -110,13 +126,13 @@ class Session:
         out = work.poisoned(work.launches(inputs, work.reusable_output())())
         return work.backend.peak_bytes(work.operation, inputs, out)
 
-    def meter(self, job: Job, fixture: Fixture) -> energy.Energy | str:
+    def meter(self, job: Job, fixture: Fixture) -> energy.Power | str:
         """Or what went wrong."""
         try:
             meter, work = energy.meter_of(job.target), self._work(job, fixture)
             with collector_paused():
                 _settle_allocator()
-                return meter.of(scopes.whole_call(work, job.scope), job.repeat)
+                return meter.of(scopes.whole_call(work, job.scope))
         except Exception as error:
             return str(error) if isinstance(error, Unsupported) else one_line(error)
 
@@ -145,8 +161,7 @@ class Session:
         """What ran under numpy in float64, and raises here, is beyond this library."""
         if self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError):
             return "out_of_memory"
-        own = job.workload.own
-        if not (own and self.backend) or own.is_handwritten(job.workload.key(job.target, job.impl)):
+        if not (job.workload.own and self.backend) or _is_handwritten(job):
             return "failed"
         try:
             self.backend.check_health()
@@ -187,5 +202,5 @@ def weigh(job: Job, fixture: Fixture, budget: Budget) -> int | None:
     return _session.weigh(job, fixture)
 
 
-def meter(job: Job, fixture: Fixture, budget: Budget) -> energy.Energy | str:
+def meter(job: Job, fixture: Fixture, budget: Budget) -> energy.Power | str:
     return _session.meter(job, fixture)

@@ -51,6 +51,7 @@ class Findings:
 
     resident: list[int]
     changed: list[int]  # the positions of the inputs that it overwrites
+    cancelled: list[int]  # those of the outputs that are zero but for rounding
     weights: int
     notes: list[str]
 

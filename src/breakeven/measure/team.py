@@ -50,9 +50,9 @@ class Crew:
                 if found[-1].status == "failed" and not failure:
                     failure = f"{self._name([number])} failed while {doing}: {found[-1].notes[0]}"
                     end = time.monotonic() + GRACE_S
-        if failure or waiting:
-            silent = f"{self._name(list(waiting.values()))} gave no answer within {limit:g} s while {doing}"
-            raise Lost(failure or f"{silent}: a rank hangs, a link is cut, or --time-limit is too short")
+        if failure or waiting:  # all ranks wait for the one that is stuck, so none can be named
+            causes = "one hangs, a link is cut, or --time-limit is too short"
+            raise Lost(failure or f"the ranks gave no answer within {limit:g} s while {doing}: {causes}")
         return found
 
     def agreed(self, ours: Sequence[Measurement]) -> Measurement:
@@ -113,21 +113,18 @@ class Team:
     def _use_crew(self, batch: Sequence[Job], number: int) -> None:
         job, passes = batch[0], self.place.options.passes
         self.place.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
-        try:
-            with self._crew(job, f"{number}/{job.target.driver}") as crew:
-                for job in batch:
-                    self.place.announce(f"pass {number}/{passes}: {job.target} {job.case}")
-                    self.ledger.record(job, self._measure(crew, job))
-                    self.place.done += 1
-        except Lost as loss:
-            self.ledger.record(job, Measurement("failed", [str(loss)]))
-            raise
+        with self._crew(job, f"{number}/{job.target.driver}") as crew:
+            for job in batch:
+                self.place.announce(f"pass {number}/{passes}: {job.target} {job.case}")
+                self.ledger.record(job, self._measure(crew, job))
+                self.place.done += 1
 
     def run(self, jobs: Sequence[Job]) -> None:
         for number in range(1, self.place.options.passes + 1):
             due = [job for job in jobs if self.ledger.is_due(job, number)]
             batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
             for key in sorted(batches):
-                # Seeded, as every process must take the same order.
-                self._use_crew(random.Random(number).sample(batches[key], len(batches[key])), number)
+                # Sorted and seeded, as every process must take the same order.
+                batch = sorted(batches[key], key=lambda job: (str(job.case), job.repeat))
+                self._use_crew(random.Random(number).sample(batch, len(batch)), number)
             self.ledger.flag()

@@ -38,9 +38,14 @@ def _cases(
 
 
 def _members(choices: Sequence[Choice], count: int) -> tuple[Target, ...]:
-    """None if this machine cannot hold so many."""
+    """Empty if this machine cannot hold so many."""
     targets = tuple(dict.fromkeys(each.device.target for each in choices))
     if targets[0].is_accelerator:
+        if [each.index - targets[0].index for each in targets] != [*range(len(targets))]:
+            raise BadInput(
+                "a row names only the first device of its ranks, so they must follow each other: "
+                "choose others with CUDA_VISIBLE_DEVICES"
+            )
         return targets[:count] if count <= len(targets) else ()
     return targets * count if count <= RANKS_A_CORE * host.visible_cores() else ()
 

@@ -1,7 +1,6 @@
 """What the engine needs from a function or a model."""
 
 import functools
-import hashlib
 import math
 import numbers
 import re
@@ -48,10 +47,6 @@ def parse_error_limits(given: float | Mapping[Any, float] | None) -> dict[DType,
 
 def parse_resident(given: str | Iterable[str]) -> list[str]:
     return given.replace(",", " ").split() if isinstance(given, str) else list(map(str, given))
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 
 
 def located(error: BaseException, file: str) -> str:

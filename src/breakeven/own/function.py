@@ -16,11 +16,11 @@ from breakeven.own import counting
 from breakeven.own.definition import (
     Definition,
     Mistake,
-    digest,
     parse_error_limits,
     parse_name,
     parse_resident,
 )
+from breakeven.own.fingerprint import fingerprint
 from breakeven.own.sealed import Sealed
 from breakeven.own.trees import leaves
 from breakeven.targets import DRIVERS, parse_wish
@@ -98,15 +98,6 @@ def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> 
     return shapes
 
 
-def _source(formula: Any) -> object:
-    """Its whole module's, where that can be had, so that an edit to a helper shows too."""
-    formula = inspect.unwrap(formula)
-    for read in (inspect.findsource, inspect.getsource):
-        with contextlib.suppress(OSError, TypeError):
-            return read(formula)
-    return getattr(formula, "__code__", None) and formula.__code__.co_code
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Function(Definition):
     """Calling it calls the function."""
@@ -150,7 +141,7 @@ class Function(Definition):
         formulas = [self.formula, *self.handwritten.values()]
         return replace(
             self,
-            fingerprint=digest([_source(x.value) for x in formulas], [x.sizes for x in self.parameters]),
+            fingerprint=fingerprint([x.value for x in formulas], [x.sizes for x in self.parameters]),
             formula=self.formula.packed(self.name),
             parameters=tuple(
                 replace(each, maker=each.maker and each.maker.packed(f"the input {each.name}"))

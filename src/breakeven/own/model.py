@@ -16,11 +16,11 @@ from breakeven.own import counting
 from breakeven.own.definition import (
     Definition,
     Mistake,
-    digest,
     parse_error_limits,
     parse_name,
     parse_resident,
 )
+from breakeven.own.fingerprint import fingerprint
 from breakeven.own.sealed import Sealed
 from breakeven.own.trees import leaves, mapped
 from breakeven.workloads import Array, HostArray, Operation
@@ -60,7 +60,10 @@ class Example(NamedTuple):
 def _converted(module: Sealed, storage: str) -> Any:
     import torch
 
-    return copy.deepcopy(module.contents).to(getattr(torch, storage)).eval().requires_grad_(False)
+    from breakeven.own import precision
+
+    own = copy.deepcopy(module.contents).eval().requires_grad_(False)
+    return precision.converted(own, getattr(torch, storage))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -80,7 +83,7 @@ class Model(Definition):
         forms = [[tuple(x.shape) for x in tensors(each.value)] for each in self.examples.values()]
         return replace(
             self,
-            fingerprint=digest(repr(module), forms),
+            fingerprint=fingerprint({type(x).forward for x in module.modules()}, repr(module), forms),
             module=Sealed(copy.deepcopy(module).cpu() if devices - {"cpu"} else module).packed(self.name),
             examples={batch: each.packed(f"the batch of {batch}") for batch, each in self.examples.items()},
         )
@@ -104,10 +107,11 @@ class Model(Definition):
     def _in_float64(self, shape: Shape, inputs: Sequence[HostArray]) -> list[Array]:
         import torch
 
-        with torch.no_grad():
-            return self.example(shape).call(
-                _converted(self.module, FLOAT64.storage), map(torch.from_numpy, inputs)
-            )
+        from breakeven.own import precision
+
+        module = _converted(self.module, FLOAT64.storage)
+        with torch.no_grad(), precision.InFloat64():
+            return self.example(shape).call(module, map(torch.from_numpy, inputs))
 
     def exact(self, shape: Shape, inputs: Sequence[HostArray]) -> list[HostArray]:
         if not (outputs := self._in_float64(shape, inputs)):
@@ -122,10 +126,12 @@ class Model(Definition):
         _converted(self.module, case.dtype.storage)
 
     def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation:
-        module, example = (
-            _converted(self.module, case.dtype.storage).to(backend.device),
-            self.example(case.shape),
+        from breakeven.own import precision
+
+        module = precision.changed(
+            _converted(self.module, case.dtype.storage), lambda x: x.to(backend.device)
         )
+        example = self.example(case.shape)
         infer: Callable[..., Any] = backend.xp.inference_mode()(example.call)
         return lambda *arrays: infer(module, arrays[:-1])
 
@@ -163,6 +169,10 @@ def model(
         )
     batches = {parse_count("a batch size", batch): given for batch, given in inputs.items()}
     examples = {batch: _example(torch, batch, batches[batch]) for batch in sorted(batches)}
+    forms = {batch: [each.shape for each in tensors(example)] for batch, example in examples.items()}
+    for small, large in itertools.pairwise(forms):
+        if forms[small] == forms[large]:
+            raise BadInput(f"the batches of {small} and {large} have inputs of the same shapes")
     for each, example in itertools.product(kept := parse_resident(resident), examples.values()):
         if each not in example.owners(module):
             raise unknown("resident input", each, dict.fromkeys(example.owners(module)))

@@ -4,20 +4,23 @@ Whole numbers, such as masks and positions, keep their values, so that the model
 """
 
 import copy
+import functools
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from breakeven.dtypes import FLOAT32, DType
 from breakeven.errors import BadInput
 from breakeven.own import mapping
 from breakeven.own.counting import unfused_attention
-from breakeven.own.definition import located
+from breakeven.own.definition import Mistake, located
 from breakeven.own.model import Model, state, tensors
+from breakeven.own.precision import attributes
 from breakeven.placement.traced import Call, Forward, Tensor, Trace, streaming
 
 NEEDING_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
@@ -33,9 +36,9 @@ def _memory(tensor: Any) -> int:
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, fakes: Any, weights: Iterable[Any]) -> None:
+    def __init__(self, fakes: Any, weights: Iterable[Any], itemsize: int) -> None:
         super().__init__()
-        self.fakes, self.weights = fakes, set(map(_memory, weights))
+        self.fakes, self.weights, self.itemsize = fakes, set(map(_memory, weights)), itemsize
         self.calls: Counter[Call] = Counter()
         self.views = 0
 
@@ -63,29 +66,32 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         pieces = mapping.pieces(operation, arguments, inputs, outputs[0])
         written = sum(each.numel() for each in outputs)
         weights = sum(mapping.distinct(each) for each in inputs if _memory(each) in self.weights)
+        charged = pieces or (streaming(sum(map(mapping.distinct, inputs)) + written),)
+        # Where a model works in float32 within a narrower dtype, that many more bytes move.
+        width = max(1, outputs[0].element_size() // self.itemsize) if outputs[0].is_floating_point() else 1
         call = Call(
             operation=name,
-            pieces=pieces or (streaming(sum(map(mapping.distinct, inputs)) + written),),
+            pieces=tuple(each._replace(shape=(each.shape[0] * width, *each.shape[1:])) for each in charged),
             is_mapped=bool(pieces),
-            allocated=0 if operation._schema.is_mutable else written,
+            allocated=0 if operation._schema.is_mutable else written * width,
             weights=min(weights, written) if name in mapping.GATHERING.split() else weights,
             staged=mapping.staged(name, inputs, outputs[0]),
         )
         self.calls[call] += 1
 
 
-def _hollow(fakes: Any, tensor: Any) -> Any:
-    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+def _hollow(fakes: Any, fractions: Any, tensor: Any) -> Any:
+    dtype = fractions if tensor.is_floating_point() else tensor.dtype
     if _is_cheap(tensor):
         return tensor.detach().to("cpu", dtype, copy=True)
     with fakes:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device="cpu")
 
 
-def _hollow_copy(fakes: Any, module: Any) -> Any:
+def _hollow_copy(hollow: Callable[[Any], Any], module: Any) -> Any:
     """So that neither eval() nor what a call keeps can change the user's own."""
-    copies = {id(each): _hollow(fakes, each) for each in module.buffers()}
-    copies |= {id(x): torch.nn.Parameter(_hollow(fakes, x), requires_grad=False) for x in module.parameters()}
+    copies = {id(x): hollow(x) for x in [*module.buffers(), *(x for *_, x in attributes(module))]}
+    copies |= {id(x): torch.nn.Parameter(hollow(x), requires_grad=False) for x in module.parameters()}
     return copy.deepcopy(module, copies).eval()
 
 
@@ -93,26 +99,27 @@ def _sizes(found: Iterable[Any]) -> list[Tensor]:
     return [Tensor(x.numel(), None if x.is_floating_point() else x.element_size()) for x in found]
 
 
-def _forward(model: Model, batch: int) -> Forward:
+def _forward(model: Model, batch: int, dtype: DType) -> Forward:
     fakes = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
-    module, example = _hollow_copy(fakes, model.module.contents), model.example((batch,))
-    inputs, resident = [_hollow(fakes, each) for each in tensors(example)], model.resident((batch,))
+    hollow = functools.partial(_hollow, fakes, getattr(torch, dtype.storage))
+    module, example = _hollow_copy(hollow, model.module.contents), model.example((batch,))
+    inputs, resident = [hollow(each) for each in tensors(example)], model.resident((batch,))
     weights = [*state(module), *(inputs[position] for position in resident)]
-    with torch.no_grad(), Recorder(fakes, weights) as recorder:
+    with torch.no_grad(), Recorder(fakes, weights, dtype.itemsize) as recorder:
         outputs = example.call(module, inputs)
-    if not recorder.calls:
-        raise BadInput("it does no work")
+    if not (recorder.calls and outputs):
+        raise Mistake("it does no work" if outputs else "it returns no tensor")
     moving = _sizes(each for position, each in enumerate(inputs) if position not in resident)
     held = sum(each.numel() for each in weights)
     return Forward(batch, dict(recorder.calls), recorder.views, moving, _sizes(outputs), held)
 
 
-def trace(model: Model, batches: Iterable[int]) -> Trace:
+def trace(model: Model, batches: Iterable[int], dtype: DType = FLOAT32) -> Trace:
     try:
         # With oneDNN, a whole recurrent layer would be one operation.
         unfused_recurrence = torch.backends.mkldnn.flags(enabled=False)
         with warnings.catch_warnings(action="ignore"), unfused_attention(), unfused_recurrence:
-            return Trace(model.name, [_forward(model, batch) for batch in batches])
+            forwards = [_forward(model, batch, dtype) for batch in batches]
     except NEEDING_VALUES as error:
         raise BadInput(
             f"{model.name} cannot be traced, as what it does depends on the values of its tensors "
@@ -120,3 +127,5 @@ def trace(model: Model, batches: Iterable[int]) -> Trace:
         ) from None
     except Exception as error:
         raise BadInput(f"{model.name} cannot be traced: {located(error, model.file)}") from None
+    is_recurrent = any(isinstance(each, torch.nn.RNNBase) for each in model.module.contents.modules())
+    return Trace(model.name, dtype.name, forwards, is_recurrent)

@@ -1,7 +1,16 @@
-"""Arrays within tuples, lists and dicts."""
+"""Arrays within tuples, lists, dicts and dataclasses."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
+
+
+def _is_record(tree: Any) -> bool:
+    return dataclasses.is_dataclass(tree) and not isinstance(tree, type)
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {each.name: getattr(record, each.name) for each in dataclasses.fields(record) if each.init}
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -12,6 +21,8 @@ def leaves(tree: Any) -> list[Any]:
         return [leaf for key in sorted(tree) for leaf in leaves(tree[key])]
     if isinstance(tree, tuple | list):
         return [leaf for branch in tree for leaf in leaves(branch)]
+    if _is_record(tree):
+        return leaves(_fields(tree))
     return [] if tree is None else [tree]
 
 
@@ -23,4 +34,4 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
         return dict.fromkeys(tree) | {key: mapped(change, tree[key]) for key in sorted(tree)}
     if isinstance(tree, tuple | list):
         return getattr(tree, "_make", type(tree))(mapped(change, branch) for branch in tree)
-    return tree
+    return dataclasses.replace(tree, **mapped(change, _fields(tree))) if _is_record(tree) else tree

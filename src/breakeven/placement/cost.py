@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from breakeven.cases import Shape
 from breakeven.placement.catalogue import DOWN, UP, Catalogue
-from breakeven.placement.estimate import BASES, NOTHING, Estimate, at_most, stand_in, times, total
+from breakeven.placement.estimate import BASES, NOTHING, Estimate, at_most, drawing, stand_in, times, total
 from breakeven.placement.goal import A_MILLION_BY_THE_HOUR
 from breakeven.placement.profile import Profile
 from breakeven.placement.question import HOST, Location, Terms
@@ -121,7 +121,7 @@ class Cost:
             return None
         time = self.request(repeat)
         share = 1 if self.terms.move_every_step else min(1, self.once.seconds / time.seconds)
-        return times(share * first + (1 - share) * later, time)
+        return drawing(share * first + (1 - share) * later, time)
 
     def score(self, repeat: int) -> Estimate:
         """What the question ranks by, in the place of seconds."""

@@ -11,6 +11,7 @@ BASES = ("measured", "interpolated", "extrapolated", "estimated")
 COVERAGE = 0.9
 # A time with no interval, typed or from one pass, is not trusted to better than this.
 UNKNOWN_SPREAD = 1.05
+POWER_SPREAD = 1.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,12 @@ def times(factor: float, term: Estimate) -> Estimate:
         return NOTHING
     passes = tuple(factor * each for each in term._passes)
     return Estimate(factor * term.seconds, factor * term.low, factor * term.high, term.basis, passes)
+
+
+def drawing(watts: float, time: Estimate) -> Estimate:
+    """Joules. A power is one reading, so the time's passes no longer settle a contest."""
+    joules = times(watts, time)
+    return Estimate(joules.seconds, joules.low / POWER_SPREAD, joules.high * POWER_SPREAD, joules.basis)
 
 
 def stand_in(term: Estimate) -> Estimate:

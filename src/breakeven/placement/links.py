@@ -12,6 +12,8 @@ from breakeven.results.rates import ranks
 from breakeven.results.row import Row, grouped, split_pairs
 
 ALL_REDUCE = "collective.all_reduce"
+# A latency needs a size below this, and a bandwidth one above. Each must be this share of some time.
+TELLING_BYTES, TELLING_SHARE = 2**20, 0.25
 
 
 def size_of(row: Row) -> int:
@@ -47,17 +49,15 @@ class Link:
 def _fit(rows: Sequence[Row]) -> Link:
     """By relative error, or the largest size would decide the latency too."""
     shares = np.array([np.divide(_terms(ranks(row), size_of(row)), seconds_of(row)) for row in rows])
-    scales = shares.max(0) * [len(set(map(size_of, rows))) > 1, 1]
-    scales = np.where(scales, scales, math.inf)
-    latency, per_byte = (nnls(shares / scales, np.ones(len(rows)))[0] / scales).tolist()
-    between = "nodes" if spans_nodes(rows[0]) else "devices"
-    return Link(
-        rows[0].target,
-        between,
-        latency or None,
-        1 / per_byte if per_byte else None,
-        sorted(set(map(ranks, rows))),
-    )
+    sizes = list(map(size_of, rows))
+    is_shown = [min(sizes) < TELLING_BYTES, max(sizes) >= TELLING_BYTES]
+    scales = np.where(is_shown, shares.max(0), math.inf)
+    costs = nnls(shares / scales, np.ones(len(rows)))[0] / scales
+    latency, per_byte = np.where((shares * costs).max(0) >= TELLING_SHARE, costs, 0).tolist()
+    if not (latency or per_byte):  # times that no ring would give
+        latency = min(1 / shares[:, 0])
+    between, counts = "nodes" if spans_nodes(rows[0]) else "devices", sorted(set(map(ranks, rows)))
+    return Link(rows[0].target, between, latency or None, 1 / per_byte if per_byte else None, counts)
 
 
 def all_reduces(rows: Iterable[Row]) -> list[Row]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from breakeven.dtypes import DType
+from breakeven.dtypes import parse_dtype
 from breakeven.placement.catalogue import DOWN, UP, Catalogue
 from breakeven.placement.entrants import NoEntrant
-from breakeven.placement.estimate import Estimate, beats, stand_in, times, total
+from breakeven.placement.estimate import Estimate, at_most, beats, stand_in, times, total
 from breakeven.placement.question import location_of
 from breakeven.placement.tariff import NoRate, Tariff
 from breakeven.placement.traced import Call, Forward, Trace
@@ -29,13 +29,14 @@ class Charge:
 @dataclass(frozen=True)
 class Batch:
     batch: int
+    scope: str  # of the times that decide: resident, where no target's transfers are known
     best: str
     seconds: float
     low: float
     high: float
     basis: str
     decisive: bool
-    candidates: dict[str, float]  # by request time, fastest first
+    candidates: dict[str, float]  # fastest first
     resident: dict[str, float]
     operations: dict[str, list[Charge]]  # for each target, the costliest first
     unmapped_share: float  # of the operations that move data
@@ -79,42 +80,45 @@ def _transfers(tariff: Tariff, forward: Forward) -> Iterator[Estimate]:
             yield copy
 
 
-def _batch(tariffs: Sequence[Tariff], forward: Forward) -> Batch:
+def _batch(tariffs: Sequence[Tariff], forward: Forward, is_recurrent: bool) -> Batch:
     requests, resident, operations, left_out = {}, {}, {}, {}
+    hedged = at_most if is_recurrent else stand_in
     for tariff in tariffs:
         try:
             _check_room(tariff, forward)
             costs = {call: times(n, tariff.cost(call, forward.weights)) for call, n in forward.calls.items()}
             in_place = total(*costs.values(), tariff.final_wait())
-            resident[tariff.target] = in_place.seconds
+            resident[tariff.target] = hedged(in_place)
             operations[tariff.target] = _charges(forward, costs, in_place)
-            requests[tariff.target] = stand_in(total(in_place, *_transfers(tariff, forward)))
+            requests[tariff.target] = hedged(total(in_place, *_transfers(tariff, forward)))
         except NoRate as lack:
             left_out[tariff.target] = str(lack)
     catalogue, dtype = tariffs[0].catalogue, tariffs[0].dtype
-    if not (resident and requests):
+    if not resident:
         reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
         again = catalogue.command(dtype=dtype.name)
         raise NoEntrant(f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}")
-    best, *rivals = ranking = sorted(requests, key=lambda target: requests[target].seconds)
-    time = requests[best]
-    if unsettled := [x for x in resident.keys() - requests.keys() if resident[x] < time.seconds]:
+    deciding = requests or resident
+    best, *rivals = ranking = sorted(deciding, key=lambda target: deciding[target].seconds)
+    time = deciding[best]
+    if unsettled := [x for x in resident.keys() - deciding.keys() if resident[x].seconds < time.seconds]:
         raise catalogue.lacking_transfers(map(location_of, unsettled))
     unmapped = sum(count for call, count in forward.calls.items() if not call.is_mapped)
     return Batch(
         batch=forward.batch,
+        scope="request" if requests else "resident",
         best=best,
         seconds=time.seconds,
         low=time.low,
         high=time.high,
         basis=time.basis,
-        decisive=all(beats(time, requests[rival]) for rival in rivals),
-        candidates={target: requests[target].seconds for target in ranking},
-        resident=resident,
+        decisive=all(beats(time, deciding[rival]) for rival in rivals),
+        candidates={target: deciding[target].seconds for target in ranking},
+        resident={target: each.seconds for target, each in resident.items()},
         operations=operations,
         unmapped_share=unmapped / sum(forward.calls.values()),
         views=forward.views,
-        left_out=left_out,
+        left_out={target: why for target, why in left_out.items() if target not in deciding},
     )
 
 
@@ -128,6 +132,8 @@ def _lead(batch: Batch) -> float:
 def _break_even(batches: Sequence[Batch]) -> int | None:
     """From which an accelerator wins at every larger size. Between two traced sizes, on a straight line."""
     leads = [(each.batch, _lead(each)) for each in batches]
+    if all(lead == math.inf for _, lead in leads):
+        return None  # there is no CPU to beat
     lost = [position for position, (_, lead) in enumerate(leads) if lead <= 0]
     if not lost or lost[-1] == len(leads) - 1:
         return None if lost else leads[0][0]
@@ -151,9 +157,13 @@ def _coverage(batch: Batch) -> str:
     )
 
 
-def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch]) -> Iterator[str]:
+def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch], is_recurrent: bool) -> Iterator[str]:
     placed = [each for each in tariffs if any(each.target in batch.resident for batch in batches)]
     yield _coverage(batches[-1])
+    if is_recurrent:
+        yield "Its recurrent layers are charged step by step: fused, they may be several times faster."
+    if any(batch.scope == "resident" for batch in batches):
+        yield "No target's transfers are known, so these are resident times: a request takes longer."
     pairs = [(each.target, pair) for each in placed for pair in each.stand_ins.items()]
     for (workload, charged), members in grouped(pairs, lambda each: each[1]).items():
         yield f"For lack of rows, {workload} is charged as {charged} on {', '.join(x for x, _ in members)}."
@@ -165,7 +175,8 @@ def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch]) -> Iterator[str]
         yield f"The times of {', '.join(ported)} are for a port that runs the same operations one by one."
 
 
-def place_model(catalogue: Catalogue, trace: Trace, dtype: DType, among: Sequence[str]) -> ModelPlacement:
-    tariffs = [Tariff(catalogue, target, dtype) for target in catalogue.targets(among)]
-    batches = [_batch(tariffs, forward) for forward in trace.forwards]
-    return ModelPlacement(trace.name, dtype.name, batches, _break_even(batches), [*_notes(tariffs, batches)])
+def place_model(catalogue: Catalogue, trace: Trace, among: Sequence[str]) -> ModelPlacement:
+    tariffs = [Tariff(catalogue, target, parse_dtype(trace.dtype)) for target in catalogue.targets(among)]
+    batches = [_batch(tariffs, forward, trace.is_recurrent) for forward in trace.forwards]
+    notes = list(_notes(tariffs, batches, trace.is_recurrent))
+    return ModelPlacement(trace.name, trace.dtype, batches, _break_even(batches), notes)

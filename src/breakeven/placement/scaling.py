@@ -58,8 +58,8 @@ class Scaling:
 class Network:
     """One target's all-reduce, of any size over any number of ranks."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self.rows, self.links = rows, links.links(rows)
+    def __init__(self, catalogue: Catalogue, rows: Sequence[Row]) -> None:
+        self.catalogue, self.rows, self.links = catalogue, rows, links.links(rows)
 
     def link(self, count: int) -> Link:
         """The node's own for as many ranks as it was seen to hold; beyond, the one between nodes."""
@@ -79,6 +79,9 @@ class Network:
         if sizes[0] < size < sizes[-1]:
             logs = np.log([known[each].seconds for each in sizes])
             seconds, basis = math.exp(np.interp(math.log(size), np.log(sizes), logs)), "interpolated"
+        elif not (link.bytes_per_s if size > near else link.latency_s):
+            rough = f"all-reduce times of {link.target} near {size} bytes"
+            raise self.catalogue.lacking(rough, [links.ALL_REDUCE], (math.ceil(size / FLOAT32.itemsize),))
         else:
             seconds = known[near].seconds * link.seconds(count, size) / link.seconds(count, near)
             basis = "extrapolated"
@@ -191,7 +194,7 @@ def scale(
     for target in targets:
         if own := [row for row in rows if row.target == target]:
             try:
-                ladders.append(_ladder(catalogue, steps, Network(own), size, counts, terms))
+                ladders.append(_ladder(catalogue, steps, Network(catalogue, own), size, counts, terms))
             except BadInput as error:
                 left_out[target] = str(error)
     if left_out and not ladders:

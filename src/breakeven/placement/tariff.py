@@ -87,7 +87,12 @@ class Tariff:
             self.stand_ins["batched.gemm"] = "one tall gemm"
             reading = self._of_piece(streaming(batch * (m * k + k * n + m * n)))
             return max(self._of_product(Piece("gemm", (batch * m, k, n))), reading, key=lambda x: x.seconds)
-        raise NoRate(self._objection or f"it has no {self.dtype} gemm rows")
+        raise self._lack()
+
+    def _lack(self) -> NoRate:
+        others = {each.dtype.name for each in self.catalogue.profiles("gemm") if each.target == self.target}
+        but = f", only {', '.join(sorted(others))}: see --dtype" * bool(others)
+        return NoRate(self._objection or f"it has no {self.dtype} gemm rows{but}")
 
     def _of_piece(self, piece: Piece) -> Estimate:
         if piece.workload in PRODUCTS:
@@ -97,7 +102,7 @@ class Tariff:
                 if other != piece:
                     self.stand_ins[piece.workload] = f"{dtype} {other.workload} of as many bytes"
                 return known
-        raise NoRate(self._objection or f"it has no {self.dtype} rows of {piece.workload} or of gemm")
+        raise self._lack()
 
     def _allocation(self, elements: int) -> Estimate:
         """A host's fresh memory costs page faults. An accelerator's comes from a pool."""

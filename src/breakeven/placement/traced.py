@@ -39,7 +39,9 @@ class Forward(NamedTuple):
 
 class Trace(NamedTuple):
     name: str
+    dtype: str
     forwards: list[Forward]
+    is_recurrent: bool  # so torch fuses steps that the trace has one by one
 
 
 def streaming(moved: int) -> Piece:

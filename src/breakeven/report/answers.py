@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from breakeven.dtypes import DType
 from breakeven.errors import BadInput
 from breakeven.placement import mix, operation, plan, sizes
 from breakeven.placement.catalogue import Catalogue
@@ -74,9 +73,11 @@ def for_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Te
     return _answer(catalogue, subject, terms, _keyed(placed), decisions.mixed(placed))
 
 
-def for_model(catalogue: Catalogue, trace: Trace, dtype: DType, terms: Terms) -> Answer:
-    placed = place_model(catalogue, trace, dtype, terms.among)
-    return _answer(catalogue, f"{trace.name}, {dtype}, traced", terms, _keyed(placed), models.traced(placed))
+def for_model(catalogue: Catalogue, trace: Trace, terms: Terms) -> Answer:
+    placed = place_model(catalogue, trace, terms.among)
+    return _answer(
+        catalogue, f"{trace.name}, {trace.dtype}, traced", terms, _keyed(placed), models.traced(placed)
+    )
 
 
 def for_ranks(

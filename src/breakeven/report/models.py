@@ -55,11 +55,11 @@ def measured(name: str, rows: Sequence[Row]) -> str:
 
 
 def _targets(batch: Batch) -> Iterator[tuple[str, ...]]:
-    for target, request_s in batch.candidates.items():
+    for target, deciding_s in batch.candidates.items():
         is_best = target == batch.best
-        request = format_time(request_s, batch.low, batch.high) if is_best else format_seconds(request_s)
-        rate = three_digits(batch.batch / request_s)
-        yield str(batch.batch) * is_best, target, format_seconds(batch.resident[target]), request, rate
+        time = format_time(deciding_s, batch.low, batch.high) if is_best else format_seconds(deciding_s)
+        both = (format_seconds(batch.resident[target]), time) if batch.scope == "request" else (time, "?")
+        yield str(batch.batch) * is_best, target, *both, three_digits(batch.batch / deciding_s)
 
 
 def _operations(batches: Sequence[Batch]) -> str:

@@ -1,8 +1,9 @@
 """Several devices at once, as text: collectives, links and a fleet's stragglers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from breakeven.comparison.fleet import Standing
+from breakeven.comparison import fleet
+from breakeven.comparison.fleet import Device, Standing
 from breakeven.placement.links import Link, links, size_of
 from breakeven.placement.scaling import Ladder, Point, Scaling
 from breakeven.report.layout import Lines, paragraphs, sections, table
@@ -53,19 +54,21 @@ def collectives(rows: Sequence[Row]) -> str:
     return "\n".join(filter(None, [table(lines) if lines[1:] else "", paragraphs(map(link, links(rows)))]))
 
 
-def _sentences(found: Sequence[Standing]) -> Iterator[str]:
+def _sentences(found: Sequence[Standing], unfinished: Mapping[Device, int]) -> Iterator[str]:
+    for (machine, target), count in unfinished.items():
+        yield f"Without a valid time where its peers have one: {machine}, {target}: {count} of its rows."
     slow = grouped((x for x in found if x.slower), lambda x: (x.machine, x.target, x.device_name))
     for (machine, target, name), families in slow.items():
         ratios = ", ".join(f"{three_digits(each.ratio)}x in {each.family}" for each in families)
         yield f"Slower than its peers: {machine}, {target}{f' ({name})' * bool(name)}: {ratios}."
-    if all(each.slower is None for each in found):
+    if found and all(each.slower is None for each in found):
         yield "One pass gives no interval, so no node or device is named as slower: use --passes 5."
-    elif not slow:
-        yield "No node or device is slower than its peers beyond the noise."
+    elif found and not (slow or unfinished):
+        yield "No node or device is slower, beyond the noise, than its peers of the same model."
 
 
-def stragglers(found: Sequence[Standing]) -> str:
-    return paragraphs(_sentences(found)) if found else ""
+def stragglers(rows: Sequence[Row]) -> str:
+    return paragraphs(_sentences(fleet.standings(rows), fleet.unfinished(rows)))
 
 
 def _rung(point: Point) -> tuple[str, ...]:
@@ -77,8 +80,9 @@ def _rung(point: Point) -> tuple[str, ...]:
 
 def _worth(ladder: Ladder) -> str:
     best = next(point for point in ladder.points if point.ranks == ladder.pays_until)
-    if best.ranks == 1:
-        return f"On {ladder.target}, a second device does not pay ({ladder.points[:2][-1].basis})."
+    if best.ranks == 1 and ladder.points[1:]:
+        counts = " to ".join(dict.fromkeys(str(ladder.points[at].ranks) for at in (1, -1)))
+        return f"On {ladder.target}, {counts} devices do not pay ({ladder.points[1].basis} at the fewest)."
     end = "as far as was asked" if best is ladder.points[-1] else "and no further"
     gain = f"{three_digits(best.speedup)}x faster than one ({best.basis})"
     return f"On {ladder.target}, more devices pay up to {best.ranks}, {end}: {gain}."

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from breakeven import host
-from breakeven.comparison import fleet
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
 from breakeven.placement import winners
@@ -45,7 +44,8 @@ def machine(name: str, devices: Iterable[Device]) -> str:
 def meters(devices: Iterable[Device]) -> str:
     lines = ["Energy, for --energy:"]
     for cause, members in grouped(devices, lambda device: device.unmetered).items():
-        lines.append(wrapped(f"  {', '.join(str(each.target) for each in members)}: {cause or 'readable'}"))
+        names = dict.fromkeys(str(each.target).partition(":")[2] for each in members)
+        lines.append(wrapped(f"  {', '.join(names)}: {cause or 'readable'}"))
     return "\n".join(lines)
 
 
@@ -194,7 +194,7 @@ def summary(
         _energy(rows),
         "\n".join(map(answer, answers(rows, experiments))),
         "\n".join(map(wrapped, [*_remarks(rows), *faults])),
-        teams.stragglers(fleet.standings([*rows, *elsewhere])),
+        teams.stragglers([*rows, *elsewhere]),
         f"Wrote {count} row{'s' * (count > 1)} to {path}.\n"
         + wrapped(verdict if competing else f"For the plots: breakeven report {shlex.quote(str(path))}"),
     ]

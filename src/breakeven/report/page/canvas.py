@@ -49,6 +49,8 @@ class Plot(NamedTuple):
 
 def log_ticks(axis: Axis, label: Callable[[float], str]) -> None:
     low, high = sorted(axis.get_view_interval())
+    if high < 1.001 * low:  # a lone point, on an axis of no length
+        axis.set_view_interval(low := low / 2, high := high * 2, ignore=True)
     axis.set_minor_locator(NullLocator())
     is_fine = high < 100 * low and getattr(axis.get_transform(), "base", 10) >= 10
     axis.get_major_locator().set_params(subs=(1, 2, 5) if is_fine else (1,))  # type: ignore[call-arg]
