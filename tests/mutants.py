@@ -9,19 +9,22 @@ CUDA, TORCH, CUPY = (f"backends/{name}.py" for name in ("cuda", "torch_backend",
 JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
 WORK, SCOPES, WORKPLACE = (f"measure/{name}.py" for name in ("work", "scopes", "workplace"))
 PIPELINE = "kernels/pipeline.py"
+RANK, OWN = "measure/rank.py", "measure/own_work.py"
 
 ON_TORCH = "tests/test_simulated_device.py -k torch"
 ON_CUPY = "tests/test_simulated_device.py tests/test_contract.py -k cupy"
 ON_JAX = "tests/test_jax.py"
 JAX_WAITS = "tests/test_contract.py -k ends_20_ms"
 OVERLAP = "tests/test_contract.py -k whole"
+RANKS = "tests/test_collectives.py -k slowest"
+OWN_CODE = "tests/test_contract.py -k every_scope"
 ON_HOST = "tests/test_sampling.py tests/test_accuracy.py"
 
 # name: the file, a text that stands in it once, what replaces it, and the tests that should notice
 MUTANTS = {
-    "no wait on CUDA": (CUDA, "self.stream.synchronize()", "pass", ON_CUPY),
+    "no wait on CUDA": (CUDA, "self.stream.synchronize()\n        return", "return", ON_CUPY),
     "no wait before reading the events": (CUDA, "backend.wait(result)", "pass", ON_TORCH),
-    "no wait in resident": (SCOPES, "wait(launch())", "launch()", ON_CUPY),
+    "no wait in resident": (SCOPES, "lambda: wait(launch())", "lambda: launch()", ON_CUPY),
     "no wait for the inputs": (WORK, "self.backend.wait(self.place(host))", "self.place(host)", ON_CUPY),
     "no wait for a pinned download": (
         WORK,
@@ -30,7 +33,7 @@ MUTANTS = {
         ON_CUPY,
     ),
     "no wait for the poison": ("backends/base.py", "return self.wait(array)", "return array", ON_CUPY),
-    "no wait in jax": (JAX, "else result.block_until_ready()", "else result", JAX_WAITS),
+    "no wait in jax": (JAX, "return result.block_until_ready()", "return result", JAX_WAITS),
     "no wait for jax's upload": (JAX, "self.upload(host).block_until_ready()", "self.upload(host)", ON_JAX),
     "no wait for jax's pinning": (
         JAX,
@@ -38,7 +41,16 @@ MUTANTS = {
         "self.pinned_memory)",
         ON_JAX,
     ),
-    "no wait for jax's loop": (LOOP, "(*self.arguments).block_until_ready()", "(*self.arguments)", ON_JAX),
+    "no wait for jax's loop": (LOOP, "jax.block_until_ready(program(", "(program(", ON_JAX),
+    "a rank's own time, not the slowest": (RANK, "return group.slowest(seconds)", "return seconds", RANKS),
+    "weights uploaded with each request": (OWN, "for at in findings.resident}", "for at in ()}", OWN_CODE),
+    "cuDNN left on TF32": (TORCH, "(matmul, cudnn.conv, cudnn.rnn)", "(matmul,)", OWN_CODE),
+    "no wrap-around": (
+        "measure/energy.py",
+        "gain += self.counter.wraps_at",
+        "gain = 0",
+        "tests/test_energy.py",
+    ),
     "torch event on another stream": (TORCH, "record(self.stream)", "record(torch.cuda.Stream())", ON_TORCH),
     "cupy event on another stream": (CUPY, "record(self.stream)", "record(cupy.cuda.Stream(True))", ON_CUPY),
     "torch waits on device 0": (TORCH, "current_stream(self.device)", "current_stream(0)", ON_TORCH),

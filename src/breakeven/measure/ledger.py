@@ -1,23 +1,16 @@
 """Turns jobs and their measurements into rows."""
 
 import contextlib
-import platform
-import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-import breakeven
-from breakeven import host
-from breakeven.cases import Case, format_shape
-from breakeven.collectives import Layout
+from breakeven.cases import Case
 from breakeven.errors import BadInput
-from breakeven.measure import privacy
+from breakeven.measure import blanks, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.session import Measurement
@@ -25,9 +18,7 @@ from breakeven.measure.store import Fixture
 from breakeven.own.model import Model
 from breakeven.report import terminal
 from breakeven.results import merge, plausibility, rates, reader, writer
-from breakeven.results.caches import format_caches
-from breakeven.results.operands import Operand, format_operands
-from breakeven.results.row import Row, join_pairs
+from breakeven.results.row import Row
 
 # What a resumed run must share with the one that it completes.
 UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
@@ -35,72 +26,12 @@ UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "setti
 SLOW_START_S = 3
 
 
-def _blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
-    versions = {"breakeven": breakeven.__version__, "python": platform.python_version()}
-    run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
-    cores, system, settings = (
-        host.usable_cores(),
-        host.system(),
-        join_pairs(privacy.settings(options.machine)),
-    )
-
-    def blank(job: Job) -> Row:
-        workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
-        code = {f"{workload.name} code": workload.own.fingerprint} if workload.own else {}
-        row = Row(
-            machine=options.machine,
-            workload=workload.name,
-            shape=format_shape(shape),
-            dtype=dtype.name,
-            target=str(job.target),
-            requested_target=job.requested,
-            impl=job.impl,
-            params=join_pairs({key: str(value) for key, value in job.params.items()}),
-            repeat=job.repeat,
-            scope=job.scope,
-            passes=0,
-            error_limit=workload.error_limit(shape, dtype) if dtype in workload.dtypes else None,
-            device_name=device.name,
-            device_memory_bytes=device.memory_bytes,
-            device_cache_bytes=device.cache_bytes,
-            device_caches=format_caches(device.caches),
-            cpu_name=host.cpu_name(),
-            cpu_cores=cores,
-            system=system,
-            versions=join_pairs(versions | device.versions | {key: x for key, x in code.items() if x}),
-            blas=device.blas,
-            settings=settings,
-            options=str(options),
-            source="measured",
-            run_id=run_id,
-            started_at=started_at,
-        )
-        if workload.own:  # its counts come with its reference
-            return row
-        if collective := workload.collective:
-            layout = Layout.of(job.case)
-            return row._replace(
-                error_limit=collective.error_limit(dtype, layout.ranks),
-                bytes=layout.length * dtype.itemsize,
-                bytes_in=collective.input_count(layout) * dtype.itemsize,
-                bytes_out=collective.output_count(layout) * dtype.itemsize,
-            )
-        return row._replace(
-            flops=workload.flops(shape),
-            bytes=workload.bytes_moved(shape, dtype),
-            bytes_in=workload.bytes_in(shape, dtype),
-            bytes_out=workload.bytes_out(shape, dtype),
-        )
-
-    return {job: blank(job) for job in jobs}
-
-
 class Ledger:
     """The rows of one run, saved to its file, if it has one, whenever one changes."""
 
     def __init__(self, jobs: Sequence[Job], options: Options) -> None:
         self.options = options
-        self.rows = _blank_rows(jobs, options)
+        self.rows = blanks.blank_rows(jobs, options)
         self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # those of this sitting
         self.file: writer.ResultFile | None = None
         self._earlier: dict[Job, Row] = {}
@@ -174,21 +105,7 @@ class Ledger:
 
     def describe(self, case: Case, fixture: Fixture, flops: int | None = None) -> None:
         """Give the rows of a user's case their counts."""
-        found, itemsize = fixture.findings, case.dtype.itemsize
-        assert found
-        operands = [Operand(x.shape, at in found.resident) for at, x in enumerate(fixture.streams)]
-        operands += [Operand((found.weights,), True)] * bool(found.weights)
-        written = sum(
-            replace(x, storage=case.dtype.storage).nbytes if x.storage == "float64" else x.nbytes
-            for x in fixture.reference.parts
-        )
-        counts: dict[str, Any] = {
-            "flops": flops,
-            "bytes": sum(each.nbytes for each in fixture.streams) + found.weights * itemsize + written,
-            "bytes_in": sum(x.nbytes for at, x in enumerate(fixture.streams) if at not in found.resident),
-            "bytes_out": written,
-            "inputs": format_operands(operands),
-        }
+        counts = blanks.own_counts(case, fixture, flops)
         self.rows |= {job: row._replace(**counts) for job, row in self.rows.items() if job.case == case}
 
     def record(self, job: Job, measurement: Measurement) -> None:

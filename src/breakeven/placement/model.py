@@ -164,11 +164,12 @@ def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch], is_recurrent: bo
         yield "Its recurrent layers are charged step by step: fused, they may be several times faster."
     if any(batch.scope == "resident" for batch in batches):
         yield "No target's transfers are known, so these are resident times: a request takes longer."
-    pairs = [(each.target, pair) for each in placed for pair in each.stand_ins.items()]
-    for (workload, charged), members in grouped(pairs, lambda each: each[1]).items():
-        yield f"For lack of rows, {workload} is charged as {charged} on {', '.join(x for x, _ in members)}."
+    uses = [(charged, each.target, name) for each in placed for name, charged in each.stand_ins.items()]
+    for charged, members in grouped(uses, lambda use: use[0]).items():
+        targets, names = (", ".join(dict.fromkeys(use[part] for use in members)) for part in (1, 2))
+        yield f"On {targets}, charged for lack of rows as {charged}: {names}."
     if waiting := [each.target for each in placed if each.waits_each_time]:
-        yield f"Without repeat rows, each operation on {', '.join(waiting)} is charged a whole wait."
+        yield f"Without repeat rows, each operation on {', '.join(waiting)} is charged in full, unqueued."
     if any(each.is_accelerator for each in placed):
         yield "Python's own time is not charged. At a small batch, it can hold an accelerator back."
     if ported := [each.target for each in placed if not each.target.startswith("torch:")]:

@@ -1,7 +1,7 @@
 """Is another device worth it? A data-parallel step: each device's share of the work, then an all-reduce."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -169,16 +169,22 @@ def _ladder(
 
 def _notes(catalogue: Catalogue, ladders: Sequence[Ladder]) -> Iterator[str]:
     yield "The all-reduce follows the work, with no overlap. Loading the data is not charged."
-    for ladder, link in ((x, x.links[-1]) for x in ladders):
-        if link.between == "devices" and ladder.points[-1].ranks > link.ranks[-1]:
-            yield (
-                f"Beyond {link.ranks[-1]} ranks, {ladder.target} is given the link within its node. "
-                "One between nodes may be far slower: measure it with torchrun."
-            )
-        if catalogue.locations[ladder.target].device == "cpu":
-            yield f"Each rank of {ladder.target} is given a whole CPU. Ranks that share one gain nothing."
-        if not link.latency_s:
-            yield f"The latency of {ladder.target} is unknown, and not charged: measure a small size too."
+    on_cpu = {each.target for each in ladders if catalogue.locations[each.target].device == "cpu"}
+    concerns: dict[str, Callable[[Ladder], bool]] = {
+        "Beyond its measured ranks, {} is given the link within its node. One between nodes may be far "
+        "slower: measure it with torchrun.": lambda x: (
+            x.links[-1].between == "devices" and x.points[-1].ranks > x.links[-1].ranks[-1]
+        ),
+        "Each rank of {} is given a whole CPU. Ranks that share one gain nothing.": lambda x: (
+            x.target in on_cpu
+        ),
+        "The latency of {} is unknown, and not charged: measure a small size too.": lambda x: (
+            not all(link.latency_s for link in x.links)
+        ),
+    }
+    for note, holds in concerns.items():
+        if targets := [each.target for each in ladders if holds(each)]:
+            yield note.format(" or ".join(targets))
 
 
 def scale(
