@@ -6,6 +6,7 @@ from helpers import row
 import breakeven as be
 from breakeven.report import terminal
 from breakeven.results.plausibility import flagged
+from breakeven.results.writer import ResultFile
 
 GPU = {"target": "torch:cuda:0", "scope": "kernel", "device_name": "NVIDIA H100 80GB HBM3"}
 
@@ -74,6 +75,18 @@ def test_a_flagged_row_is_reported_and_does_not_win():
     rows = [gemm(8192, 1e-5, scope="request"), gemm(8192, 2.0, scope="request", target="numpy:cpu")]
     said = terminal.summary(flagged(rows), Path("box.csv"))
     assert "suspect: more FLOP/s" in said and "no rival gave" in said and "PFLOP/s" not in said
+
+
+def test_typed_rows_are_checked_and_completed_beside_any_others(tmp_path):
+    rows = [
+        gemm(64, 1e-5, run_id="a"),
+        gemm(128, 1e-5, suspect="I doubt it"),
+        gemm(8192, 1e-5, dtype="float16"),
+        row("torch:cpu", [0.5], "1000", workload="collective.all_gather", params="ranks=4", scope="resident"),
+    ]
+    loaded = be.load(ResultFile(tmp_path / "box.csv", rows).path)
+    assert list(loaded.suspect) == ["", "I doubt it", "more FLOP/s than the device can do", ""]
+    assert (loaded.algbw[3], loaded.busbw[3]) == (8000, 6000)
 
 
 def test_every_run_is_checked(faulty_shell):

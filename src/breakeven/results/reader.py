@@ -76,10 +76,11 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def judged(rows: list[Row]) -> list[Row]:
-    """With `suspect` and the bandwidths filled in, if they were typed or converted, and so met no run."""
-    if any(row.suspect or row.run_id for row in rows):
-        return rows
-    return list(map(with_bandwidths, plausibility.flagged(rows)))
+    """With `suspect` and the bandwidths filled in for those that were typed or converted, and met no run."""
+    typed = [row for row in rows if not row.run_id]
+    pairs = zip(typed, plausibility.flagged(typed), strict=True)
+    filled = (with_bandwidths(row if row.suspect else checked) for row, checked in pairs)
+    return [row if row.run_id else next(filled) for row in rows]
 
 
 def read_rows(path: Path) -> list[Row]:
