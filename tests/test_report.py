@@ -11,13 +11,28 @@ from helpers import row
 from staging import CHECKOUT
 
 from breakeven.comparison.sides import one_a_machine
-from breakeven.report.page import document
+from breakeven.report.page import document, row_plots
 from breakeven.report.page.style import styles
 from breakeven.results.writer import ResultFile
 
 NAME = "<b>x</b> [red] $x$ =1+1 &amp;"
 ODD_TARGET = "_<img src=x>$y$ --> 世界:tpu:0"
 NOTE = "</script><script>document.title='run'</script>"
+
+
+def joint(machine):
+    kinds = [
+        ("collective.all_reduce", "nodes=1;ranks=2", 1, 1e-3),
+        ("collective.all_reduce", "nodes=1;ranks=2", 20, 5e-3),
+        ("transfer.p2p", "nodes=1;peer=0;rank=1;ranks=2", 1, 3e-3),
+        ("transfer.p2p", "nodes=1;peer=1;rank=0;ranks=2", 1, 2e-3),
+    ]
+    common = {"machine": machine, "scope": "resident", "source": "estimated"}
+    return [
+        row("torch:cuda:0", workload=name, shape=size, params=params, repeat=repeat, medians=[time], **common)
+        for name, params, repeat, time in kinds
+        for size in ("256", "65536")
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +47,8 @@ def page(tmp_path_factory):
         each for each in modelled.rows("gpu-box") if ":cuda" in each.target and each.scope == "resident"
     ]
     explaining = [each for each in explaining if each.workload in ("chase", "peak.read", "attention")]
-    ResultFile(folder / "both.csv", made_up.machine("gpu-box", made_up.CPU | made_up.GPU) + explaining + odd)
+    rows = made_up.machine("gpu-box", made_up.CPU | made_up.GPU) + explaining + joint("gpu-box") + odd
+    ResultFile(folder / "both.csv", rows)
     document.write(one_a_machine([str(folder / "both.csv")]), folder / "report.html")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
@@ -78,6 +94,21 @@ def test_an_experiment_has_its_finding_and_plots_or_its_command(page):
     assert re.search(r"\t[0-9.]+\tcompute\t[0-9]+%\t", page.locator("#rows").inner_text())
 
 
+def test_collectives_are_drawn_once_and_their_repeat_counts_apart(page):
+    assert page.locator("#collectives figcaption").all_inner_texts() == [
+        f"{title} on gpu-box"
+        for title in ("collective.all_reduce", "collective.all_reduce, 20 in a row", "transfer.p2p")
+    ]
+    assert "p2p" not in page.locator("#transfers").inner_text()
+
+
+def test_the_slowest_pair_stands_for_all():
+    shown = row_plots.slowest_pairs([each for each in joint("box") if each.workload == "transfer.p2p"])
+    assert [(each.shape, each.params, each.median_s) for each in shown] == [
+        (size, "nodes=1;ranks=2", 3e-3) for size in ("256", "65536")
+    ]
+
+
 def test_crossovers_and_break_even_points_are_marked(page):
     assert "torch:cuda:0 over the CPU" in page.locator("#size svg text").all_text_contents()
     assert "break-even: 13" in page.locator("#repeats svg text").all_text_contents()
@@ -89,8 +120,9 @@ def test_a_target_keeps_its_colour(page):
         .filter(([, marker]) => marker).map(([name, marker]) => [name, getComputedStyle(marker).fill])""")
     in_tables = page.evaluate("""[...document.querySelectorAll('td > span[style]')].map(span =>
         [span.nextSibling.textContent.trim(), getComputedStyle(span).color])""")
+    # The plots join the pairs of ranks in one line.
     pairs = set(map(tuple, in_legends))
-    assert pairs == set(map(tuple, in_tables))
+    assert pairs == {(re.sub(r"peer=\d;rank=\d;", "", name), colour) for name, colour in in_tables}
     assert len({(name.split()[0], colour) for name, colour in pairs}) == len(dict(map(reversed, pairs))) == 5
 
 

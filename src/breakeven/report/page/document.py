@@ -76,7 +76,7 @@ SECTIONS = (
     Section(
         "collectives",
         "Collectives",
-        "Bus bandwidth, as nccl-tests counts it, from the slowest rank's time.",
+        "Bus bandwidth, as nccl-tests counts it, from the slowest rank's time, with 95% intervals.",
         "breakeven run collective",
         row_plots.bus_bandwidth,
     ),

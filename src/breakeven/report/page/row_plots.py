@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from breakeven import workloads
 from breakeven.dtypes import parse_dtype
@@ -111,46 +111,56 @@ def _bytes(row: Row) -> int:
     return row.size * parse_dtype(row.dtype).itemsize
 
 
+def _in_one_dtype(rows: list[Row]) -> list[Row]:
+    """The others only repeat the same byte counts."""
+    by_dtype = grouped(rows, lambda row: row.dtype)
+    return by_dtype.get("float32") or by_dtype[rows[0].dtype]
+
+
+def _rates_against_size(rows: list[Row], styles: dict[str, Style], rate: Callable[[Row], float]) -> Canvas:
+    canvas = Canvas()
+    for label, style, dash, own in _lines(rows, styles):
+        x = list(map(_bytes, own))
+        canvas.line(label, style, x, list(map(rate, own)), linestyle=dash)
+        low = [rate(row) * seconds(row) / (row.ci_high_s or seconds(row)) for row in own]
+        high = [rate(row) * seconds(row) / (row.ci_low_s or seconds(row)) for row in own]
+        canvas.axes.vlines(x, low, high, color=style.colour, linewidth=1)
+    canvas.axes.set_xscale("log", base=32)
+    log_ticks(canvas.axes.xaxis, format_bytes)
+    log_ticks(canvas.axes.yaxis, lambda each: format_rate(each, "B"))
+    return canvas
+
+
 def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
-    copies = [row for row in _valid(machine) if row.workload.startswith("transfer.") and row.scope != "cold"]
+    # `request` is a round trip, and copies between ranks stand with the collectives.
+    copies = [
+        row
+        for row in _valid(machine)
+        if row.workload.startswith("transfer.") and row.scope not in ("cold", "request") and not row.busbw
+    ]
     for name, members in sorted(grouped(copies, lambda row: row.workload).items()):
-        # `request` is a round trip, and the dtypes only repeat the same byte counts.
-        one_way = [row for row in members if row.scope != "request"]
-        if not (by_dtype := grouped(one_way, lambda row: row.dtype)):
-            continue
-        rows, canvas = _in_deciding_scope(by_dtype.get("float32") or next(iter(by_dtype.values()))), Canvas()
-        for label, style, dash, own in _lines(rows, styles):
-            x = list(map(_bytes, own))
-            canvas.line(label, style, x, [_bytes(row) / seconds(row) for row in own], linestyle=dash)
-            low = [_bytes(row) / (row.ci_high_s or seconds(row)) for row in own]
-            high = [_bytes(row) / (row.ci_low_s or seconds(row)) for row in own]
-            canvas.axes.vlines(x, low, high, color=style.colour, linewidth=1)
-        canvas.axes.set_xscale("log", base=32)
-        log_ticks(canvas.axes.xaxis, format_bytes)
-        log_ticks(canvas.axes.yaxis, lambda rate: format_rate(rate, "B"))
+        rows = _in_deciding_scope(_in_one_dtype(members))
+        canvas = _rates_against_size(rows, styles, lambda row: _bytes(row) / seconds(row))
         canvas.axes.set(xlabel="size of the copy", ylabel="bytes delivered")
         on_cpu = any(row.target.endswith(":cpu") for row in rows)
         remark = "On a CPU this is a copy within memory, and small ones stay in the cache." * on_cpu
         yield canvas.plot(name, f"{remark} {provenance(rows)}")
 
 
+def slowest_pairs(rows: list[Row]) -> list[Row]:
+    """One row for each contender and size, whichever two ranks it is of."""
+    unpaired = [row._replace(params=re.sub(r"(peer|rank)=\d+;", "", row.params)) for row in rows]
+    return [max(own, key=seconds) for own in grouped(unpaired, lambda x: (contender(x), x.size)).values()]
+
+
 def bus_bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
-    """Of many pairs of devices, the slowest at each size."""
     joint = [row for row in machine.rows if row.busbw and row.can_win]
-    for name, members in grouped(joint, lambda row: row.workload).items():
-        by_dtype, canvas = grouped(members, lambda row: row.dtype), Canvas()
-        rows = sorted(by_dtype.get("float32") or members, key=lambda row: -(row.busbw or 0))
-        unpaired = [row._replace(params=re.sub(r"(peer|rank)=\d+;", "", row.params)) for row in rows]
-        slowest = list({(contender(row), _bytes(row)): row for row in unpaired}.values())
-        for label, style, dash, own in _lines(slowest, styles):
-            canvas.line(label, style, list(map(_bytes, own)), [row.busbw or 0 for row in own], linestyle=dash)
-        canvas.axes.set_xscale("log", base=32)
-        log_ticks(canvas.axes.xaxis, format_bytes)
-        log_ticks(canvas.axes.yaxis, lambda rate: format_rate(rate, "B"))
+    for (name, repeat), members in grouped(joint, lambda row: (row.workload, row.repeat)).items():
+        rows = _in_one_dtype(members)
+        canvas = _rates_against_size(slowest_pairs(rows), styles, lambda row: row.busbw or 0)
         canvas.axes.set(xlabel="size", ylabel="bus bandwidth")
-        yield canvas.plot(
-            name, "The slowest pair at each size. " * ("peer=" in rows[0].params) + provenance(rows)
-        )
+        remark = "The slowest pair at each size." * ("peer=" in rows[0].params)
+        yield canvas.plot(name + f", {repeat} in a row" * (repeat > 1), f"{remark} {provenance(rows)}")
 
 
 def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
