@@ -45,9 +45,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 run: setup
 	@$(BIN)/breakeven run $(ARGS)
 
+# The tests start hundreds of workers, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
+# Sorted by their count of tests, the slowest files would start last.
 test: setup $(CUDA_CHECKS)
 	rm -f .coverage .coverage.*
-	$(BIN)/coverage run -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q src kernels tests/simulator
+	$(BIN)/coverage run -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 coverage: setup
 	scripts/check-coverage.sh $(BIN)/python
