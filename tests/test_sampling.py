@@ -1,12 +1,16 @@
 """Timing logic, on a clock that only the timed calls move."""
 
+import itertools
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from helpers import case, implement, job, measure
+from helpers import case, implement, job, measure, row
 
+from breakeven.measure import sampling
 from breakeven.measure.sampling import Budget, collect, host_sampler, warm_up
+from breakeven.measure.workplace import Workplace
 
 BUDGET = Budget(stretch_s=0.002, sampling_s=0.008)
 
@@ -67,6 +71,40 @@ def test_warm_up_outlasts_a_run_of_stalls_that_earlier_passes_did_not_have(clock
     call = clock.taking(0.1, 0.1, 0.1, 0.1, 5e-3)
     known = Budget(0.002, 0.008, known_s=5e-3)
     assert warm_up(host_sampler(call), known)[0] == pytest.approx(5e-3, rel=0.001)
+
+
+def test_warm_up_outlasts_the_stalls_of_a_call_that_is_long_anyway(clock):
+    call = clock.taking(0.3, 0.3, 0.3, 0.03)
+    warm_up(host_sampler(call), Budget(0.002, 0.008, known_s=0.03))
+    assert host_sampler(call)()[0] == pytest.approx(0.03, rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("faults", "times", "found", "spent"),
+    [
+        (24, [0.06] * 7 + [6e-3], 6e-3, 0.432),
+        (0, [0.06], 0.06, 0.12),  # arithmetic is not doubted
+        (24, [0.06], 0.06, 0.54),
+        (24, [2.0], 2.0, 4.0),
+    ],
+)
+def test_a_first_pass_briefly_doubts_a_call_on_fresh_pages(clock, monkeypatch, faults, times, found, spent):
+    monkeypatch.setattr(sampling, "_page_faults", itertools.count(step=faults).__next__)
+    seconds, _ = warm_up(host_sampler(clock.taking(*times)), Budget(0.002, 0.008, doubt_s=1.0))
+    assert (seconds, clock.now) == pytest.approx((found, spent), rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("on", "least_s", "known_s", "is_doubted"),
+    [("numpy:cpu", None, 0, True), ("numpy:cpu", 0.05, 0.05, False), ("torch:cuda:0", None, 0, False)],
+)
+def test_only_a_cpu_s_first_pass_has_that_doubt(on, least_s, known_s, is_doubted):
+    each, place, worker = job(case("elementwise.add", 7), on), Mock(), Mock()
+    place.options, place.fixtures = Mock(suite="quick", time_limit=30), {each.case: None}
+    place.ledger.rows = {each: row(min_s=least_s)}
+    Workplace.ask(place, worker, None, each)
+    budget = worker.call.call_args.args[-1]
+    assert (budget.known_s, budget.doubt_s > 0) == (known_s, is_doubted)
 
 
 def test_one_stall_does_not_stand_for_a_short_call(clock):

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import math
+import resource
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ SETTLED = 0.95
 MOST_STRETCHES = 8
 # Nor has it settled this far above earlier passes. A virtual machine's first use of a page can do that.
 STALLED = 3
+# With no earlier pass to go by, a long call is doubted if it takes this many new pages: 32 MiB of huge ones.
+FRESH_PAGES = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Budget:
     stretch_s: float  # of warm-up
     sampling_s: float
     known_s: float = 0.0  # a call's least time in earlier passes
+    doubt_s: float = 0.0  # for how long a call on fresh pages may be a stall
 
 
 @contextlib.contextmanager
@@ -68,15 +72,21 @@ def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
         del result
 
 
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
 def warm_up(sampler: Sampler, budget: Budget) -> tuple[float, Array]:
     """Run until compilation, caches and clock speed have settled. Returns a call's time and its result."""
     before, result = sampler()
-    if budget.known_s >= LONG_CALL_S:
+    if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s:
         return budget.known_s, result
+    doubt_ends = time.perf_counter() + budget.doubt_s
     for _ in range(MOST_STRETCHES):
-        result = None
+        result, faults = None, _page_faults()
         now, result = _stretch(sampler, budget.stretch_s)
-        stalled = 0 < STALLED * budget.known_s < now
+        is_paging = now >= LONG_CALL_S and _page_faults() - faults >= FRESH_PAGES
+        stalled = 0 < STALLED * budget.known_s < now or (is_paging and time.perf_counter() < doubt_ends)
         if not stalled and (now >= SETTLED * before or now >= LONG_CALL_S):
             break
         before = now

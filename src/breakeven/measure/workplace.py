@@ -41,6 +41,8 @@ BUDGETS = {
 }
 # An idle accelerator takes tens of milliseconds to raise its clock.
 ACCELERATOR_STRETCH_S = 0.02
+# On a virtual machine, up to eight calls in a row have been seen to stall on fresh pages.
+FIRST_DOUBT_S = 1.0
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
 # The user's code runs three times in float64, within this many time limits.
@@ -186,7 +188,8 @@ class Workplace:
         if job.target.is_accelerator:
             budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
         elif job in self.ledger.rows:
-            budget = replace(budget, known_s=self.ledger.rows[job].min_s or 0.0)
+            known_s = self.ledger.rows[job].min_s
+            budget = replace(budget, known_s=known_s) if known_s else replace(budget, doubt_s=FIRST_DOUBT_S)
         limit = self.options.time_limit + allowance_s + COMPILER_START_S * (job.impl == "compiled")
         return worker.call(task, job, self.fixtures[job.case], budget, limit=limit)
 
