@@ -174,7 +174,7 @@ def test_a_sparse_file_still_gives_a_page(command, tmp_path, rows):
 
 
 def test_the_first_format_can_be_reported_and_compared(command, tmp_path):
-    stored = CHECKOUT / "tests/data/format-1.csv"
+    stored = CHECKOUT / "tests/release/0.1.0/format-1.csv"
     assert command("report", stored, "--out", tmp_path / "page.html").returncode == 0
     assert not re.search("https?:|/home/|/tmp/", (tmp_path / "page.html").read_text())
     assert command("compare", stored, stored, "--fail-above", "0%").returncode == 0

@@ -15,7 +15,6 @@ from breakeven.results.row import COLUMNS
 
 HEADER = "workload,shape,dtype,target,scope,median_s"
 LINE = "gemm,256x256x256,float32,torch:cpu,request,0.0025"
-FORMAT_1 = Path(__file__).parent / "data/format-1.csv"
 
 
 @pytest.fixture
@@ -38,15 +37,6 @@ def test_a_typed_file_gets_the_defaults(load):
     }
     assert loaded.items() >= (expected | {"median_s": 0.0025, "params": "", "source": ""}).items()
     assert math.isnan(loaded["error"]) and pd.isna(loaded["flops"])
-
-
-def test_format_1_opens_whole():
-    loaded = be.load(FORMAT_1)
-    with FORMAT_1.open(newline="") as file:
-        stored = list(csv.DictReader(file))
-    assert len(loaded) == len(stored) > 0
-    for cells, values in zip(stored, loaded.to_dict("records"), strict=True):
-        assert {column: "" if pd.isna(values[column]) else str(values[column]) for column in cells} == cells
 
 
 @pytest.mark.parametrize(

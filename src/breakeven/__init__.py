@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from breakeven.placement.question import Step
 
 __all__ = ["Machine", "Step", "assert_placement", "load", "model", "run", "workload"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Machine": "machine",

@@ -1,0 +1,58 @@
+"""A program written against a release keeps working, and a release's result files open whole.
+
+Each folder here holds what one release offered, and files that it wrote. Never edit one.
+The files named made-up-*.csv hold invented times, which give every JSON key a value.
+"""
+
+import csv
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import surface
+
+import breakeven as be
+
+FOLDER = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*/surface.json")), ids=lambda path: path.parent.name)
+def released(request):
+    return json.loads(request.param.read_text())
+
+
+def test_every_released_call_still_binds(released):
+    current = surface.signatures()
+
+    for name, parameters in released["signatures"].items():
+        positional = [each for each in parameters if each["kind"] == "POSITIONAL_OR_KEYWORD"]
+        added = [each for each in current[name] if each not in parameters]
+        assert current[name][: len(positional)] == positional, name
+        assert [each for each in parameters if each not in current[name]] == [], name
+        assert [each for each in added if each["default"] is None] == [], (
+            f"{name} has a new required argument"
+        )
+
+
+@pytest.mark.parametrize("kind", surface.NAMES)
+def test_every_released_name_still_exists(released, kind):
+    assert released["names"][kind] and set(released["names"][kind]) - set(surface.NAMES[kind]()) == set()
+
+
+@pytest.mark.parametrize("question", surface.QUESTIONS)
+def test_every_released_json_key_keeps_its_place_and_type(released, question):
+    current = set(surface.key_paths(surface.answer(surface.QUESTIONS[question])))
+
+    assert released["json"][question] and set(released["json"][question]) - current == set()
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.csv")), ids=lambda path: path.name)
+def test_a_released_result_file_opens_whole(path):
+    loaded = be.load(path)
+    with path.open(newline="", encoding="utf-8") as file:
+        stored = list(csv.DictReader(file))
+
+    assert len(loaded) == len(stored) > 0
+    for cells, values in zip(stored, loaded.to_dict("records"), strict=True):
+        assert {column: "" if pd.isna(values[column]) else str(values[column]) for column in cells} == cells
