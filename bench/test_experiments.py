@@ -12,7 +12,7 @@ def pytest_generate_tests(metafunc):
 def test_finding(breakeven_experiment, request):
     rows, answer = suite_of(request.config).explain(breakeven_experiment)
 
-    if faults := [f"{row.label} is {row.status}: {row.note}" for row in rows if row.is_fault]:
+    if faults := [f"{row.description} is {row.status}: {row.note}" for row in rows if row.is_fault]:
         pytest.fail("\n".join(faults), pytrace=False)
     if not answer.findings:
         pytest.skip("the targets here give too few rows for a finding")

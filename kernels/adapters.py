@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.dtypes import BFLOAT16
-from breakeven.errors import Unsupported, one_line
-from breakeven.workloads import Array, Operation, SingleThreaded
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import BFLOAT16
+from breakeven.core.errors import Unsupported, one_line
+from breakeven.workloads import SingleThreaded
 
 
 def widened(backend: Backend, case: Case, operation: Operation) -> Operation:

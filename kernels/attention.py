@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from breakeven import host
 from breakeven.backends.base import Backend
-from breakeven.cases import Case, Shape
-from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from breakeven.errors import Unsupported
-from breakeven.report.units import format_bytes
-from breakeven.workloads import Array, Operation, Part, Reach, Workload
+from breakeven.core import host
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from breakeven.core.errors import Unsupported
+from breakeven.core.units import format_bytes
+from breakeven.workloads import Part, SweepLimits, Workload
 
 from . import checks
 from .adapters import widened
@@ -31,8 +32,8 @@ def _formula(xp: Any, q: Array, k: Array, v: Array) -> Array:
     return softmax(xp, _scores(q, k)) @ v
 
 
-def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
-    fitting = [tokens for tokens in (4096, 8192) if 4 * HEADS * tokens**2 <= reach.accelerator_bytes // 8]
+def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    fitting = [tokens for tokens in (4096, 8192) if 4 * HEADS * tokens**2 <= limits.accelerator_bytes // 8]
     return [(HEADS, tokens, WIDTH) for tokens in (128, 512, 2048, *fitting)]
 
 
@@ -52,8 +53,8 @@ ATTENTION = Workload(
     error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, sum(shape[1:]), transcendental=True),
     parts=_parts,
     dtypes=(FLOAT32, BFLOAT16, FLOAT16),
-    is_swept=False,
-    weighs_memory=True,
+    in_suite=False,
+    measures_peak_memory=True,
 )
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import breakeven as be
-from breakeven.workloads import Array
+from breakeven.core.arrays import Array
+from breakeven.user.function import workload
 
 
-@be.workload(
+@workload(
     name="batched.gemm",
     inputs={"a": "batch m k", "b": "batch k n"},
     shapes=[

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Array, HostArray, Implementation, Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import Implementation, SingleThreaded, Workload
 
 from . import checks, cuda, recurrence
 from .adapters import jitted, with_threads
@@ -30,9 +31,9 @@ def _branch(name: str, conditions: Callable[[int], HostArray]) -> Workload:
     return recurrence.workload(
         name,
         "NxSTEPS",
-        lambda reach, dtype: [(2**23 if reach.accelerator_bytes else 2**18, x) for x in (SHORT, LONG)],
+        lambda limits, dtype: [(2**23 if limits.accelerator_bytes else 2**18, x) for x in (SHORT, LONG)],
         inputs=lambda shape: [shape[:1]] * 2,
-        own_inputs=lambda case: {1: conditions(case.shape[0])},
+        special_inputs=lambda case: {1: conditions(case.shape[0])},
         reference=_reference,
         implementations=IMPLEMENTATIONS,
     )

@@ -3,9 +3,10 @@
 from functools import partial
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
-from breakeven.workloads import Array, Operation, SingleThreaded
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT32
+from breakeven.workloads import SingleThreaded
 
 from . import checks, cuda
 from .adapters import jitted, streamed, torch_compiled, with_threads
@@ -23,7 +24,7 @@ CHAIN = elementwise(
     flops=4,
     expected_norm=lambda a, b: checks.norm(a) + checks.norm(b),
     dtypes=(FLOAT32,),
-    is_swept=False,
+    in_suite=False,
 )
 
 

@@ -5,15 +5,16 @@ import functools
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case, Shape
-from breakeven.dtypes import FLOAT32, DType
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import Array, HostArray, Operation, Reach, SingleThreaded, Workload
+from breakeven.workloads import SingleThreaded, SweepLimits, Workload
 
 from . import checks, cuda
 from .constants import NODE_ELEMENTS
 
-FEWEST_HOPS = 2**18
+MIN_HOPS = 2**18
 
 
 @functools.lru_cache(maxsize=1)
@@ -41,19 +42,19 @@ def _reference(table: HostArray, starts: HostArray, steps: int) -> HostArray:
     return nodes
 
 
-def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
-    top = 1 << (CACHE_MULTIPLE * reach.cache_bytes // dtype.itemsize - 1).bit_length()
-    chains = [4**power for power in range(1, 10)] if reach.accelerator_bytes else [2, 4, 8, 16, 32, 64]
+def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    top = 1 << (CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize - 1).bit_length()
+    chains = [4**power for power in range(1, 10)] if limits.accelerator_bytes else [2, 4, 8, 16, 32, 64]
     cases = [*((4**power, 1) for power in range(6, 16) if 4**power < top), *((top, x) for x in [1, *chains])]
     # Together they go round the whole cycle, but stop one short of where doing nothing would be right.
-    return [(count, x, max(2, max(FEWEST_HOPS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
+    return [(count, x, max(2, max(MIN_HOPS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
 
 
 CHASE = Workload(
     name="chase",
     axes="NxCHAINSxSTEPS",
     inputs=lambda shape: [shape[:1], shape[1:2]],
-    own_inputs=_inputs,
+    special_inputs=_inputs,
     output=lambda shape: shape[1:2],
     flops=lambda shape: 0,
     traffic=lambda shape: shape[1] * shape[2],
@@ -63,7 +64,7 @@ CHASE = Workload(
     error_limit=lambda shape, dtype: dtype.roundoff,
     dtypes=(FLOAT32,),
     scopes=("kernel", "resident"),
-    is_swept=False,
+    in_suite=False,
 )
 CHASE.on("cupy")(cuda.chase)
 

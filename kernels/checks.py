@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT64, DType
-from breakeven.workloads import HostArray, Part
+from breakeven.core.arrays import HostArray
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import FLOAT64, DType
+from breakeven.workloads import Part
 
 # An output with more elements is compared with its reference in seeded pieces.
-MOST_CHECKED = 2**22
+MAX_CHECKED = 2**22
 SAMPLED = 2**18
 PIECES = 32
 SEED = 1_618_033
@@ -53,7 +54,7 @@ def sample_indices(length: int, count: int) -> HostArray:
 
 def leading_parts(shape: Shape, inputs: int) -> list[Part] | None:
     """For a result whose every element or row depends on the same one of each input."""
-    if math.prod(shape) <= MOST_CHECKED:
+    if math.prod(shape) <= MAX_CHECKED:
         return None
     index = sample_indices(shape[0], SAMPLED // math.prod(shape[1:]))
     return [Part(index, (index,) * inputs)]

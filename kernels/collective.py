@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from breakeven.cases import Case, Shape
-from breakeven.collectives import Collective, Layout, Segment
-from breakeven.dtypes import DType
-from breakeven.workloads import Array, Operation, Reach, Workload
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import DType
+from breakeven.workloads import SweepLimits, Workload
+from breakeven.workloads.collective import Collective, Layout, Segment
 
 
-def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
-    powers = [*range(3, 13)] if reach.full else [4, 7, 9, 11]
-    return [(4**power,) for power in [*powers, *[13] * bool(reach.accelerator_bytes)]]
+def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    powers = [*range(3, 13)] if limits.full else [4, 7, 9, 11]
+    return [(4**power,) for power in [*powers, *[13] * bool(limits.accelerator_bytes)]]
 
 
 def _workload(name: str, collective: Collective, sweep: Callable[..., list[Shape]] = _sweep) -> Workload:
@@ -27,7 +28,7 @@ def _workload(name: str, collective: Collective, sweep: Callable[..., list[Shape
         error_limit=lambda shape, dtype: dtype.roundoff,
         params=dict.fromkeys(["nodes", "ranks", *["rank", "peer"] * collective.is_pairwise], ()),
         scopes=("resident",),
-        is_swept=False,
+        in_suite=False,
         collective=collective,
     )
 
@@ -75,7 +76,7 @@ P2P = _workload(
         is_chunked=False,
         is_pairwise=True,
     ),
-    sweep=lambda reach, dtype: [(4**4,), (4**13 if reach.accelerator_bytes else 4**11,)],
+    sweep=lambda limits, dtype: [(4**4,), (4**13 if limits.accelerator_bytes else 4**11,)],
 )
 WORKLOADS = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, P2P)
 

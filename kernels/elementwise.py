@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Array, Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded, Workload
 
 from . import checks, cuda, sweeps
 from .adapters import cupy_formula, jitted, streamed, torch_compiled, widened
@@ -32,7 +33,7 @@ def elementwise(
         inputs=lambda shape: [shape] * inputs,
         output=lambda shape: shape,
         flops=lambda shape: flops * shape[0],
-        sweep=lambda reach, dtype: sweeps.vectors(reach, dtype, inputs + 1, dense),
+        sweep=lambda limits, dtype: sweeps.vectors(limits, dtype, inputs + 1, dense),
         reference=reference,
         error_limit=lambda shape, dtype: checks.error_limit(dtype, transcendental=transcendental),
         parts=lambda shape: checks.leading_parts(shape, inputs),

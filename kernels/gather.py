@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case, Shape
-from breakeven.dtypes import FLOAT32
-from breakeven.workloads import HostArray, Operation, Part, SingleThreaded, Workload
+from breakeven.core.arrays import HostArray, Operation
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import FLOAT32
+from breakeven.workloads import Part, SingleThreaded, Workload
 
 from . import checks, sweeps
 
@@ -35,17 +36,17 @@ def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> Wo
         name=name,
         axes="N",
         inputs=lambda shape: [shape, shape],
-        own_inputs=lambda case: {1: order(case)},
+        special_inputs=lambda case: {1: order(case)},
         output=lambda shape: shape,
         flops=lambda shape: 0,
         traffic=lambda shape: 2 * shape[0],  # the useful bytes: not the index, nor the rest of a cache line
-        sweep=lambda reach, dtype: [(sweeps.largest(reach, dtype, arrays=1),)],
+        sweep=lambda limits, dtype: [(sweeps.largest(limits, dtype, arrays=1),)],
         reference=lambda x, index: x[index],
         error_limit=lambda shape, dtype: dtype.roundoff,
         parts=_parts,
         dtypes=(FLOAT32,),
         scopes=("kernel", "resident"),
-        is_swept=False,
+        in_suite=False,
         **details,
     )
 

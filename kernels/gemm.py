@@ -6,34 +6,35 @@ from functools import partial
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case, Shape
-from breakeven.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, INT8, TF32, DType
-from breakeven.errors import Unsupported
-from breakeven.workloads import Arranged, Array, Operation, Part, Reach, Workload
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, INT8, TF32, DType
+from breakeven.core.errors import Unsupported
+from breakeven.workloads import Arranged, Part, SweepLimits, Workload
 
 from . import checks, cuda, sweeps
 from .adapters import widened
 
 # Past this much work, a second or so in FP64, whole rows and columns are checked instead.
-MOST_CHECKED_FLOPS = 2**35
+MAX_CHECKED_FLOPS = 2**35
 
 
-def _sweep(reach: Reach, dtype: DType) -> list[Shape]:
-    large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= reach.accelerator_bytes // 8]
-    if dtype != FLOAT32 and not (reach.full and large):
+def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= limits.accelerator_bytes // 8]
+    if dtype != FLOAT32 and not (limits.full and large):
         # On a CPU without instructions for the dtype, torch needs seconds for each call at 1024.
-        is_quick = not dtype.is_narrow or dtype.name in reach.native
+        is_quick = not dtype.is_narrow or dtype.name in limits.native
         ends = [64, 256, 512] if large else [64, 512 if is_quick else 256]
-        more = [128, 256, *[1024] * is_quick] if reach.full else []
+        more = [128, 256, *[1024] * is_quick] if limits.full else []
         return [(side,) * 3 for side in sorted({*ends, *more, *large})]
     sides = [16, 64, 128, 256, 512, 1024, 2048, *large]
     # Each size is the odd one out somewhere, so that the cost model can tell their effects apart.
     skinny: list[Shape] = [(24, 1500, 24), (16, 1024, 1024), (1000, 20, 1000), (4096, 256, 256)]
     if large:
         skinny += [(1, 4096, 4096), (64, 4096, 4096), (3000, 700, 5000), (4096, 4096, 64)]
-    tall = sweeps.largest(reach, dtype, arrays=1) // 4096
+    tall = sweeps.largest(limits, dtype, arrays=1) // 4096
     matrix_vector: list[Shape] = [(1024, 1024, 1), (tall, 4096, 1)]
-    if reach.full:
+    if limits.full:
         sides += [32, 96, 384, 768, 1536]
         skinny += [(8, 256, 256), (64, 4096, 4096), (16384, 64, 64), (256, 16384, 256)]
         matrix_vector += [(64, 64, 1), (256, 256, 1), (1, 4096, 4096)]
@@ -47,7 +48,7 @@ def _series(shape: Shape) -> str:
 
 def _parts(shape: Shape) -> list[Part] | None:
     m, _, n = shape
-    if 2 * math.prod(shape) <= MOST_CHECKED_FLOPS and m * n <= checks.MOST_CHECKED:
+    if 2 * math.prod(shape) <= MAX_CHECKED_FLOPS and m * n <= checks.MAX_CHECKED:
         return None
     rows = checks.sample_indices(m, checks.PIECES)
     columns = (slice(None), checks.sample_indices(n, checks.PIECES))

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Operation, SingleThreaded
+from breakeven.core.arrays import Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded
 
 from .adapters import jitted, streamed
 from .elementwise import elementwise
@@ -13,7 +14,7 @@ LAUNCH = replace(
     elementwise("launch", lambda x: x + x, flops=1),
     axes="1",
     only_shape=(1,),
-    sweep=lambda reach, dtype: [(1,)],
+    sweep=lambda limits, dtype: [(1,)],
 )
 
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from breakeven.arrays import empty_at
 from breakeven.backends.base import Backend
-from breakeven.cases import Case, Shape
-from breakeven.dtypes import FLOAT32, FLOAT64, DType
+from breakeven.core.arrays import Array, HostArray, Operation, empty_at
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import FLOAT32, FLOAT64, DType
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import Arranged, Array, HostArray, Operation, Reach, Workload
+from breakeven.workloads import Arranged, SweepLimits, Workload
 
 from . import checks, cuda, recurrence, sweeps
 
@@ -22,19 +22,19 @@ CPU_READS, ACCELERATOR_READS = 2**26, 2**30
 JAX_UNROLL = 32
 
 
-def _read_sweep(reach: Reach, dtype: DType) -> list[Shape]:
-    top = sweeps.largest(reach, dtype, arrays=1)
-    first, reads = (16, ACCELERATOR_READS) if reach.accelerator_bytes else (12, CPU_READS)
+def _read_sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    top = sweeps.largest(limits, dtype, arrays=1)
+    first, reads = (16, ACCELERATOR_READS) if limits.accelerator_bytes else (12, CPU_READS)
     counts = sorted({top, *(2**power for power in range(first, top.bit_length()))})
     # Past the cache, once: threads that are in different passes would share what they load.
-    past_cache = CACHE_MULTIPLE * reach.cache_bytes // dtype.itemsize
+    past_cache = CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize
     return [(count, max(1, reads // count) if count < past_cache else 1) for count in counts]
 
 
 FMA = recurrence.workload(
     "peak.fma",
     "LANESxSTEPS",
-    lambda reach, dtype: [(ACCELERATOR_LANES if reach.accelerator_bytes else CPU_LANES, STEPS)],
+    lambda limits, dtype: [(ACCELERATOR_LANES if limits.accelerator_bytes else CPU_LANES, STEPS)],
     dtypes=(FLOAT32, FLOAT64),
 )
 READ = Workload(
@@ -52,7 +52,7 @@ READ = Workload(
     expected_norm=lambda x, passes: passes * checks.norm(x),
     dtypes=(FLOAT32,),
     scopes=("kernel", "resident"),
-    is_swept=False,
+    in_suite=False,
 )
 WORKLOADS = (FMA, READ)
 

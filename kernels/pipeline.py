@@ -14,9 +14,10 @@ import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend
-from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
-from breakeven.workloads import Arranged, Array, HostArray, Memory, Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT32
+from breakeven.workloads import Arranged, Memory, SingleThreaded, Workload
 
 from . import checks
 from .rows import layernorm_into
@@ -58,7 +59,7 @@ WHOLE = Workload(
     inputs=lambda shape: [shape, shape[2:] * 2, shape[2:] * 2],
     output=lambda shape: shape,
     flops=lambda shape: 2 * GEMMS_A_STEP * math.prod(shape) * shape[2],
-    sweep=lambda reach, dtype: [(8, 2048, 1024) if reach.accelerator_bytes else (8, 1024, 256)],
+    sweep=lambda limits, dtype: [(8, 2048, 1024) if limits.accelerator_bytes else (8, 1024, 256)],
     reference=_whole,
     error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, shape[0] * sum(shape[1:]), True),
     expected_norm=lambda raw, *weights: checks.norm(raw) / 2,
@@ -66,7 +67,7 @@ WHOLE = Workload(
     scopes=("resident",),
     source=Memory.HOST,
     destination=Memory.HOST,
-    is_swept=False,
+    in_suite=False,
 )
 PREPROCESS = replace(
     WHOLE,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
-from breakeven.workloads import Array, Memory, Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT32
+from breakeven.workloads import Memory, SingleThreaded, Workload
 
 from . import checks
 from .adapters import with_threads
@@ -53,16 +54,16 @@ def _readback(name: str, formula: Callable[..., Array], **details: Any) -> Workl
         axes="ROWSxCOLS",
         output=lambda shape: shape[:1],
         flops=math.prod,
-        sweep=lambda reach, dtype: [
+        sweep=lambda limits, dtype: [
             (1, 1024),
             (1, VOCABULARY),
-            (64 if reach.accelerator_bytes else 8, VOCABULARY),
+            (64 if limits.accelerator_bytes else 8, VOCABULARY),
         ],
         reference=partial(formula, np),
         dtypes=(FLOAT32,),
         scopes=("resident",),
         destination=Memory.HOST,
-        is_swept=False,
+        in_suite=False,
         **usual | details,
     )
 
@@ -99,6 +100,6 @@ WORKLOADS = (
         "topk",
         _sample,
         inputs=lambda shape: [shape, (shape[0], 1)],
-        own_inputs=lambda case: {1: checks.generator().random((case.shape[0], 1))},
+        special_inputs=lambda case: {1: checks.generator().random((case.shape[0], 1))},
     ),
 )

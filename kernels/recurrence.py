@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT32, DType
-from breakeven.workloads import Array, HostArray, Reach, Workload
+from breakeven.core.arrays import Array, HostArray
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import FLOAT32, DType
+from breakeven.workloads import SweepLimits, Workload
 
 from . import checks
 
 # Roundings need not cancel here, but a limit that grew without end would check nothing.
-MOST_ROUNDINGS = 2**13
+MAX_ROUNDINGS = 2**13
 
 
 def constants(steps: int) -> tuple[float, float]:
@@ -33,7 +34,9 @@ def iterated(x: Array, steps: int, a: Array, b: Array) -> Array:
     return x
 
 
-def workload(name: str, axes: str, sweep: Callable[[Reach, DType], list[Shape]], **details: Any) -> Workload:
+def workload(
+    name: str, axes: str, sweep: Callable[[SweepLimits, DType], list[Shape]], **details: Any
+) -> Workload:
     """Of shapes that are a vector's length and the steps."""
     usual: dict[str, Any] = {
         "inputs": lambda shape: [shape[:1]],
@@ -48,8 +51,8 @@ def workload(name: str, axes: str, sweep: Callable[[Reach, DType], list[Shape]],
         output=lambda shape: shape[:1],
         flops=lambda shape: 2 * math.prod(shape),
         keywords=lambda shape: {"steps": shape[1]},
-        error_limit=lambda shape, dtype: checks.error_limit(dtype, 8 + min(shape[1], MOST_ROUNDINGS)),
+        error_limit=lambda shape, dtype: checks.error_limit(dtype, 8 + min(shape[1], MAX_ROUNDINGS)),
         expected_norm=lambda x, *others, steps: math.sqrt(x.size) / 2,
-        is_swept=False,
+        in_suite=False,
         **usual | details,
     )

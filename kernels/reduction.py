@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded, Workload
 
 from . import checks, cuda, sweeps
 from .adapters import jitted, streamed, widened
@@ -23,7 +24,7 @@ def _to_scalar(
         inputs=lambda shape: [shape] * inputs,
         output=lambda shape: (),
         flops=lambda shape: inputs * shape[0],
-        sweep=lambda reach, dtype: sweeps.vectors(reach, dtype, inputs, dense),
+        sweep=lambda limits, dtype: sweeps.vectors(limits, dtype, inputs, dense),
         reference=reference,
         **details,
     )

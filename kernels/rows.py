@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Array, Operation, SingleThreaded, Workload
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded, Workload
 
 from . import checks, cuda, sweeps
 from .adapters import jitted, torch_compiled, widened, with_threads

@@ -6,14 +6,15 @@ import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend
-from breakeven.cases import Case
-from breakeven.workloads import Array, Operation, SingleThreaded
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded
 
 from . import recurrence
 from .adapters import jitted, torch_compiled, with_threads
 
 SEQUENCE = recurrence.workload(
-    "sequence", "NxSTEPS", lambda reach, dtype: [(1024, 50)], scopes=("resident", "request")
+    "sequence", "NxSTEPS", lambda limits, dtype: [(1024, 50)], scopes=("resident", "request")
 )
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from breakeven.errors import Unsupported
-from breakeven.workloads import Arranged, Array, HostArray
+from breakeven.core.arrays import Array, HostArray
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from breakeven.core.errors import Unsupported
+from breakeven.workloads import Arranged
 
 from . import checks
 from .gemm import GEMM
@@ -26,12 +27,12 @@ SPARSE = replace(
     GEMM,
     name="sparse",
     flops=math.prod,  # a product with a zero is no work
-    own_inputs=_pruned_weights,
-    sweep=lambda reach, dtype: [(4096 if reach.accelerator_bytes else 256,) * 3],
+    special_inputs=_pruned_weights,
+    sweep=lambda limits, dtype: [(4096 if limits.accelerator_bytes else 256,) * 3],
     dtypes=(BFLOAT16, FLOAT16, FLOAT32),
     quick_dtypes=(BFLOAT16,),
     quick_cold=None,
-    is_swept=False,
+    in_suite=False,
     implementations={key: each for key, each in GEMM.implementations.items() if key[1] == "default"},
 )
 

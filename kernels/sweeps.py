@@ -2,56 +2,56 @@
 
 import itertools
 
-from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT32, DType
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import Reach
+from breakeven.workloads import SweepLimits
 
 # Far beyond any accelerator's cache, and enough to make its launch cost vanish.
 ACCELERATOR_FOOTPRINT = 2**30
 ROW_LENGTH, SHORT_ROW_LENGTH = 1024, 64
 
 
-def largest(reach: Reach, dtype: DType, arrays: int) -> int:
+def largest(limits: SweepLimits, dtype: DType, arrays: int) -> int:
     """The element count at which this many arrays are well past the cache, and fill an accelerator."""
     footprint = max(
-        CACHE_MULTIPLE * reach.cache_bytes, min(ACCELERATOR_FOOTPRINT, reach.accelerator_bytes // 32)
+        CACHE_MULTIPLE * limits.cache_bytes, min(ACCELERATOR_FOOTPRINT, limits.accelerator_bytes // 32)
     )
     counts = (factor * 2**power for power in itertools.count(19) for factor in (2, 3))
     return next(count for count in counts if count * arrays * dtype.itemsize >= footprint)
 
 
-def vectors(reach: Reach, dtype: DType, arrays: int, dense: bool = False) -> list[Shape]:
-    top = largest(reach, dtype, arrays)
-    if reach.full and dtype == FLOAT32:
+def vectors(limits: SweepLimits, dtype: DType, arrays: int, dense: bool = False) -> list[Shape]:
+    top = largest(limits, dtype, arrays)
+    if limits.full and dtype == FLOAT32:
         counts = {top, *(4**power for power in range(3, 20))}
     else:
         # All launch, all cache, and the most that the allocator serves without fresh pages: the cost
         # model needs a point on each plateau.
         counts = {4**5, 4**9, 4**11, top}
-        if dense and (dtype == FLOAT32 or reach.accelerator_bytes):
+        if dense and (dtype == FLOAT32 or limits.accelerator_bytes):
             counts |= {4**7, 4**12 if top > 4**13 else 4**10}
     return [(count,) for count in sorted(counts) if count <= top]
 
 
-def copies(reach: Reach, dtype: DType) -> list[Shape]:
+def copies(limits: SweepLimits, dtype: DType) -> list[Shape]:
     """Nobody places a copy, so the two ends are mostly enough."""
-    sizes = vectors(reach, dtype, 2)
-    return sizes if reach.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
+    sizes = vectors(limits, dtype, 2)
+    return sizes if limits.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
 
 
-def transfers(reach: Reach, dtype: DType) -> list[Shape]:
+def transfers(limits: SweepLimits, dtype: DType) -> list[Shape]:
     """Every plan pays for a link at sizes of its own. Without one, the two ends are enough."""
-    sizes = vectors(reach, dtype, 2, dense=True)
-    if reach.accelerator_bytes:
+    sizes = vectors(limits, dtype, 2, dense=True)
+    if limits.accelerator_bytes:
         return [(1,), *sizes]
-    return sizes if reach.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
+    return sizes if limits.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
 
 
-def rows(reach: Reach, dtype: DType) -> list[Shape]:
-    counts = [count for (count,) in vectors(reach, dtype, 2) if count >= ROW_LENGTH]
+def rows(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    counts = [count for (count,) in vectors(limits, dtype, 2) if count >= ROW_LENGTH]
     # A GPU has other kernels for short rows.
-    short = [4**9, 4**11] if (reach.full and dtype == FLOAT32) or reach.accelerator_bytes else []
+    short = [4**9, 4**11] if (limits.full and dtype == FLOAT32) or limits.accelerator_bytes else []
     return [
         *((count // ROW_LENGTH, ROW_LENGTH) for count in counts),
         *((count // SHORT_ROW_LENGTH, SHORT_ROW_LENGTH) for count in short),

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from breakeven.backends.base import Backend
-from breakeven.cases import Case
-from breakeven.workloads import Memory, Operation, Workload
+from breakeven.core.arrays import Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import Memory, Workload
 
 from . import sweeps
 from .elementwise import COPY, elementwise

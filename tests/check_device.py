@@ -17,14 +17,14 @@ from helpers import case
 from remote import TESTS, Remote
 
 import breakeven as be
-from breakeven import host
-from breakeven.cases import format_shape
-from breakeven.errors import BadInput
+from breakeven.core import host
+from breakeven.core.cases import format_shape
+from breakeven.core.errors import BadInput
+from breakeven.core.targets import DRIVERS, parse_target_pattern
+from breakeven.core.units import format_seconds
 from breakeven.measure import discovery
-from breakeven.report import terminal, warnings
-from breakeven.report.layout import wrapped
-from breakeven.report.units import format_seconds
-from breakeven.targets import DRIVERS, parse_wish
+from breakeven.output import terminal, warnings
+from breakeven.output.layout import wrapped
 
 CONTRACT_LIMIT_S = 420
 # Two times that should be ordered may be this much the wrong way round, as both are noisy.
@@ -64,7 +64,7 @@ def run_contract(target):
         "no:cacheprovider",
         "-p",
         "no:benchmark",
-        TESTS / "test_contract.py",
+        TESTS / "backends/test_contract.py",
     ]
     environment = os.environ | {"BREAKEVEN_CONTRACT_ON": target}
     try:
@@ -166,7 +166,7 @@ def measure(report, targets, side, count):
 
 def accelerators(on):
     if on:
-        choices, _ = discovery.choose([parse_wish(each) for each in on.split(",")], fallback=False)
+        choices, _ = discovery.choose([parse_target_pattern(each) for each in on.split(",")], fallback=False)
         return [each.device for each in choices if each.device.target.is_accelerator], []
     inventory = discovery.discover(driver for driver in DRIVERS if driver.kind != "cpu")
     # Each library's last device: code that assumes device 0 goes wrong there.

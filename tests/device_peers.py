@@ -4,9 +4,9 @@ import numpy as np
 from helpers import judge
 
 from breakeven import workloads
-from breakeven.errors import one_line
+from breakeven.core.errors import one_line
 from breakeven.measure.discovery import backend_class
-from breakeven.measure.work import Work
+from breakeven.workloads.operation import BoundOperation
 
 # Each peer times this many launches at once, so that the first one's latency is as good as gone.
 LAUNCHES = 10
@@ -50,7 +50,9 @@ def readings(target, case):
     """Peer -> its seconds for one launch of our own operation on our own inputs, or why it has none."""
     workload, backend = workloads.installed()[case.workload], backend_class(target.driver)(target, case.dtype)
     operation = workload.implementations[target.library, "default"](backend, case)
-    work = Work(backend, workload, operation, judge(case).inputs, workload.output(case.shape), LAUNCHES)
+    work = BoundOperation(
+        backend, workload, operation, judge(case).inputs, workload.output(case.shape), LAUNCHES
+    )
     call = work.launches(work.inputs_in_place(), work.reusable_output())
     found = {}
     for name, read in PEERS[target.library].items():

@@ -4,33 +4,40 @@ import pandas as pd
 import psutil
 
 from breakeven import workloads
-from breakeven.cases import Case, parse_shape
-from breakeven.dtypes import parse_dtype
-from breakeven.measure.accuracy import Judge
-from breakeven.measure.discovery import Choice
+from breakeven.core.cases import Case, parse_shape
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.targets import Device, Target
+from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.job import Job
-from breakeven.measure.own_reference import Examiner
-from breakeven.measure.sampling import Budget
-from breakeven.measure.session import Session
-from breakeven.measure.store import Store
+from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.measure.worker.state import WorkerState
 from breakeven.results.row import Row
-from breakeven.targets import Device, Target
+from breakeven.user.reference import ReferenceRunner
+from breakeven.workloads.accuracy import ArrayChecker
+from breakeven.workloads.store import ArrayStore
 
-HASTY = Budget(stretch_s=0, sampling_s=0)
+HASTY = SamplingBudget(stretch_s=0, sampling_s=0)
 
 
 def case(workload, shape, dtype="float32", **params):
     return Case(workload, parse_shape(str(shape)), parse_dtype(dtype), tuple(params.items()))
 
 
-def device(name, memory_bytes=2**36, lacks=None):
+def device(name, memory_bytes=2**36, unsupported_dtypes=None):
     library, kind, *index = name.split(":")
-    lacks = lacks or ({"tf32": "not on a CPU"} if kind == "cpu" else {})
-    return Device(Target(library, kind, *map(int, index)), "a device", memory_bytes, 2**25, {}, lacks=lacks)
+    unsupported_dtypes = unsupported_dtypes or ({"tf32": "not on a CPU"} if kind == "cpu" else {})
+    return Device(
+        Target(library, kind, *map(int, index)),
+        "a device",
+        memory_bytes,
+        2**25,
+        {},
+        unsupported_dtypes=unsupported_dtypes,
+    )
 
 
 def choices(*names):
-    return [Choice(device(name), name) for name in names]
+    return [SelectedDevice(device(name), name) for name in names]
 
 
 def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
@@ -38,8 +45,8 @@ def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
 
 
 def fixture(file, case):
-    own, store = workloads.find(case.workload).own, Store(file.fileno())
-    return Examiner(store).fixture(own, case) if own else store.fixture(case)
+    own, store = workloads.find(case.workload).own, ArrayStore(file.fileno())
+    return ReferenceRunner(store).case_data(own, case) if own else store.case_data(case)
 
 
 def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
@@ -51,23 +58,23 @@ def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
 def measure(job, budget=HASTY):
     """One pass of one job, in this process."""
     with tempfile.TemporaryFile() as file:
-        return Session().measure(job, fixture(file, job.case), budget)
+        return WorkerState().measure(job, fixture(file, job.case), budget)
 
 
 def trace(job):
     with tempfile.TemporaryFile() as file:
-        return Session().trace(job, fixture(file, job.case), HASTY)
+        return WorkerState().trace(job, fixture(file, job.case), HASTY)
 
 
-def weigh(job):
+def measure_peak_memory(job):
     with tempfile.TemporaryFile() as file:
-        return Session().weigh(job, Store(file.fileno()).fixture(job.case))
+        return WorkerState().measure_peak_memory(job, ArrayStore(file.fileno()).case_data(job.case))
 
 
 def judge(case):
     with tempfile.TemporaryFile() as file:
-        fixture = Store(file.fileno()).fixture(case)
-        return Judge(case, Session()._inputs(case, fixture), fixture.reference)
+        fixture = ArrayStore(file.fileno()).case_data(case)
+        return ArrayChecker(case, WorkerState()._inputs(case, fixture), fixture.reference)
 
 
 def implement(monkeypatch, workload, operation, library="numpy"):
@@ -91,7 +98,7 @@ def awkward_shapes(workload):
     ]
     if workload.name in OWN_SHAPES:
         return OWN_SHAPES[workload.name]
-    if not workload.is_swept:
+    if not workload.in_suite:
         by_rank = [[(1,), (7,), (2051,)], [(1, 1), (7, 129), (389, 5)], [(1, 1, 1), (3, 33, 17)]]
     return [shape for shapes in by_rank for shape in shapes if workload.takes(shape)]
 

@@ -4,8 +4,8 @@ import math
 import random
 
 from breakeven import workloads
-from breakeven.cases import parse_shape
-from breakeven.dtypes import parse_dtype
+from breakeven.core.cases import parse_shape
+from breakeven.core.dtypes import parse_dtype
 from breakeven.results.merge import with_passes
 from breakeven.results.row import Row
 

@@ -7,10 +7,10 @@ from unittest import mock
 
 from helpers import choices
 
-from breakeven import host
-from breakeven.measure.jobs import plan
-from breakeven.measure.ledger import Ledger
+from breakeven.core import host
 from breakeven.measure.options import parse_options
+from breakeven.measure.planning import plan
+from breakeven.measure.recorder import ResultRecorder
 from breakeven.results.merge import with_passes
 
 KIB, MIB = 2**10, 2**20
@@ -77,7 +77,7 @@ def rows(name="modelled", noise=0.002):
         host, cache_bytes=lambda: 64 * MIB, physical_cores=lambda: cores, usable_cores=lambda: 8
     ):
         options = parse_options("experiment", machine=name)
-        blank = Ledger(plan(options, found), options).rows
+        blank = ResultRecorder(plan(options, found), options).rows
     generator = random.Random(0)
     return [
         with_passes(

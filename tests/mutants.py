@@ -11,14 +11,14 @@ WORK, SCOPES, WORKPLACE = (f"measure/{name}.py" for name in ("work", "scopes", "
 PIPELINE = "kernels/pipeline.py"
 RANK, OWN = "measure/rank.py", "measure/own_work.py"
 
-ON_TORCH = "tests/test_simulated_device.py -k torch"
-ON_CUPY = "tests/test_simulated_device.py tests/test_contract.py -k cupy"
-ON_JAX = "tests/test_jax.py"
-JAX_WAITS = "tests/test_contract.py -k ends_20_ms"
-OVERLAP = "tests/test_contract.py -k whole"
-RANKS = "tests/test_collectives.py -k slowest"
-OWN_CODE = "tests/test_contract.py -k every_scope"
-ON_HOST = "tests/test_sampling.py tests/test_accuracy.py"
+ON_TORCH = "tests/backends/test_simulated_device.py -k torch"
+ON_CUPY = "tests/backends/test_simulated_device.py tests/backends/test_contract.py -k cupy"
+ON_JAX = "tests/backends/test_jax.py"
+JAX_WAITS = "tests/backends/test_contract.py -k ends_20_ms"
+OVERLAP = "tests/backends/test_contract.py -k whole"
+RANKS = "tests/measure/distributed/test_collectives.py -k slowest"
+OWN_CODE = "tests/backends/test_contract.py -k every_scope"
+ON_HOST = "tests/measure/worker/test_sampling.py tests/workloads/test_accuracy.py"
 
 # name: the file, a text that stands in it once, what replaces it, and the tests that should notice
 MUTANTS = {
@@ -49,7 +49,7 @@ MUTANTS = {
         "measure/energy.py",
         "gain += self.counter.wraps_at",
         "gain = 0",
-        "tests/test_energy.py",
+        "tests/measure/worker/test_energy.py",
     ),
     "torch event on another stream": (TORCH, "record(self.stream)", "record(torch.cuda.Stream())", ON_TORCH),
     "cupy event on another stream": (CUPY, "record(self.stream)", "record(cupy.cuda.Stream(True))", ON_CUPY),

@@ -84,7 +84,7 @@ def compile_errors(architecture):
 
     from breakeven import workloads
     from breakeven.backends.cupy_backend import BLOCK_SOURCE
-    from breakeven.cases import Case
+    from breakeven.core.cases import Case
 
     backend, sources = types.SimpleNamespace(xp=cupy), [BLOCK_SOURCE, *_own_sources()]
     for name in ("elementwise.triad", "elementwise.gelu"):

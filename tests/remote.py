@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from breakeven.dtypes import FLOAT32
-from breakeven.measure.process import Worker
-from breakeven.targets import Device
+from breakeven.core.dtypes import FLOAT32
+from breakeven.core.process import Worker
+from breakeven.core.targets import Device
 
 TESTS = Path(__file__).parent
 SIMULATOR = TESTS / "simulator"
@@ -57,7 +57,7 @@ class Remote:
         settings = self.device.target.driver.environment_for(dtype)
         key = tuple(settings.items())
         if key not in self.workers:
-            path = python_path(TESTS, *[SIMULATOR] * self.simulated)
+            path = python_path(TESTS, TESTS / "backends", *[SIMULATOR] * self.simulated)
             self.workers[key] = Worker(settings | {"PYTHONPATH": path})
             if "COVERAGE_RUN" in os.environ:
                 self.workers[key].call(_start_coverage)

@@ -13,19 +13,19 @@ from staging import CHECKOUT
 
 import breakeven as be
 from breakeven import cli, workloads
-from breakeven.cases import SCOPES
-from breakeven.comparison.fleet import Standing
 from breakeven.comparison.gate import Gate
-from breakeven.comparison.study import VERDICTS
-from breakeven.experiments.catalogue import EXPERIMENTS
-from breakeven.placement.links import Link
+from breakeven.comparison.pairs import VERDICTS
+from breakeven.comparison.slow_nodes import Standing
+from breakeven.core.cases import SCOPES
+from breakeven.costmodel.links import Link
+from breakeven.experiments.definitions import EXPERIMENTS
+from breakeven.output import terminal
 from breakeven.placement.mix import Mix
 from breakeven.placement.model import Batch, Charge, ModelPlacement
 from breakeven.placement.operation import Decision
 from breakeven.placement.plan import Plan
-from breakeven.placement.scaling import Ladder, Point, Scaling
+from breakeven.placement.scaling import Point, Scaling, ScalingCurve
 from breakeven.pytest_suite import MARKER_OPTIONS
-from breakeven.report import terminal
 from breakeven.results.reader import read_rows
 from breakeven.results.row import COLUMNS, STATUSES
 
@@ -52,12 +52,15 @@ def example(name, language):
     ("name", "words"),
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
-        ("measuring.md", [*(x.name for x in WORKLOADS if x.is_swept or x.own), *SCOPES]),
-        ("experiments.md", [x.name for x in WORKLOADS if not (x.is_swept or x.own or x.collective)]),
+        ("measuring.md", [*(x.name for x in WORKLOADS if x.in_suite or x.own), *SCOPES]),
+        ("experiments.md", [x.name for x in WORKLOADS if not (x.in_suite or x.own or x.collective)]),
         ("clusters.md", [x.name for x in WORKLOADS if x.collective]),
         (
             "clusters.md",
-            [*(x.name for kind in (Scaling, Ladder, Point, Link) for x in fields(kind)), *Standing._fields],
+            [
+                *(x.name for kind in (Scaling, ScalingCurve, Point, Link) for x in fields(kind)),
+                *Standing._fields,
+            ],
         ),
         ("experiments.md", [f"breakeven run {each.name}" for each in EXPERIMENTS]),
         ("experiments.md", sorted({impl for each in WORKLOADS for _, impl in each.implementations})),

@@ -14,7 +14,7 @@ import hardware
 import own_code
 import placing
 
-from breakeven.report import warnings
+from breakeven.output import warnings
 
 FIGURES = {
     "triad": hardware.triad,

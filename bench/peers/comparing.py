@@ -14,8 +14,8 @@ from statistics import fmean, median
 from costs import cost
 
 from breakeven.comparison.gate import gate
-from breakeven.comparison.sides import Side
-from breakeven.comparison.study import compare
+from breakeven.comparison.pairs import compare
+from breakeven.comparison.result_sets import ResultSet
 from breakeven.results.merge import with_passes
 from breakeven.results.reader import read_rows
 from breakeven.results.writer import ResultFile
@@ -35,13 +35,13 @@ def _run(folder, number):
         [sys.executable, "-m", "pytest", *SUITE, *outputs], cwd=folder, capture_output=True, check=True
     )
     saved = json.loads(Path(folder, f"{number}.json").read_text())["benchmarks"]
-    side = Side("run", f"{number}.csv", read_rows(Path(folder, f"{number}.csv")))
+    side = ResultSet("run", f"{number}.csv", read_rows(Path(folder, f"{number}.csv")))
     return side, {each["name"]: each["stats"]["median"] for each in saved}
 
 
 def _doubled(side, is_planted):
     rows = [with_passes(x, [2 * each for each in x.pass_medians]) if is_planted(x) else x for x in side.rows]
-    return Side(side.name, side.file, rows)
+    return ResultSet(side.name, side.file, rows)
 
 
 def _fails(before, after):

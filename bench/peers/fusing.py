@@ -6,7 +6,7 @@ from statistics import median
 from rounds import ratio
 
 import breakeven as be
-from breakeven import host
+from breakeven.core import host
 from breakeven.results.rates import CACHE_MULTIPLE
 
 ROUNDS, ROW_LENGTH = 15, 1024

@@ -9,7 +9,7 @@ from statistics import median
 
 from rounds import alternate, ratio, resident_rows
 
-from breakeven import host
+from breakeven.core import host
 
 ELEMENTS = 2**26  # 256 MiB of float32
 # A shared machine's bandwidth swings by half within seconds. What is level with its peer gets

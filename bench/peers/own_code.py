@@ -14,8 +14,8 @@ import costs
 import pandas as pd
 
 import breakeven as be
-from breakeven.own.definition import DECLARED
-from breakeven.own.model import Model
+from breakeven.user.model import Model
+from breakeven.user.workload import DECLARED
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLES = CHECKOUT / "examples"

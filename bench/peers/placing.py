@@ -15,8 +15,8 @@ import pandas as pd
 
 import breakeven as be
 from breakeven import workloads
-from breakeven.cases import format_shape, parse_shape
-from breakeven.placement import roofline
+from breakeven.core.cases import format_shape, parse_shape
+from breakeven.costmodel import trend
 
 PUBLISHED = Path(os.environ.get("BREAKEVEN_TEST_DATA") or Path(__file__).parents[3] / "shared/data")
 DEVICES = ("h100-sxm", "a100-sxm", "v100-pcie", "t4")
@@ -41,7 +41,7 @@ def _held_out(rows, seed):
     rest, machine = rows.drop(known.index), be.Machine(known)
     guesses = [machine.predict("gemm", shape, rows.dtype.iloc[0], scope="kernel") for shape in rest["shape"]]
     seconds, low, high = np.array([(each.seconds, each.low, each.high) for each in guesses]).T
-    plain = roofline.fit(*_work(known), known.median_s.to_numpy()).seconds(*_work(rest))
+    plain = trend.fit(*_work(known), known.median_s.to_numpy()).seconds(*_work(rest))
     true = rest.median_s.to_numpy()
     misses = [np.median(np.abs(each / true - 1)) for each in (seconds, plain)]
     return *misses, np.mean((low <= true) & (true <= high))

@@ -7,12 +7,12 @@ import numpy as np
 from llvmlite import binding
 from numba.extending import register_jitable
 
-from breakeven import host
-from breakeven.arrays import CACHE_LINE
-from breakeven.cases import Case
-from breakeven.dtypes import BFLOAT16, FLOAT16
-from breakeven.errors import Unsupported
-from breakeven.workloads import HostArray, Operation, SingleThreaded
+from breakeven.core import host
+from breakeven.core.arrays import CACHE_LINE, HostArray, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import BFLOAT16, FLOAT16
+from breakeven.core.errors import Unsupported
+from breakeven.workloads import SingleThreaded
 
 from .simd import lanes_of
 

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from breakeven.workloads import HostArray
+from breakeven.core.arrays import HostArray
 
 from ..constants import NODE_ELEMENTS
 from .arithmetic import filled, total

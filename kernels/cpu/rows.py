@@ -5,9 +5,9 @@ import math
 import numba
 import numpy as np
 
-from breakeven.arrays import CACHE_LINE
-from breakeven.cases import Case
-from breakeven.workloads import HostArray, Operation, SingleThreaded
+from breakeven.core.arrays import CACHE_LINE, HostArray, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded
 
 from ..constants import LAYERNORM_EPSILON
 from .arithmetic import filled, greatest, maximum, padded, total

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from breakeven.arrays import CACHE_LINE
+from breakeven.core.arrays import CACHE_LINE
 
 I32 = ir.IntType(32)
 BFLOAT16_BITS, FLOAT16_BITS = types.uint16, types.int16

@@ -5,8 +5,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from breakeven.cases import Case
-from breakeven.workloads import HostArray, Operation, SingleThreaded
+from breakeven.core.arrays import HostArray, Operation
+from breakeven.core.cases import Case
+from breakeven.workloads import SingleThreaded
 
 from .arithmetic import filled, maximum, total
 from .common import (

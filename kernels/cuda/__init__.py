@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.cases import Case
-from breakeven.dtypes import FLOAT32
-from breakeven.errors import Unsupported
-from breakeven.workloads import Array, Operation
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT32
+from breakeven.core.errors import Unsupported
 
 from .. import recurrence
 from ..constants import LAYERNORM_EPSILON, NODE_ELEMENTS, WARP

@@ -3,23 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from breakeven.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from breakeven.api import load, run
     from breakeven.assertion import assert_placement
-    from breakeven.machine import Machine
-    from breakeven.own.function import workload
-    from breakeven.own.model import model
+    from breakeven.placement.machine import Machine
     from breakeven.placement.question import Step
+    from breakeven.user.function import workload
+    from breakeven.user.model import model
 
 __all__ = ["Machine", "Step", "assert_placement", "load", "model", "run", "workload"]
-__version__ = "0.2.0"
 
 _HOMES = {
-    "Machine": "machine",
+    "Machine": "placement.machine",
     "Step": "placement.question",
     "assert_placement": "assertion",
-    "model": "own.model",
-    "workload": "own.function",
+    "model": "user.model",
+    "workload": "user.function",
 }
 
 

@@ -7,18 +7,18 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from breakeven.errors import BadInput, loss_as_warning
-from breakeven.measure import discovery, engine, jobs
-from breakeven.measure.ledger import Ledger
+from breakeven.core.errors import BadInput, loss_as_warning
+from breakeven.measure import discovery, engine, planning
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
-from breakeven.own.definition import Definition
-from breakeven.report.progress import ProgressLine
-from breakeven.results import timeline
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.output.progress import ProgressLine
+from breakeven.results import trace_file
 from breakeven.results.frames import to_frame
-from breakeven.results.reader import Sheet, judged, read_sheet
+from breakeven.results.reader import Sheet, check_typed_rows, read_sheet
 from breakeven.results.writer import parse_path
+from breakeven.user.workload import UserWorkload
 
-Own: TypeAlias = Definition | os.PathLike[str]
+Own: TypeAlias = UserWorkload | os.PathLike[str]
 
 
 def run(
@@ -70,14 +70,14 @@ def run(
         raise BadInput("resume needs out, the file to complete")
     path, trace_path = parse_path(out), parse_path(trace)
     if trace_path:
-        timeline.check_destination(trace_path, path)
+        trace_file.check_destination(trace_path, path)
     choices, _ = discovery.choose(options.on, options.fallback)
-    ledger = Ledger(jobs.plan(options, choices), options)
+    recorder = ResultRecorder(planning.plan(options, choices), options)
     if path:
-        (ledger.resume if resume else ledger.create)(path)
+        (recorder.resume if resume else recorder.create)(path)
     with ProgressLine(in_logs=False) as progress, loss_as_warning():
-        engine.execute(ledger, progress, trace_path)
-    return to_frame(Sheet(list(ledger.rows.values()), {}))
+        engine.execute(recorder, progress, trace_path)
+    return to_frame(Sheet(list(recorder.rows.values()), {}))
 
 
 def load(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -86,4 +86,4 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
     A damaged file raises ValueError, which names the line and the cause.
     """
     rows, extras = read_sheet(Path(path).expanduser())
-    return to_frame(Sheet(judged(rows), extras))
+    return to_frame(Sheet(check_typed_rows(rows), extras))

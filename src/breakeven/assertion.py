@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from breakeven.cases import parse_share
-from breakeven.errors import BadInput
-from breakeven.machine import FilePath, Work, catalogue_of, parse_work
-from breakeven.measure import trial
+from breakeven.core.cases import parse_share
+from breakeven.core.errors import BadInput
+from breakeven.core.units import three_digits
+from breakeven.costmodel.index import MissingRows, ResultIndex
+from breakeven.measure import live
+from breakeven.output import decisions
+from breakeven.output.layout import paragraphs, sections
+from breakeven.output.progress import ProgressLine
 from breakeven.placement import operation, plan
-from breakeven.placement.catalogue import Catalogue, Lacking
 from breakeven.placement.chain import Chain, check_chain
-from breakeven.placement.entrants import NoEntrant
-from breakeven.placement.question import Step, Terms, parse_targets
-from breakeven.placement.race import Race, settled
-from breakeven.report import decisions
-from breakeven.report.layout import paragraphs, sections
-from breakeven.report.units import three_digits
+from breakeven.placement.contest import Contest, rounded
+from breakeven.placement.eligibility import NoEligibleTarget
+from breakeven.placement.machine import FilePath, Work, index_of, parse_work
+from breakeven.placement.question import PlacementOptions, Step, parse_targets
 
 
 class Regret(NamedTuple):
@@ -30,13 +31,13 @@ class Regret(NamedTuple):
     evidence: str
 
 
-def _of_operation(catalogue: Catalogue, step: Step, on: str, terms: Terms) -> Regret:
-    race = Race(catalogue, step, terms)
-    chosen = race.best_on(on)
+def _of_operation(index: ResultIndex, step: Step, on: str, options: PlacementOptions) -> Regret:
+    contest = Contest(index, step, options)
+    chosen = contest.best_on(on)
     ours = chosen.at(step.repeat)
-    rivals = [cost.at(step.repeat) for cost in race.standings if cost is not chosen]
-    at_least = [cost.at(step.repeat) for cost in race.incomplete]
-    decision = operation.decide(race)
+    rivals = [cost.at(step.repeat) for cost in contest.standings if cost is not chosen]
+    at_least = [cost.at(step.repeat) for cost in contest.incomplete]
+    decision = operation.decide(contest)
     return Regret(
         ours.seconds / decision.seconds,
         ours.low / min([ours.low, *(each.high for each in rivals)]),
@@ -45,8 +46,10 @@ def _of_operation(catalogue: Catalogue, step: Step, on: str, terms: Terms) -> Re
     )
 
 
-def _of_chain(catalogue: Catalogue, steps: Sequence[Step], on: Sequence[str], terms: Terms) -> Regret:
-    chain = Chain(catalogue, steps, terms)
+def _of_chain(
+    index: ResultIndex, steps: Sequence[Step], on: Sequence[str], options: PlacementOptions
+) -> Regret:
+    chain = Chain(index, steps, options)
     chosen = chain.cheapest(on)
     ours, best = plan.describe(chain, chosen), plan.describe(chain, chain.cheapest())
     tables = ["As placed:", decisions.steps(ours), "The best:", decisions.steps(best)]
@@ -55,22 +58,24 @@ def _of_chain(catalogue: Catalogue, steps: Sequence[Step], on: Sequence[str], te
     return Regret(ours.seconds / best.seconds, least, most, evidence)
 
 
-def _judge(catalogue: Catalogue, work: Step | list[Step], on: list[str], terms: Terms, share: float) -> None:
+def _judge(
+    index: ResultIndex, work: Step | list[Step], on: list[str], options: PlacementOptions, share: float
+) -> None:
     __tracebackhide__ = True
     try:
         if isinstance(work, Step):
-            regret = _of_operation(catalogue, work, on[0], terms)
+            regret = _of_operation(index, work, on[0], options)
         else:
-            regret = _of_chain(catalogue, work, on, terms)
-    except NoEntrant as error:
-        raise AssertionError(f"on {catalogue.machine}, {error}") from None
-    if settled(regret.most) <= settled(1 + share):
+            regret = _of_chain(index, work, on, options)
+    except NoEligibleTarget as error:
+        raise AssertionError(f"on {index.machine}, {error}") from None
+    if rounded(regret.most) <= rounded(1 + share):
         return
     ratio, least, most = map(three_digits, regret[:3])
     subject = f"{work if isinstance(work, Step) else 'the plan'} on {', '.join(dict.fromkeys(on))}"
     spread = f" ({least}x to {most}x)" * (least != most)
-    said = f"{subject} takes {ratio}x the best time of {catalogue.machine}{spread}"
-    if settled(regret.least) > settled(1 + share):
+    said = f"{subject} takes {ratio}x the best time of {index.machine}{spread}"
+    if rounded(regret.least) > rounded(1 + share):
         raise AssertionError(f"{said}, more than {100 * share:g}% above it\n\n{regret.evidence}")
     raise unittest.SkipTest(
         f"inconclusive: {said}, and the rows cannot tell whether that is within {100 * share:g}%. "
@@ -78,16 +83,17 @@ def _judge(catalogue: Catalogue, work: Step | list[Step], on: list[str], terms: 
     )
 
 
-def _judge_live(work: Step | list[Step], on: list[str], terms: Terms, share: float) -> None:
+def _judge_live(work: Step | list[Step], on: list[str], options: PlacementOptions, share: float) -> None:
     __tracebackhide__ = True
-    outcome = trial.measure([work] if isinstance(work, Step) else work, on, terms)
+    with ProgressLine(in_logs=False) as progress:
+        outcome = live.measure([work] if isinstance(work, Step) else work, on, options, progress)
     if outcome.fault:
         raise AssertionError(outcome.fault)
     if outcome.doubt:
         raise unittest.SkipTest(f"inconclusive: {outcome.doubt}")
     try:
-        _judge(Catalogue(outcome.rows), work, on, terms, share)
-    except Lacking as error:
+        _judge(ResultIndex(outcome.rows), work, on, options, share)
+    except MissingRows as error:
         raise unittest.SkipTest(f"inconclusive: {error}") from None
 
 
@@ -100,7 +106,7 @@ def assert_placement(
     live: bool = False,
     strict: bool = False,
     machine: str | None = None,
-    **terms: Any,
+    **options: Any,
 ) -> None:
     """Assert that `work`, run `on` a target (or one for each step), is `within` a share of the best time.
 
@@ -109,7 +115,7 @@ def assert_placement(
     those of `Machine.place`, with `among` for the targets to consider.
     """
     __tracebackhide__ = True
-    steps, parsed = parse_work(work, **terms)
+    steps, parsed = parse_work(work, **options)
     parsed.refuse_goals("assert_placement, which judges time")
     share, targets = parse_share("within", within), list(parse_targets(on))
     if not isinstance(steps, Step):
@@ -124,7 +130,7 @@ def assert_placement(
         elif results is None:
             raise BadInput("give results=, a result file to judge by, or live=True to measure here")
         else:
-            _judge(catalogue_of(results, machine), steps, targets, parsed, share)
+            _judge(index_of(results, machine), steps, targets, parsed, share)
     except unittest.SkipTest as doubt:
         if strict:
             raise AssertionError(str(doubt)) from None

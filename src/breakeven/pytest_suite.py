@@ -10,21 +10,22 @@ from typing import Any
 
 import pytest
 
-import breakeven
-from breakeven.errors import BadInput, loss_as_warning, unknown
+from breakeven.core.errors import BadInput, loss_as_warning, unknown
+from breakeven.core.version import __version__
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
-from breakeven.measure import discovery, engine, jobs, privacy
+from breakeven.measure import discovery, engine, planning, privacy
 from breakeven.measure.job import Job
-from breakeven.measure.ledger import Ledger
 from breakeven.measure.options import Options, parse_options, parse_params
-from breakeven.own.definition import Definition
-from breakeven.report import terminal, warnings
-from breakeven.report.layout import wrapped
-from breakeven.report.progress import ProgressLine
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.output import terminal, warnings
+from breakeven.output.layout import wrapped
+from breakeven.output.progress import ProgressLine
+from breakeven.output.run_summary import run_summary
 from breakeven.results import benchmark_json, rates
 from breakeven.results.row import Row
 from breakeven.results.writer import parse_path
+from breakeven.user.workload import UserWorkload
 
 PARAMETER, EXPERIMENT = "breakeven_job", "breakeven_experiment"
 MARKER_OPTIONS = ("on", "shape", "dtype", "scope", "impl", "repeat", "fallback")
@@ -65,7 +66,7 @@ class Suite:
         self.config, self.replay, self.given = config, Replay(), given
         self.jobs: dict[str, Job] = {}
         self.plans: list[Options] = []
-        self.ledger: Ledger | None = None
+        self.recorder: ResultRecorder | None = None
         self.path: Path | None = None
         self.finished = False
         self.cautions: list[str] = []
@@ -90,12 +91,12 @@ class Suite:
         for key in defaults.keys() - set(MARKER_OPTIONS):
             raise unknown("option of the breakeven marker", key, MARKER_OPTIONS)
         options = parse_options(wanted or None, **{**defaults, **self.given})
-        given = {each.name: each for each in wanted if isinstance(each, Definition)}
+        given = {each.name: each for each in wanted if isinstance(each, UserWorkload)}
         for each in options.workloads:
             origin = given.get(each.name) or (each.own and each.own.fingerprint)
             if self._origins.setdefault(each.name, origin) != origin:
                 raise BadInput(f"two workloads are called {each.name}: give one of them another name=")
-        planned = jobs.plan(options, self._choose(options.on, options.fallback)[0])
+        planned = planning.plan(options, self._choose(options.on, options.fallback)[0])
         self.plans.append(options)
         self.jobs |= {str(job): job for job in planned}
         return list(map(str, planned))
@@ -135,7 +136,7 @@ class Suite:
 
     def _jobs_of(self, experiment: Experiment) -> list[Job]:
         with contextlib.suppress(BadInput):  # no target has it
-            planned = jobs.plan(replace(self.options, experiments=(experiment,)), self.choices)
+            planned = planning.plan(replace(self.options, experiments=(experiment,)), self.choices)
             return [self.jobs[str(job)] for job in planned if str(job) in self.jobs]
         return []
 
@@ -160,32 +161,32 @@ class Suite:
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
             return  # it does not know yet which tests it will be given
-        self.ledger = self._ledger(selected, experiments)
+        self.recorder = self._recorder(selected, experiments)
         if not self.untimed_because:
             try:
-                self.path = self.ledger.create(self.out)
+                self.path = self.recorder.create(self.out)
             except BadInput as error:
                 raise pytest.UsageError(str(error)) from None
         self.cautions = [f"skipped {missing.driver}: {missing}" for missing in self.skipped]
         self.cautions += [f"warning: {warning}" for warning in warnings.about_machine()]
         with ProgressLine() as progress, loss_as_warning():
-            engine.execute(self.ledger, progress)
+            engine.execute(self.recorder, progress)
         self.finished = True
 
-    def _ledger(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Ledger:
+    def _recorder(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> ResultRecorder:
         named = {each.name: each for plan in self.plans for each in plan.workloads}
         passes = 1 if self.untimed_because else self.options.passes
         options = replace(self.plans[0], passes=passes, workloads=tuple(named.values()))
         if len(selected) < len(self.jobs) or self.plans[1:]:
             options = replace(options, is_partial=True, experiments=tuple(experiments))
-        return Ledger(selected, options)
+        return ResultRecorder(selected, options)
 
-    def _measured(self, wanted: Sequence[Job]) -> Ledger:
-        ledger = self.ledger
-        if not ledger:
-            ledger = self._ledger(wanted)
-            engine.execute(ledger, lambda step, done, left: None)
-        return ledger
+    def _measured(self, wanted: Sequence[Job]) -> ResultRecorder:
+        recorder = self.recorder
+        if not recorder:
+            recorder = self._recorder(wanted)
+            engine.execute(recorder, lambda step, done, left: None)
+        return recorder
 
     def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
         wanted = self._jobs_of(experiment)
@@ -195,8 +196,8 @@ class Suite:
     def report(self, benchmark: Any, name: str) -> Row:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
         job = self.jobs[name]
-        ledger = self._measured([job])
-        row, samples = ledger.rows[job], ledger.samples[job]
+        recorder = self._measured([job])
+        row, samples = recorder.rows[job], recorder.samples[job]
         if row.can_win:
             benchmark.extra_info.update(row._asdict())
             benchmark.extra_info.update(
@@ -212,7 +213,7 @@ class Suite:
             return
         machine_info["node"] = self.options.machine
         machine_info["breakeven"] = {
-            "version": breakeven.__version__,
+            "version": __version__,
             "settings": privacy.settings(self.options.machine),
         }
         machine_info["devices"] = {
@@ -227,8 +228,8 @@ class Suite:
         }
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
-        if self.ledger:
-            untimed = [row for row in self.ledger.rows.values() if not row.can_win]
+        if self.recorder:
+            untimed = [row for row in self.recorder.rows.values() if not row.can_win]
             output_json[benchmark_json.UNTIMED_KEY] = list(map(benchmark_json.cells, untimed))
 
     @pytest.hookimpl(trylast=True)
@@ -237,11 +238,11 @@ class Suite:
             terminalreporter.write_line(
                 f"breakeven was interrupted: {self.path} holds all that was measured."
             )
-        elif self.ledger and self.path:
+        elif self.recorder and self.path:
             terminalreporter.section("breakeven")
             terminalreporter.write_line(
-                terminal.machine(self.options.machine, (job.device for job in self.ledger.rows))
+                terminal.machine(self.options.machine, (job.device for job in self.recorder.rows))
             )
             for caution in self.cautions:
                 terminalreporter.write_line(wrapped(caution))
-            terminalreporter.write_line("\n" + self.ledger.summary(self.path))
+            terminalreporter.write_line("\n" + run_summary(self.recorder, self.path))

@@ -12,7 +12,7 @@ import psutil
 from breakeven.kernels.collective import ALL_REDUCE
 from breakeven.kernels.elementwise import COPY
 
-from breakeven.errors import Unsupported
+from breakeven.core.errors import Unsupported
 
 WORKLOADS = []
 
@@ -25,7 +25,7 @@ def faulty(misbehave):
         return out
 
     name = f"faulty.{misbehave.__name__}"
-    workload = replace(COPY, name=name, sweep=lambda reach, dtype: [(1,), (2,)], implementations={})
+    workload = replace(COPY, name=name, sweep=lambda limits, dtype: [(1,), (2,)], implementations={})
     workload.on("numpy")(lambda backend, case: operation)
     WORKLOADS.append(workload)
 
@@ -89,7 +89,7 @@ def on_rank_1(misbehave):
         return operation
 
     name = f"ranks.{misbehave.__name__.removeprefix('_')}"
-    sweep, implementations = lambda reach, dtype: [(16,)], {("torch", "default"): set_up}
+    sweep, implementations = lambda limits, dtype: [(16,)], {("torch", "default"): set_up}
     WORKLOADS.append(replace(ALL_REDUCE, name=name, sweep=sweep, implementations=implementations))
 
 

@@ -44,7 +44,7 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
     return int(1e3 * device.joules(gpu.Clock.now // ENERGY_TICK_S * ENERGY_TICK_S))
 
 
-class Driver:
+class BackendSpec:
     def cuDeviceGet(self, device, ordinal):
         device._obj.value = ordinal
         return 0 if ordinal < len(PCI_ADDRESSES) else 101
@@ -64,5 +64,5 @@ class Driver:
 
 load_library = ctypes.CDLL
 ctypes.CDLL = lambda name, *rest, **keywords: (
-    Driver() if name == "libcuda.so.1" else load_library(name, *rest, **keywords)
+    BackendSpec() if name == "libcuda.so.1" else load_library(name, *rest, **keywords)
 )

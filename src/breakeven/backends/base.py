@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
 from breakeven.backends.cpu import resident_growth
-from breakeven.cases import Shape
-from breakeven.dtypes import DType
-from breakeven.errors import Unsupported
-from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import DType
+from breakeven.core.errors import Unsupported
+from breakeven.core.targets import Device, Target
 
 Call: TypeAlias = Callable[[], Array]
 # Takes one sample: the seconds of one call, and that call's result.

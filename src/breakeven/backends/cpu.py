@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from breakeven import host
 from breakeven.backends import powercap
-from breakeven.dtypes import TF32
-from breakeven.targets import Device, Target
+from breakeven.core import host
+from breakeven.core.dtypes import TF32
+from breakeven.core.targets import Device, Target
 
 
 def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas: str = "") -> Device:
@@ -20,9 +20,9 @@ def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas
         versions=versions,
         blas=blas,
         threads=threads,
-        lacks={TF32.name: "a CPU has no tf32"},
+        unsupported_dtypes={TF32.name: "a CPU has no tf32"},
         caches=host.caches(),
-        unmetered=powercap.obstacle(powercap.counters),
+        no_energy_reason=powercap.skip_reason(powercap.counters),
     )
 
 

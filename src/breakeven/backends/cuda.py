@@ -7,18 +7,18 @@ from typing import Any
 
 from breakeven.backends import nvml, powercap
 from breakeven.backends.base import Backend, Call, DeviceClock
-from breakeven.dtypes import FLOAT8, INT8, TF32
-from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.dtypes import FLOAT8, INT8, TF32
+from breakeven.core.targets import Device, Target
 
 # A pair of events costs a few microseconds, so short launches share one.
 WINDOW_S = 1e-3
 # Far below the thousand or so launches that a stream holds before the host has to wait.
-MOST_CALLS = 32
+MAX_CALLS = 32
 # Device cycles of the blocking kernel: from about 0.1 ms to about 0.1 s.
-FEWEST_CYCLES = 200_000
-MOST_CYCLES = FEWEST_CYCLES * 4**5
-LEAST_CAPABILITIES = {INT8: (7, 5), TF32: (8, 0), FLOAT8: (8, 9)}
+MIN_CYCLES = 200_000
+MAX_CYCLES = MIN_CYCLES * 4**5
+MIN_CAPABILITIES = {INT8: (7, 5), TF32: (8, 0), FLOAT8: (8, 9)}
 
 
 def cuda_device(
@@ -30,16 +30,23 @@ def cuda_device(
     versions: dict[str, str],
     first_level: Sequence[int] = (),
 ) -> Device:
-    lacks = {
+    unsupported_dtypes = {
         dtype.name: f"{dtype} needs compute capability {least[0]}.{least[1]} or later"
-        for dtype, least in LEAST_CAPABILITIES.items()
+        for dtype, least in MIN_CAPABILITIES.items()
         if capability < least
     }
     caches = {1: [*first_level], 2: [cache_bytes]} if first_level and cache_bytes else {}
     versions = versions | nvml.versions()
-    unmetered = powercap.obstacle(lambda: nvml.energy_counter(target.index))
+    no_energy_reason = powercap.skip_reason(lambda: nvml.energy_counter(target.index))
     return Device(
-        target, name, memory_bytes, cache_bytes, versions, lacks=lacks, caches=caches, unmetered=unmetered
+        target,
+        name,
+        memory_bytes,
+        cache_bytes,
+        versions,
+        unsupported_dtypes=unsupported_dtypes,
+        caches=caches,
+        no_energy_reason=no_energy_reason,
     )
 
 
@@ -112,7 +119,7 @@ class CudaBackend(Backend):
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
-        calls = max(1, min(int(WINDOW_S / seconds), MOST_CALLS // repeat))
+        calls = max(1, min(int(WINDOW_S / seconds), MAX_CALLS // repeat))
         return EventClock(self, self.bind(operation, inputs, out), calls, repeat)
 
 
@@ -126,12 +133,12 @@ class EventClock(DeviceClock):
 
     def __init__(self, backend: CudaBackend, launch: Call, calls: int, repeat: int) -> None:
         self.backend, self.launch, self.calls, self.repeat = backend, launch, calls, repeat
-        self.cycles = FEWEST_CYCLES
+        self.cycles = MIN_CYCLES
 
     def __call__(self) -> tuple[float, Array]:
         backend = self.backend
         while True:
-            blocked = self.cycles <= MOST_CYCLES
+            blocked = self.cycles <= MAX_CYCLES
             if blocked:
                 backend.block(self.cycles)
             start = backend.record()
@@ -145,4 +152,4 @@ class EventClock(DeviceClock):
             self.cycles *= 4
 
     def caveats(self, seconds: float) -> list[str]:
-        return ["includes the launches, as this work cannot be queued"] if self.cycles > MOST_CYCLES else []
+        return ["includes the launches, as this work cannot be queued"] if self.cycles > MAX_CYCLES else []

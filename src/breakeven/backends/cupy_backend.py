@@ -7,10 +7,10 @@ import cupyx
 import numpy as np
 
 from breakeven.backends.cuda import CudaBackend, cuda_device
-from breakeven.cases import Shape
-from breakeven.dtypes import DType
-from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import DType
+from breakeven.core.targets import Device, Target
 
 BLOCK_SOURCE = """
 extern "C" __global__ void block(long long cycles) {

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from breakeven.dtypes import DType
-from breakeven.targets import Target
-from breakeven.workloads import Array, HostArray
+from breakeven.core.arrays import Array, HostArray
+from breakeven.core.dtypes import DType
+from breakeven.core.targets import Target
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankConfig:
     """One process's place in a group."""
 
     targets: tuple[Target, ...]  # of the ranks that it holds, from `first` on
@@ -27,8 +27,8 @@ class Group(ABC):
 
     library: Any
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat, self.ranks = seat, range(seat.first, seat.first + len(seat.targets))
+    def __init__(self, config: RankConfig) -> None:
+        self.config, self.ranks = config, range(config.first, config.first + len(config.targets))
 
     @abstractmethod
     def use(self, dtype: DType) -> None: ...

@@ -11,18 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from breakeven import host as host_machine
-from breakeven.arrays import ORDINARY_OFFSET, empty_at
 from breakeven.backends import libcuda, nvml
 from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import cuda_device
 from breakeven.backends.jax_clock import LoopClock
-from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT32, FLOAT64, TF32, DType
-from breakeven.errors import Unsupported
-from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core import host as host_machine
+from breakeven.core.arrays import ORDINARY_OFFSET, Array, HostArray, Operation, empty_at
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import FLOAT32, FLOAT64, TF32, DType
+from breakeven.core.errors import Unsupported
+from breakeven.core.targets import Device, Target
 
 VERSIONS = {"jax": jax.__version__}
 
@@ -210,7 +209,7 @@ class JaxTpu(_JaxAccelerator):
                 (tpu.memory_stats() or {}).get("bytes_limit"),
                 None,
                 versions,
-                lacks={dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)},
+                unsupported_dtypes={dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)},
             )
             for index, tpu in enumerate(jax.local_devices(backend="tpu"))
         ]

@@ -12,14 +12,14 @@ import numpy as np
 from jax import lax
 
 from breakeven.backends.base import DeviceClock
-from breakeven.errors import Unsupported
-from breakeven.workloads import Array, Operation
+from breakeven.core.arrays import Array, Operation
+from breakeven.core.errors import Unsupported
 
 # The shorter loop. The compiler would turn a single step into straight code, with other fixed costs.
 BASE_STEPS = 2
 # The longer loop adds this much work, as judged by the host's time for one launch.
 WINDOW_S = 20e-3
-MOST_STEPS = 1024
+MAX_STEPS = 1024
 ATTEMPTS = 10
 # Shares of a step that the loop itself may take: without remark, and at all.
 NEGLIGIBLE, TOLERABLE = 0.1, 0.5
@@ -78,7 +78,7 @@ class Slope:
 def loop_cost(device: Any, inputs: int) -> float:
     """A step with next to no work. On a GPU this is several launches, since the host drives the loop."""
     arrays = [jax.device_put(np.ones(2, np.float32), device) for _ in range(inputs + 1)]
-    slope = Slope(lambda *operands: jnp.sin(sum(operands[:-1])), arrays[1:], arrays[0], MOST_STEPS)
+    slope = Slope(lambda *operands: jnp.sin(sum(operands[:-1])), arrays[1:], arrays[0], MAX_STEPS)
     return median(slope()[0] for _ in range(5))
 
 
@@ -87,7 +87,7 @@ class LoopClock(DeviceClock):
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> None:
         # A power of two, so that later passes find the program in the compile cache.
-        steps = min(MOST_STEPS, 1 << int(WINDOW_S * repeat / seconds).bit_length())
+        steps = min(MAX_STEPS, 1 << int(WINDOW_S * repeat / seconds).bit_length())
         self.slope, self.repeat = Slope(operation, inputs, out, steps), repeat
         self.loop_s = loop_cost(*inputs[0].devices(), len(inputs))
 

@@ -6,22 +6,22 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from breakeven.backends.group import Group, Seat
+from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.jax_backend import compiled, is_exhausted
-from breakeven.dtypes import FLOAT64, DType
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.dtypes import FLOAT64, DType
 
 
 class JaxGroup(Group):
     library, axis = jax.lax, "rank"
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
-        first = seat.targets[0]
+    def __init__(self, config: RankConfig) -> None:
+        super().__init__(config)
+        first = config.targets[0]
         if not first.is_accelerator:
-            jax.config.update("jax_num_cpu_devices", seat.ranks)
+            jax.config.update("jax_num_cpu_devices", config.ranks)
         present = jax.local_devices(backend=first.kind)
-        self.devices = [present[x.index if x.is_accelerator else at] for at, x in enumerate(seat.targets)]
+        self.devices = [present[x.index if x.is_accelerator else at] for at, x in enumerate(config.targets)]
         self.sharding = NamedSharding(Mesh(np.array(self.devices), (self.axis,)), PartitionSpec(self.axis))
 
     def use(self, dtype: DType) -> None:

@@ -11,9 +11,9 @@ from numba import extending
 
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
-from breakeven.errors import Unsupported
-from breakeven.targets import Device
-from breakeven.workloads import Operation
+from breakeven.core.arrays import Operation
+from breakeven.core.errors import Unsupported
+from breakeven.core.targets import Device
 
 
 @functools.cache  # one program serves every shape

@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 import threadpoolctl
 
-from breakeven.arrays import empty_at
 from breakeven.backends.base import Backend, Call
 from breakeven.backends.cpu import cpu_device
-from breakeven.cases import Shape
-from breakeven.targets import Device
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation, empty_at
+from breakeven.core.cases import Shape
+from breakeven.core.targets import Device
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any
 
 from breakeven.backends import libcuda
 from breakeven.backends.powercap import Counter
-from breakeven.errors import Unsupported
+from breakeven.core.errors import Unsupported
 
 # Bits of nvmlClocksEventReasons that mean a clock held below what the work asked for.
 THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}

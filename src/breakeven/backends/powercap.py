@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from breakeven.errors import Unsupported
+from breakeven.core.errors import Unsupported
 
 # A container sees the host's tree only where it was mounted.
 SETTING, USUAL_FOLDER = "BREAKEVEN_POWERCAP", "/sys/class/powercap"
@@ -43,7 +43,7 @@ def counters() -> list[Counter]:
     return found
 
 
-def obstacle(find: Callable[[], object]) -> str:
+def skip_reason(find: Callable[[], object]) -> str:
     """Why `find` gives no counter; empty if it does."""
     try:
         find()

@@ -10,11 +10,11 @@ from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import CudaBackend, cuda_device
 from breakeven.backends.torch_namespace import Namespace
-from breakeven.cases import Shape
-from breakeven.dtypes import BFLOAT16, FLOAT8, TF32, DType
-from breakeven.errors import Unsupported
-from breakeven.targets import Device, Target
-from breakeven.workloads import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import BFLOAT16, FLOAT8, TF32, DType
+from breakeven.core.errors import Unsupported
+from breakeven.core.targets import Device, Target
 
 VERSIONS = {"torch": str(torch.__version__)}
 

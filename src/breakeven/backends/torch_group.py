@@ -7,43 +7,43 @@ from datetime import timedelta
 import torch
 import torch.distributed as distributed
 
-from breakeven.backends.group import Group, Seat
+from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.torch_backend import TorchCpu, TorchCuda
-from breakeven.dtypes import FLOAT32, DType
-from breakeven.workloads import Array, HostArray
+from breakeven.core.arrays import Array, HostArray
+from breakeven.core.dtypes import FLOAT32, DType
 
 
 class TorchGroup(Group):
     library = distributed
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, config: RankConfig) -> None:
+        super().__init__(config)
         self.use(FLOAT32)
-        patience, on_gpu = timedelta(seconds=seat.limit_s), seat.targets[0].is_accelerator
-        if seat.address:
+        patience, on_gpu = timedelta(seconds=config.limit_s), config.targets[0].is_accelerator
+        if config.address:
             store = distributed.PrefixStore(
-                seat.meeting, distributed.TCPStore(*seat.address, timeout=patience)
+                config.meeting, distributed.TCPStore(*config.address, timeout=patience)
             )
         else:
-            store = distributed.FileStore(seat.meeting, seat.ranks)
+            store = distributed.FileStore(config.meeting, config.ranks)
         distributed.init_process_group(
             "nccl" if on_gpu else "gloo",
             store=store,
-            rank=seat.first,
-            world_size=seat.ranks,
+            rank=config.first,
+            world_size=config.ranks,
             timeout=patience,
             device_id=self.backend.device if on_gpu else None,
         )
 
     def use(self, dtype: DType) -> None:
-        (target,) = self.seat.targets
+        (target,) = self.config.targets
         self.backend = (TorchCuda if target.is_accelerator else TorchCpu)(target, dtype)
 
     def upload(self, hosts: Sequence[HostArray]) -> Array:
         return self.backend.upload(hosts[0])
 
     def download(self, result: Array) -> dict[int, HostArray]:
-        return {self.seat.first: self.backend.download(result)}
+        return {self.config.first: self.backend.download(result)}
 
     def poisoned(self, count: int) -> Array:
         return self.backend.empty((count,)).fill_(math.nan)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from breakeven.workloads import Array
+from breakeven.core.arrays import Array
 
 ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
 MAKERS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")

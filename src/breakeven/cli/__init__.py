@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-import breakeven
 from breakeven.cli import measuring, placing, reporting
 from breakeven.cli.common import BAD_INPUT, tell
-from breakeven.errors import BadInput
-from breakeven.report.layout import printable
+from breakeven.core.errors import BadInput
+from breakeven.core.version import __version__
+from breakeven.output.layout import printable
 
 YOUNG_OBJECTS = 2_000_000
 
@@ -30,7 +30,7 @@ def _root(
     checks each answer against FP64, and names the winners.
     """
     if version or not context.invoked_subcommand:
-        print(f"breakeven {breakeven.__version__}" if version else context.get_help())
+        print(f"breakeven {__version__}" if version else context.get_help())
         raise typer.Exit
 
 

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from breakeven.cli.common import FAULT, INTERRUPTED, comma_list, tell
-from breakeven.errors import BadInput, Lost
-from breakeven.report.layout import printable, wrapped
+from breakeven.core.errors import BadInput, RankLost
+from breakeven.output.layout import printable, wrapped
 
 
 def devices() -> None:
     """List the targets, what is missing, and what would distort a measurement."""
-    from breakeven import host
+    from breakeven.core import host
     from breakeven.measure import discovery
-    from breakeven.report import terminal, warnings
+    from breakeven.output import terminal, warnings
 
     inventory = discovery.discover()
     print(terminal.machine(host.name(), inventory.devices))
@@ -72,13 +72,14 @@ def run(
     energy: Annotated[bool, typer.Option("--energy", help="Then meter each row, for 1 or 2 s.")] = False,
 ) -> None:
     """Measure, write a result file, and say which target wins at which sizes."""
-    from breakeven.measure import discovery, engine, jobs
-    from breakeven.measure.cluster import is_launched
-    from breakeven.measure.ledger import Ledger
+    from breakeven.measure import discovery, engine, planning
+    from breakeven.measure.distributed.rendezvous import is_launched
     from breakeven.measure.options import parse_options, parse_params
-    from breakeven.report import terminal, warnings
-    from breakeven.report.progress import ProgressLine
-    from breakeven.results import timeline
+    from breakeven.measure.recorder import ResultRecorder
+    from breakeven.output import terminal, warnings
+    from breakeven.output.progress import ProgressLine
+    from breakeven.output.run_summary import run_summary
+    from breakeven.results import trace_file
     from breakeven.results.writer import parse_path
 
     parse = partial(
@@ -101,20 +102,20 @@ def run(
     )
     wanted, trace_path = parse_path(out), parse_path(trace)
     if is_launched():
-        from breakeven.cli import launched
+        from breakeven.cli import torchrun
 
         if resume or trace:
             raise BadInput("--resume and --trace are for one machine, without torchrun")
-        raise typer.Exit(launched.run(partial(parse, is_launched=True), wanted))
+        raise typer.Exit(torchrun.run(partial(parse, is_launched=True), wanted))
     options = parse()
     if trace_path:
-        timeline.check_destination(trace_path, wanted)
+        trace_file.check_destination(trace_path, wanted)
     choices, skipped = discovery.choose(options.on, options.fallback)
-    ledger = Ledger(jobs.plan(options, choices), options)
-    path = (ledger.resume if resume else ledger.create)(wanted)
+    recorder = ResultRecorder(planning.plan(options, choices), options)
+    path = (recorder.resume if resume else recorder.create)(wanted)
     if resume:
-        started = next(iter(ledger.rows.values())).started_at
-        tell(f"resuming {path}, started {started}: {ledger.measurements_left} measurements left")
+        started = next(iter(recorder.rows.values())).started_at
+        tell(f"resuming {path}, started {started}: {recorder.measurements_left} measurements left")
     try:
         print(terminal.machine(options.machine, (choice.device for choice in choices)), flush=True)
         for missing in skipped:
@@ -122,19 +123,19 @@ def run(
         for warning in warnings.about_machine():
             tell(wrapped(f"warning: {warning}"))
         with ProgressLine() as progress:
-            engine.execute(ledger, progress, trace_path)
+            engine.execute(recorder, progress, trace_path)
     except KeyboardInterrupt:
         tell(
             f"interrupted: {path} holds all that was measured. To finish, run the same command with --resume."
         )
         raise typer.Exit(INTERRUPTED) from None
-    except Lost as loss:
+    except RankLost as loss:
         tell(
             printable(f"error: {loss}. {path} holds the rows that were finished, and --resume adds the rest.")
         )
         raise typer.Exit(FAULT) from None
     if trace_path:
         tell(printable(f"Wrote a timeline to {trace_path}. Open it in Perfetto."))
-    print("\n" + ledger.summary(path))
-    if any(row.is_fault for row in ledger.rows.values()):
+    print("\n" + run_summary(recorder, path))
+    if any(row.is_fault for row in recorder.rows.values()):
         raise typer.Exit(FAULT)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from breakeven.cli.common import comma_list, print_json
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
 
 
 def _refuse(situation: str, **given: object) -> None:
@@ -70,14 +70,14 @@ def place(
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:
     """Say where work belongs, and when that flips. It needs a result file and no device."""
-    from breakeven.dtypes import parse_dtype
-    from breakeven.own import files, placing
+    from breakeven.core.dtypes import parse_dtype
+    from breakeven.costmodel.index import ResultIndex
+    from breakeven.output import answers
     from breakeven.placement import mix as mixes
-    from breakeven.placement import plan_file, question
-    from breakeven.placement.catalogue import Catalogue
-    from breakeven.placement.traced import Trace
-    from breakeven.report import answers
+    from breakeven.placement import plan_file, question, tracing
     from breakeven.results.reader import read_rows
+    from breakeven.user import files
+    from breakeven.user.trace import Trace
 
     flags = {
         "data_on": data_on,
@@ -91,49 +91,49 @@ def place(
         "rank_by": rank_by,
         "max_latency": max_latency,
     }
-    terms, count = question.parse_terms(**flags), 1 if repeat is None else repeat
+    options, count = question.parse_placement_options(**flags), 1 if repeat is None else repeat
     dtype = None if dtype is None else parse_dtype(dtype).name
 
-    def catalogue() -> Catalogue:
-        return Catalogue([row for path in results for row in read_rows(path.expanduser())], machine)
+    def index() -> ResultIndex:
+        return ResultIndex([row for path in results for row in read_rows(path.expanduser())], machine)
 
-    def split(steps: list[question.Step], terms: question.Terms) -> answers.Answer:
+    def split(steps: list[question.Step], options: question.PlacementOptions) -> answers.Answer:
         size, counts = question.parse_gradients(gradients), question.parse_ranks(ranks)
-        return answers.for_ranks(catalogue(), steps, size, counts, terms)
+        return answers.for_ranks(index(), steps, size, counts, options)
 
     if ranks and gradients is None:
         raise BadInput("--ranks needs --gradients, the elements that the ranks all-reduce")
     subject: Trace | str = work
     if files.is_file(work):
-        subject = files.with_file(work, partial(placing.subject, terms=terms, dtype=dtype, batch=shape))
+        subject = files.with_file(work, partial(tracing.subject, options=options, dtype=dtype, batch=shape))
     work = subject if isinstance(subject, str) else subject.name
     if not isinstance(subject, str):
         _refuse("a traced model", mix=mix or None, repeat=repeat, gradients=gradients)
-        answer = answers.for_model(catalogue(), subject, terms)
+        answer = answers.for_model(index(), subject, options)
     elif work.lower().endswith(".toml") or "/" in work:
         _refuse("a plan, whose steps state their own", shape=shape, mix=mix or None, repeat=repeat)
         _refuse("a plan", stream=stream)
         steps, settings = plan_file.read_plan(Path(work), dtype)
         settings |= {name: value for name, value in flags.items() if value is not None}
-        terms = question.parse_terms(**settings)
+        options = question.parse_placement_options(**settings)
         answer = (
-            answers.for_plan(catalogue(), steps, terms, work) if gradients is None else split(steps, terms)
+            answers.for_plan(index(), steps, options, work) if gradients is None else split(steps, options)
         )
     elif mix:
         _refuse("--mix", shape=shape, stream=stream, gradients=gradients)
         shares = [(question.Step(work, each, dtype, count), share) for each, share in mixes.parse_mix(mix)]
-        answer = answers.for_mix(catalogue(), shares, terms)
+        answer = answers.for_mix(index(), shares, options)
     elif shape is not None:
         step = question.Step(work, shape, dtype, count)
         answer = (
-            answers.for_operation(catalogue(), step, terms) if gradients is None else split([step], terms)
+            answers.for_operation(index(), step, options) if gradients is None else split([step], options)
         )
     else:
         _refuse(
             "a range of sizes: give --shape", gradients=gradients, price=None if rank_by else price or None
         )
-        rows = catalogue()
-        answer = answers.for_sizes(rows, rows.workload(work), dtype, count, terms)
+        rows = index()
+        answer = answers.for_sizes(rows, rows.workload(work), dtype, count, options)
     if as_json:
         print_json(answer.document)
     else:

@@ -7,24 +7,25 @@ from typing import Annotated
 import typer
 
 from breakeven.cli.common import FAULT, comma_list, print_json
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
 
 TOO_FEW = "compare needs at least two files: the baseline, and another"
 
 
 def _among_peers(file: str, as_json: bool) -> None:
-    from breakeven.comparison import fleet
-    from breakeven.report import teams
+    from breakeven.comparison import slow_nodes
+    from breakeven.output import distributed
     from breakeven.results.reader import read_rows
 
     rows = read_rows(Path(file).expanduser())
-    if not (said := teams.stragglers(rows)):
+    if not (said := distributed.stragglers(rows)):
         raise BadInput(f"{TOO_FEW}; or one with several devices of one model that ran the same cases")
     if as_json:
         lost = [
-            {"machine": x, "target": y, "rows": count} for (x, y), count in fleet.unfinished(rows).items()
+            {"machine": x, "target": y, "rows": count}
+            for (x, y), count in slow_nodes.unfinished(rows).items()
         ]
-        print_json({"peers": [each._asdict() for each in fleet.standings(rows)], "unfinished": lost})
+        print_json({"peers": [each._asdict() for each in slow_nodes.standings(rows)], "unfinished": lost})
     else:
         print(said)
 
@@ -52,8 +53,8 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:
     """Say how machines or runs differ, row by row, against the first; or in one file, which peers lag."""
-    from breakeven.cases import parse_share
     from breakeven.comparison import loading
+    from breakeven.core.cases import parse_share
 
     if markdown and as_json:
         raise BadInput("--markdown does not go with --json")
@@ -65,23 +66,25 @@ def compare(
     share = None if fail_above is None else parse_share("--fail-above", fail_above)
     found = loading.one_a_file(files, machine)
 
-    from breakeven.comparison import gate, ranking, sides, study
-    from breakeven.placement.question import parse_terms
-    from breakeven.report import contrast_json, contrasts
+    from breakeven.comparison import gate, machines, pairs, result_sets
+    from breakeven.output import comparison_json, comparison_text
+    from breakeven.placement.question import parse_placement_options
 
-    threshold = study.DEFAULT_THRESHOLD if share is None else share
-    baseline, *others = sides.named(found)
-    comparisons = [study.compare(baseline, other, threshold) for other in others]
+    threshold = pairs.DEFAULT_THRESHOLD if share is None else share
+    baseline, *others = result_sets.named(found)
+    comparisons = [pairs.compare(baseline, other, threshold) for other in others]
     gates = [gate.gate(each, threshold, len(others)) for each in comparisons if fail_above is not None]
-    terms = parse_terms(prices=price or None, rank_by=rank_by, max_latency=max_latency)
-    rankings = ranking.rank(found, terms) if is_ranked else []
+    options = parse_placement_options(prices=price or None, rank_by=rank_by, max_latency=max_latency)
+    rankings = machines.rank(found, options) if is_ranked else []
     if as_json:
-        print_json(contrast_json.document(comparisons, gates) | {"ranking": contrast_json.ranked(rankings)})
+        print_json(
+            comparison_json.document(comparisons, gates) | {"ranking": comparison_json.ranked(rankings)}
+        )
     else:
-        pairs = itertools.zip_longest(comparisons, gates)
-        blocks = [block for pair in pairs for block in contrasts.blocks(*pair)]
-        blocks += contrasts.ranked(rankings, terms.rank_by) if rankings else ()
-        print((contrasts.as_markdown if markdown else contrasts.as_text)(blocks))
+        paired = itertools.zip_longest(comparisons, gates)
+        blocks = [block for pair in paired for block in comparison_text.blocks(*pair)]
+        blocks += comparison_text.ranked(rankings, options.rank_by) if rankings else ()
+        print((comparison_text.as_markdown if markdown else comparison_text.as_text)(blocks))
     if not all(each.passed for each in gates):
         raise typer.Exit(FAULT)
 
@@ -91,12 +94,12 @@ def report(
     out: Annotated[str, typer.Option(metavar="FILE.html", help="The page to write.")] = "report.html",
 ) -> None:
     """Write the verdicts, plots and rows as one HTML page that opens offline."""
-    from breakeven.comparison import sides
-    from breakeven.report.layout import printable
-    from breakeven.report.page import document
+    from breakeven.comparison import result_sets
+    from breakeven.output.layout import printable
+    from breakeven.output.page import document
     from breakeven.results.writer import parse_path
 
     path = parse_path(out)
     assert path
-    document.write(sides.one_a_machine(files), path)
+    document.write(result_sets.one_a_machine(files), path)
     print(printable(f"Wrote {path}."))

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from breakeven.comparison.noise import Array, numbered, pools, t_quantile
-from breakeven.comparison.sides import case_of
-from breakeven.comparison.study import Comparison, Pairs
-from breakeven.results.row import Row, contender
+from breakeven.comparison.pairs import Comparison, Pairs
+from breakeven.comparison.result_sets import case_of
+from breakeven.results.row import Row, label
 
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
 # Measured against its target's other rows, a row is rid of most drift. But rows respond unequally to the
@@ -46,7 +46,7 @@ class Gate:
 
 
 def _label(row: Row) -> str:
-    return f"{row.case} {row.scope} on {contender(row)}"
+    return f"{row.case} {row.scope} on {label(row)}"
 
 
 def _faults(comparison: Comparison) -> Iterator[Failure]:

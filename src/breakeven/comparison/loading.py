@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from breakeven.comparison.sides import Side
+    from breakeven.comparison.result_sets import ResultSet
 
 # A smaller file is read before a process has started.
 LARGE_BYTES = 2**22
 
 
-def _read(file: str, machine: str | None) -> "Side":
-    from breakeven.comparison import sides
+def _read(file: str, machine: str | None) -> "ResultSet":
+    from breakeven.comparison import result_sets
 
-    return sides.of_file(file, machine).summarised()
+    return result_sets.of_file(file, machine).summarised()
 
 
 def _is_large(file: str) -> bool:
@@ -27,7 +27,7 @@ def _is_large(file: str) -> bool:
         return False
 
 
-def one_a_file(files: Sequence[str], machine: str | None) -> "list[Side]":
+def one_a_file(files: Sequence[str], machine: str | None) -> "list[ResultSet]":
     """`machine` chooses within the files that hold several."""
     if not any(map(_is_large, files[1:])):
         return [_read(file, machine) for file in files]

@@ -19,9 +19,9 @@ TRIMMED = 0.1
 # For the same reason, the passes that were set aside may raise a pass's variance only by this factor.
 STALL_ALLOWANCE = 2
 # Too few passes to trim can still show one stall: a slowest pass this far from the others counts as the next.
-FEWEST_FOR_STALLS, STALL, STALL_OVER_RANGE = 4, 0.5, 3
+MIN_FOR_STALLS, STALL, STALL_OVER_RANGE = 4, 0.5, 3
 # A target with this many rows lends each the typical variance, as if from so many further passes.
-FEWEST_POOLED, LENT_FREEDOM = 8, 6
+MIN_POOLED, LENT_FREEDOM = 8, 6
 # Passes that are seconds apart share the machine's mood, and two runs do not. So two runs may differ by this
 # many typical deviations of a pass, however many passes they have.
 DRIFT = 0.8
@@ -41,7 +41,7 @@ def numbered(keys: Iterable[Hashable]) -> Array:
 
 def pools(targets: Array, usable: Array) -> Iterator[Array]:
     """The positions of each target's usable rows, where they are enough to learn from."""
-    for target in np.flatnonzero(np.bincount(targets[usable]) >= FEWEST_POOLED):
+    for target in np.flatnonzero(np.bincount(targets[usable]) >= MIN_POOLED):
         yield np.flatnonzero(usable & (targets == target))
 
 
@@ -67,7 +67,7 @@ def _of_passes(texts: Sequence[str], count: int) -> tuple[Array, ...]:
     # pandas reads numbers several times faster than Python does.
     times = pd.read_csv(io.BytesIO("\n".join(texts).encode()), sep=" ", header=None, dtype=float)
     logs = np.sort(np.log(times.to_numpy()), axis=1)
-    if count >= FEWEST_FOR_STALLS:
+    if count >= MIN_FOR_STALLS:
         is_stall = logs[:, -1] - logs[:, -2] > np.maximum(
             STALL, STALL_OVER_RANGE * (logs[:, -2] - logs[:, 0])
         )

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from breakeven.experiments.evidence import fastest
-from breakeven.placement.winners import seconds
-from breakeven.report.units import format_bytes, format_rate, format_seconds
+from breakeven.core.units import format_bytes, format_rate, format_seconds
+from breakeven.experiments.device_rows import fastest
 from breakeven.results.row import Row, grouped
+from breakeven.results.winners import seconds
 
 
 class Axis(NamedTuple):

@@ -4,32 +4,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from breakeven.cases import Shape
-from breakeven.dtypes import FLOAT32, DType
-from breakeven.workloads import Reach, Workload
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import FLOAT32, DType
+from breakeven.workloads import SweepLimits, Workload
 
 # The shapes for one device, whose own cache and memory are in the Reach.
-Shapes: TypeAlias = Callable[[Workload, Reach, DType], list[Shape]]
+Shapes: TypeAlias = Callable[[Workload, SweepLimits, DType], list[Shape]]
 
 
-def whole_sweep(workload: Workload, reach: Reach, dtype: DType) -> list[Shape]:
-    return workload.sweep(reach, dtype)
+def whole_sweep(workload: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    return workload.sweep(limits, dtype)
 
 
-def largest(workload: Workload, reach: Reach, dtype: DType) -> list[Shape]:
-    return [max(workload.sweep(reach, dtype), key=workload.elements_moved)]
+def largest(workload: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    return [max(workload.sweep(limits, dtype), key=workload.elements_moved)]
 
 
 def on_accelerators(shapes: Shapes) -> Shapes:
-    return lambda workload, reach, dtype: shapes(workload, reach, dtype) if reach.accelerator_bytes else []
+    return lambda workload, limits, dtype: shapes(workload, limits, dtype) if limits.accelerator_bytes else []
 
 
 def on_cpus(shapes: Shapes) -> Shapes:
-    return lambda workload, reach, dtype: [] if reach.accelerator_bytes else shapes(workload, reach, dtype)
+    return lambda workload, limits, dtype: [] if limits.accelerator_bytes else shapes(workload, limits, dtype)
 
 
 def fixed(*shapes: Shape) -> Shapes:
-    return lambda workload, reach, dtype: list(shapes)
+    return lambda workload, limits, dtype: list(shapes)
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from breakeven import host
 from breakeven.backends.base import Backend
-from breakeven.errors import BadInput, Unsupported, one_line
-from breakeven.measure.process import Worker, WorkerDied
-from breakeven.targets import DRIVERS, Device, Driver, Wish
+from breakeven.core import host
+from breakeven.core.errors import BadInput, Unsupported, one_line
+from breakeven.core.process import Worker, WorkerDied
+from breakeven.core.targets import DRIVERS, BackendSpec, Device, TargetPattern
 
 HARDWARE = {"cpu": "", "cuda": "an NVIDIA GPU, its driver, and ", "tpu": "a TPU VM and "}
 
 
 @dataclass(frozen=True)
 class Missing:
-    driver: Driver
+    driver: BackendSpec
     reason: str
 
     def __str__(self) -> str:
@@ -31,12 +31,12 @@ class Inventory:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SelectedDevice:
     device: Device
     requested: str  # differs from the device's target on a fallback
 
 
-def backend_class(driver: Driver) -> type[Backend]:
+def backend_class(driver: BackendSpec) -> type[Backend]:
     module, _, name = driver.backend.rpartition(".")
     return getattr(importlib.import_module(f"breakeven.backends.{module}"), name)
 
@@ -54,7 +54,7 @@ def thread_environment(threads: int | None) -> dict[str, str]:
     }
 
 
-def _describe(driver: Driver) -> list[Device] | str:
+def _describe(driver: BackendSpec) -> list[Device] | str:
     try:
         return backend_class(driver).devices() or "no device was found"
     except Unsupported as error:
@@ -63,7 +63,7 @@ def _describe(driver: Driver) -> list[Device] | str:
         return one_line(error)
 
 
-def _probe(driver: Driver) -> list[Device] | str:
+def _probe(driver: BackendSpec) -> list[Device] | str:
     if not importlib.util.find_spec(driver.library):
         return f"{driver.library} is not installed"
     if not all(map(importlib.util.find_spec, driver.needs)):
@@ -75,7 +75,7 @@ def _probe(driver: Driver) -> list[Device] | str:
             return str(error)
 
 
-def discover(drivers: Iterable[Driver] = DRIVERS) -> Inventory:
+def discover(drivers: Iterable[BackendSpec] = DRIVERS) -> Inventory:
     drivers = list(drivers)
     with ThreadPoolExecutor(host.usable_cores()) as pool:
         findings = list(zip(drivers, pool.map(_probe, drivers), strict=True))
@@ -85,42 +85,46 @@ def discover(drivers: Iterable[Driver] = DRIVERS) -> Inventory:
     )
 
 
-def _stand_in(wish: Wish) -> Wish:
-    return Wish(wish.drivers[0].fallback or wish.library, "cpu")
+def _stand_in(pattern: TargetPattern) -> TargetPattern:
+    return TargetPattern(pattern.drivers[0].fallback or pattern.library, "cpu")
 
 
-def _absence(wish: Wish, inventory: Inventory) -> str:
+def _absence(pattern: TargetPattern, inventory: Inventory) -> str:
     for missing in inventory.missing:
-        if missing.driver in wish.drivers:
+        if missing.driver in pattern.drivers:
             return str(missing)
-    present = [str(each.target) for each in inventory.devices if each.target.driver in wish.drivers]
+    present = [str(each.target) for each in inventory.devices if each.target.driver in pattern.drivers]
     return f"this machine has only {', '.join(present)}"
 
 
-def _grant(wish: Wish, fallback: bool, inventory: Inventory) -> list[Choice]:
-    if found := [Choice(each, str(each.target)) for each in inventory.devices if wish.matches(each.target)]:
+def _grant(pattern: TargetPattern, fallback: bool, inventory: Inventory) -> list[SelectedDevice]:
+    if found := [
+        SelectedDevice(each, str(each.target)) for each in inventory.devices if pattern.matches(each.target)
+    ]:
         return found
-    problem = f"{wish} is not available: {_absence(wish, inventory)}"
-    stand_in = _stand_in(wish)
-    if stand_in.drivers[0] in wish.drivers:
+    problem = f"{pattern} is not available: {_absence(pattern, inventory)}"
+    stand_in = _stand_in(pattern)
+    if stand_in.drivers[0] in pattern.drivers:
         raise BadInput(problem)
     if not fallback:
         raise BadInput(f"{problem}. With --fallback cpu, {stand_in} runs in its place")
-    if found := [Choice(each, str(wish)) for each in inventory.devices if stand_in.matches(each.target)]:
+    if found := [
+        SelectedDevice(each, str(pattern)) for each in inventory.devices if stand_in.matches(each.target)
+    ]:
         return found
     raise BadInput(
-        f"neither {wish} nor its fallback {stand_in} is available: {_absence(stand_in, inventory)}"
+        f"neither {pattern} nor its fallback {stand_in} is available: {_absence(stand_in, inventory)}"
     )
 
 
-def choose(wishes: Sequence[Wish], fallback: bool) -> tuple[list[Choice], list[Missing]]:
+def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[SelectedDevice], list[Missing]]:
     """The targets to run on; with no wishes, all that there are, and what was skipped."""
-    if not wishes:
+    if not patterns:
         inventory = discover()
         if not inventory.devices:
             raise BadInput(f"no target works here: {inventory.missing[0].reason}")
-        return [Choice(each, str(each.target)) for each in inventory.devices], inventory.missing
-    wanted = [*wishes, *(map(_stand_in, wishes) if fallback else [])]
-    inventory = discover(driver for driver in DRIVERS if any(driver in wish.drivers for wish in wanted))
-    choices = [choice for wish in wishes for choice in _grant(wish, fallback, inventory)]
+        return [SelectedDevice(each, str(each.target)) for each in inventory.devices], inventory.missing
+    wanted = [*patterns, *(map(_stand_in, patterns) if fallback else [])]
+    inventory = discover(driver for driver in DRIVERS if any(driver in pattern.drivers for pattern in wanted))
+    choices = [choice for pattern in patterns for choice in _grant(pattern, fallback, inventory)]
     return list({choice.requested: choice for choice in choices}.values()), []

@@ -8,20 +8,20 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from breakeven import host
-from breakeven.cases import format_shape
-from breakeven.errors import Lost
-from breakeven.measure import energy, session
-from breakeven.measure.cluster import Cluster
+from breakeven.core import host
+from breakeven.core.cases import format_shape
+from breakeven.core.errors import RankLost
+from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
+from breakeven.core.units import format_bytes
+from breakeven.measure.distributed.collectives import CollectiveRunner
+from breakeven.measure.distributed.rendezvous import Rendezvous
 from breakeven.measure.job import Job
-from breakeven.measure.ledger import Ledger
-from breakeven.measure.process import Worker, WorkerDied, WorkerTimedOut
-from breakeven.measure.session import Measurement
-from breakeven.measure.team import Team
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.runner import Progress, Runner, batches
 from breakeven.measure.traces import collect_traces
-from breakeven.measure.workplace import Progress, Workplace, batches
-from breakeven.report.units import format_bytes
-from breakeven.results import timeline
+from breakeven.measure.worker import energy, state
+from breakeven.measure.worker.state import Measurement
+from breakeven.results import trace_file
 
 # Per element of a case: a float64 original or reference, and a few copies in the dtype.
 HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
@@ -45,62 +45,68 @@ def _memory_shortage(job: Job, available: int) -> str | None:
     return None
 
 
-class Engine(Workplace):
-    def run(self, cluster: Cluster | None = None) -> None:
+class Engine(Runner):
+    def run(self, rendezvous: Rendezvous | None = None) -> None:
         shortage = functools.partial(_memory_shortage, available=host.available_bytes())
-        for job in self.ledger.rows:
-            if job.obstacle:
-                self.give_up([job], "unsupported", job.obstacle)
+        for job in self.recorder.rows:
+            if job.skip_reason:
+                self.give_up([job], "unsupported", job.skip_reason)
             elif not job.members and (lack := shortage(job)):
                 self.give_up([job], "out_of_memory", lack)
         self.prepare(self._due(self.options.passes))
         for number in range(1, self.options.passes + 1):
             for batch in batches(self._due(number), random.Random()):
-                while batch := [job for job in batch if self.ledger.is_due(job, number)]:
+                while batch := [job for job in batch if self.recorder.is_due(job, number)]:
                     batch = self._use_worker(batch, number)
-                self.ledger.flag()
-        self._weigh()
+                self.recorder.flag()
+        self._measure_peak_memory()
         if self.options.energy:
             self._meter()
-        together = [job for job in self.ledger.rows if job.members]
-        Team(self, None, shortage).run([job for job in together if job.target.driver.holds_every_rank])
-        if cluster:
-            cluster.gather(None)  # a node that is still measuring would be disturbed
-        Team(self, cluster, shortage).run(together)
+        together = [job for job in self.recorder.rows if job.members]
+        CollectiveRunner(self, None, shortage).run(
+            [job for job in together if job.target.driver.holds_every_rank]
+        )
+        if rendezvous:
+            rendezvous.gather(None)  # a node that is still measuring would be disturbed
+        CollectiveRunner(self, rendezvous, shortage).run(together)
 
     def _meter(self) -> None:
         wanted = [
             job
-            for job, row in self.ledger.rows.items()
+            for job, row in self.recorder.rows.items()
             if job.scope in energy.SCOPES and row.can_win and not (job.members or row.joules_per_op)
         ]
-        jobs = [job for job in wanted if not job.device.unmetered]
-        answers = self.ask_untimed("metering", session.meter, jobs, allowance_s=energy.ALLOWANCE_S)
+        jobs = [job for job in wanted if not job.device.no_energy_reason]
+        answers = self.ask_untimed("metering", state.meter, jobs, allowance_s=energy.ALLOWANCE_S)
         causes = {}
         for job in wanted:
-            found = job.device.unmetered or answers.get(job, "its worker ended early")
+            found = job.device.no_energy_reason or answers.get(job, "its worker ended early")
             if isinstance(found, str):
                 causes[str(job.target)] = found
             else:
-                self.ledger.amend(job, **found.columns((self.ledger.rows[job].median_s or 0) / job.repeat))
+                self.recorder.amend(
+                    job, **found.columns((self.recorder.rows[job].median_s or 0) / job.repeat)
+                )
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
-    def _weigh(self) -> None:
+    def _measure_peak_memory(self) -> None:
         jobs = [
             job
-            for job, row in self.ledger.rows.items()
-            if job.workload.weighs_memory
+            for job, row in self.recorder.rows.items()
+            if job.workload.measures_peak_memory
             and job.scope == "resident"
             and row.can_win
             and row.peak_bytes is None
         ]
-        for job, peak in self.ask_untimed("weighing", session.weigh, jobs, KEEPING_NOTHING).items():
-            self.ledger.amend(job, peak_bytes=peak)
+        for job, peak in self.ask_untimed(
+            "weighing", state.measure_peak_memory, jobs, KEEPING_NOTHING
+        ).items():
+            self.recorder.amend(job, peak_bytes=peak)
 
     def _due(self, number: int) -> list[Job]:
         """Of the jobs that take one worker."""
-        return [job for job in self.ledger.rows if not job.members and self.ledger.is_due(job, number)]
+        return [job for job in self.recorder.rows if not job.members and self.recorder.is_due(job, number)]
 
     def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
         """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
@@ -115,7 +121,7 @@ class Engine(Workplace):
             for position, job in enumerate(batch, start=1):
                 self.announce(f"pass {number}/{self.options.passes}: {job.target} {job.case}")
                 measurement = self._measure(worker, job)
-                self.ledger.record(job, measurement)
+                self.recorder.record(job, measurement)
                 self.done += 1
                 if job.scope == "cold":
                     self.point_caches(cold=False)
@@ -128,7 +134,7 @@ class Engine(Workplace):
 
     def _measure(self, worker: Worker, job: Job) -> Measurement:
         try:
-            return self.ask(worker, session.measure, job)
+            return self.ask(worker, state.measure, job)
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
         except WorkerDied as error:
@@ -148,15 +154,18 @@ class Engine(Workplace):
 
 
 def execute(
-    ledger: Ledger, progress: Progress, trace: Path | None = None, cluster: Cluster | None = None
+    recorder: ResultRecorder,
+    progress: Progress,
+    trace: Path | None = None,
+    rendezvous: Rendezvous | None = None,
 ) -> None:
     """Measure all that the ledger still lacks."""
     with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
-        engine = Engine(ledger, progress, Path(folder), arrays.fileno())
+        engine = Engine(recorder, progress, Path(folder), arrays.fileno())
         try:
-            engine.run(cluster)
-        except Lost:
-            ledger.abandon()
+            engine.run(rendezvous)
+        except RankLost:
+            recorder.abandon()
             raise
         if trace:
-            timeline.write(collect_traces(engine), trace)
+            trace_file.write(collect_traces(engine), trace)

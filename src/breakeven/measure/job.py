@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from breakeven import host, workloads
-from breakeven.cases import Case, format_shape
-from breakeven.collectives import Collective, Layout
-from breakeven.targets import Device, Target
+from breakeven import workloads
+from breakeven.core import host
+from breakeven.core.cases import Case, format_shape
+from breakeven.core.targets import Device, Target
 from breakeven.workloads import Memory, Workload
+from breakeven.workloads.collective import Collective, Layout
 
 # More would time the scheduler, and exhaust the memory.
 RANKS_A_CORE = 4
@@ -58,7 +59,7 @@ class Job:
         return self.workload.flops(self.case.shape), self.workload.elements_moved(self.case.shape)
 
     @property
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         """Why this cannot run, as far as is known without trying."""
         workload, dtype, on_cpu = self.workload, self.case.dtype, not self.target.is_accelerator
         if dtype not in workload.dtypes:
@@ -77,7 +78,7 @@ class Job:
             return "a CPU has no device clock: use the resident scope"
         if self.scope == "kernel" and not (workload.stays_on_device or self.target.driver.has_events):
             return f"{self.target.library} has no device clock for a transfer"
-        return self.device.lacks.get(dtype.name)
+        return self.device.unsupported_dtypes.get(dtype.name)
 
     def _hindrance_to_ranks(self, collective: Collective) -> str | None:
         layout = Layout.of(self.case)

@@ -8,14 +8,23 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from breakeven import host, workloads
-from breakeven.cases import Shape, format_shape, is_shape, parse_count, parse_scope, parse_shape, spelling
-from breakeven.dtypes import DType, parse_dtype
-from breakeven.errors import BadInput, unknown
-from breakeven.experiments.catalogue import EXPERIMENTS, FAMILY, is_experiment, select_experiments
+from breakeven import workloads
+from breakeven.core import host
+from breakeven.core.cases import (
+    Shape,
+    format_shape,
+    is_shape,
+    parse_count,
+    parse_scope,
+    parse_shape,
+    spelling,
+)
+from breakeven.core.dtypes import DType, parse_dtype
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.targets import TargetPattern, parse_target_pattern
+from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment, select_experiments
 from breakeven.experiments.design import Experiment
 from breakeven.measure import selection
-from breakeven.targets import Wish, parse_wish
 from breakeven.workloads import Workload
 
 T = TypeVar("T")
@@ -42,7 +51,7 @@ class Options:
 
     workloads: tuple[Workload, ...]
     experiments: tuple[Experiment, ...]
-    on: tuple[Wish, ...]
+    on: tuple[TargetPattern, ...]
     shapes: tuple[Shape, ...]
     dtypes: tuple[DType, ...]
     scopes: tuple[str, ...]
@@ -63,7 +72,7 @@ class Options:
         """The workloads that run in their own right."""
         if self.workloads or self.experiments:
             return self.workloads
-        return tuple(each for each in workloads.installed().values() if each.is_swept)
+        return tuple(each for each in workloads.installed().values() if each.in_suite)
 
     @property
     def explained(self) -> tuple[Experiment, ...]:
@@ -155,7 +164,7 @@ def _fitting(
             given = ", ".join(map(format_shape, shapes))
             raise BadInput(f"{members[0].name} takes a shape of the form {members[0].form}, not {given}")
         fitting |= {each.name: each for each in takers}
-    candidates = [*fitting.values(), *besides] or [x for x in workloads.installed().values() if x.is_swept]
+    candidates = [*fitting.values(), *besides] or [x for x in workloads.installed().values() if x.in_suite]
     for shape in shapes:
         if not any(each.takes(shape) for each in candidates):
             forms = " or ".join(dict.fromkeys(each.form for each in candidates))
@@ -217,7 +226,7 @@ def parse_options(
     return Options(
         workloads=tuple(chosen),
         experiments=experiments,
-        on=_each("target", on, parse_wish),
+        on=_each("target", on, parse_target_pattern),
         shapes=shapes,
         dtypes=_each("dtype", dtype, parse_dtype),
         scopes=_each("scope", scope, parse_scope),

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from breakeven import host
+from breakeven.core import host
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY", re.IGNORECASE)
 # Anything shorter would also be found in innocent text.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from breakeven import workloads
-from breakeven.errors import BadInput
-from breakeven.experiments.catalogue import FAMILY
-from breakeven.own import files
-from breakeven.own.definition import DECLARED, Definition
+from breakeven.core.errors import BadInput
+from breakeven.experiments.definitions import FAMILY
+from breakeven.user import files
+from breakeven.user.workload import DECLARED, UserWorkload
 from breakeven.workloads import Workload
 
 # Loading may download a model, and so gets this many time limits.
@@ -26,7 +26,7 @@ def _items(given: Any) -> Iterator[Any]:
             yield text
 
 
-def _adopted(definitions: list[Definition]) -> list[Workload]:
+def _adopted(definitions: list[UserWorkload]) -> list[Workload]:
     taken = {FAMILY, *(x for each in workloads.installed().values() for x in (each.name, each.family))}
     names = [each.name for each in definitions]
     for name in names:
@@ -41,12 +41,12 @@ def _adopted(definitions: list[Definition]) -> list[Workload]:
 
 def split(given: Any, time_limit: float) -> tuple[list[Workload], list[Any]]:
     """Functions and models, by themselves, by name or by file; and the other names."""
-    own: list[Definition] = []
+    own: list[UserWorkload] = []
     others, installed = [], workloads.installed()
     for each in dict.fromkeys(_items(given)):
         name = str(each).lower()
         is_built_in = any(name in (x.name, x.family) for x in installed.values())
-        if isinstance(each, Definition):
+        if isinstance(each, UserWorkload):
             own.append(each)
         elif isinstance(each, str) and files.is_file(each):
             own += files.with_file(each, files.packed, LOADING_LIMITS * time_limit)

@@ -1,8 +1,8 @@
 """What holds an operation back on a target, and what would help."""
 
-from breakeven.placement.catalogue import Catalogue
+from breakeven.costmodel.index import ResultIndex
+from breakeven.costmodel.profile import Profile
 from breakeven.placement.cost import Cost, Parts
-from breakeven.placement.profile import Profile
 from breakeven.results.rates import COMPUTE_BOUND, counts
 
 REMEDIES = {
@@ -16,11 +16,11 @@ REMEDIES = {
 USUAL_RIDGE = 10
 
 
-def _ridge(catalogue: Catalogue, profile: Profile) -> float:
+def _ridge(index: ResultIndex, profile: Profile) -> float:
     """The target's best FLOP/s in this dtype, over its bytes a second at its largest streaming row."""
     peak, largest = 0.0, (0, 0.0)
-    for row in catalogue.rows:
-        workload = catalogue.known.get(row.workload)
+    for row in index.rows:
+        workload = index.known.get(row.workload)
         if row.target != profile.target or not (row.can_win and row.median_s and workload):
             continue
         if row.scope not in ("kernel", "resident") or not workload.stays_on_device:
@@ -33,11 +33,11 @@ def _ridge(catalogue: Catalogue, profile: Profile) -> float:
     return max(COMPUTE_BOUND, peak / largest[1]) if peak and largest[1] else USUAL_RIDGE
 
 
-def bound(catalogue: Catalogue, cost: Cost, parts: Parts) -> tuple[str, float]:
+def bound(index: ResultIndex, cost: Cost, parts: Parts) -> tuple[str, float]:
     """A key of REMEDIES, and its share of the time."""
     profile, shape = cost.profile, cost.shape
     intensity = profile.workload.flops(shape) / profile.workload.bytes_moved(shape, profile.dtype)
-    is_dense = intensity > COMPUTE_BOUND and intensity >= _ridge(catalogue, profile)
+    is_dense = intensity > COMPUTE_BOUND and intensity >= _ridge(index, profile)
     seconds = dict.fromkeys(REMEDIES, 0.0) | {"transfer": parts.upload + parts.download}
     seconds["launch"] += parts.launch or 0
     is_uncounted = not intensity and not profile.workload.implementations

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from breakeven import workloads
-from breakeven.cases import Shape, parse_shape
-from breakeven.dtypes import FLOAT32, parse_dtype
-from breakeven.errors import BadInput
+from breakeven.core.cases import Shape, parse_shape
+from breakeven.core.dtypes import FLOAT32, parse_dtype
+from breakeven.core.errors import BadInput
+from breakeven.core.locations import HOST, Location, selects
+from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
+from breakeven.costmodel.profile import Profile
 from breakeven.placement import planner
-from breakeven.placement.catalogue import DOWN, UP, Catalogue
-from breakeven.placement.entrants import Entrants, NoEntrant, entrants, footprint
-from breakeven.placement.estimate import NOTHING, Estimate, at_most, stand_in, times, total
-from breakeven.placement.profile import Profile
-from breakeven.placement.question import HOST, Location, Step, Terms, selects
+from breakeven.placement.eligibility import Eligibility, NoEligibleTarget, eligibility, footprint
+from breakeven.placement.question import PlacementOptions, Step
+from breakeven.results.estimate import ZERO, Estimate, as_estimated, at_most, times, total
 from breakeven.workloads import Workload
 
 
-class Option(NamedTuple):
+class Alternative(NamedTuple):
     """One way to do a step, or to hold the data before the first or after the last."""
 
     home: Location
@@ -47,14 +48,14 @@ Price = Callable[[int, int, str, Estimate], float]  # a term's fields, and its t
 class Assignment:
     """An option for each stage: the data's start, every step, and the result's end."""
 
-    options: list[Option]
-    terms: dict[Term, Estimate]
+    alternatives: list[Alternative]
+    paid: dict[Term, Estimate]
     priced_s: float
     is_exact: bool
 
     @functools.cached_property
     def time(self) -> Estimate:
-        return total(*self.terms.values())
+        return total(*self.paid.values())
 
 
 def _counts(workload: Workload, shape: Shape) -> tuple[int, int]:
@@ -62,20 +63,22 @@ def _counts(workload: Workload, shape: Shape) -> tuple[int, int]:
     return math.prod(next(iter(workload.moving(shape)), (0,))), workload.elements_out(shape)
 
 
-def _sizes(catalogue: Catalogue, step: Step) -> tuple[int, int]:
-    taken, given = _counts(*catalogue.step(step))
+def _sizes(index: ResultIndex, step: Step) -> tuple[int, int]:
+    taken, given = _counts(*step.resolve(index))
     dtype = parse_dtype(step.dtype or FLOAT32.name)
     return taken * dtype.itemsize, given * dtype.result.itemsize
 
 
-def _move(option: Option, price: Callable[[str, Estimate], float]) -> planner.Move:
-    enter, leave = price("enter", option.enter or NOTHING), price("leave", option.leave or NOTHING)
-    device = option.profile.location.device if option.profile else ""
-    work = price("work", option.work)
-    return planner.Move(option.home, work, enter, leave, device, option.weights, option.scratch)
+def _move(alternative: Alternative, price: Callable[[str, Estimate], float]) -> planner.Move:
+    enter, leave = price("enter", alternative.enter or ZERO), price("leave", alternative.leave or ZERO)
+    device = alternative.profile.location.device if alternative.profile else ""
+    work = price("work", alternative.work)
+    return planner.Move(
+        alternative.home, work, enter, leave, device, alternative.weights, alternative.scratch
+    )
 
 
-def check_chain(steps: Sequence[Step], catalogue: Catalogue | None = None) -> None:
+def check_chain(steps: Sequence[Step], index: ResultIndex | None = None) -> None:
     """Without rows, nothing is known of the user's own workloads."""
     if not steps:
         raise BadInput("a plan needs at least one step")
@@ -86,8 +89,8 @@ def check_chain(steps: Sequence[Step], catalogue: Catalogue | None = None) -> No
     for number, step in enumerate(steps, start=1):
         built_in = workloads.installed().get(step.workload)
         try:
-            if step not in counts and catalogue:
-                counts[step] = _counts(*catalogue.step(step))
+            if step not in counts and index:
+                counts[step] = _counts(*step.resolve(index))
             elif step not in counts and built_in and not built_in.own:
                 counts[step] = _counts(built_in, parse_shape(step.shape))
         except BadInput as error:
@@ -101,95 +104,100 @@ def check_chain(steps: Sequence[Step], catalogue: Catalogue | None = None) -> No
 
 
 class Chain:
-    def __init__(self, catalogue: Catalogue, steps: Sequence[Step], terms: Terms) -> None:
-        check_chain(steps, catalogue)
-        catalogue.check(terms)
-        terms.refuse_goals("a plan, which holds several devices at once")
-        if terms.stream > 1:
+    def __init__(self, index: ResultIndex, steps: Sequence[Step], options: PlacementOptions) -> None:
+        check_chain(steps, index)
+        options.check(index)
+        options.refuse_goals("a plan, which holds several devices at once")
+        if options.stream > 1:
             raise BadInput("a stream is placed for one operation, not for a plan")
-        if terms.move_every_step and not terms.data_on == terms.result_on == HOST:
+        if options.move_every_step and not options.data_on == options.result_on == HOST:
             raise BadInput(
                 "move_every_step takes a plan's data through the host, so it must start and end on cpu"
             )
-        self.catalogue, self.steps, self.terms = catalogue, steps, terms
-        self._transfer = functools.cache(catalogue.transfer)
-        catalogue.expect_transfers({size for step in set(steps) for size in _sizes(catalogue, step)})
+        self.index, self.steps, self.options = index, steps, options
+        self._transfer = functools.cache(index.transfer)
+        index.expect_transfers({size for step in set(steps) for size in _sizes(index, step)})
         for name in {step.workload for step in steps}:
             shapes = [parse_shape(step.shape) for step in steps if step.workload == name]
-            for profile in catalogue.profiles(name):
+            for profile in index.profiles(name):
                 profile.expect(shapes)
-        self.entrants: dict[Step, Entrants] = {}
-        targets, options = catalogue.targets(terms.among), {}
+        self.eligibility: dict[Step, Eligibility] = {}
+        targets, alternatives = index.targets(options.among), {}
         for number, step in enumerate(steps, start=1):
-            if step not in options:
+            if step not in alternatives:
                 try:
-                    options[step] = list(self._options(step, targets))
+                    alternatives[step] = list(self._alternatives(step, targets))
                 except BadInput as error:
                     raise type(error)(f"step {number}: {error}") from None
-        start = self._ends(terms.data_on, DOWN, _sizes(catalogue, steps[0])[0])
-        end = self._ends(terms.result_on, UP, _sizes(catalogue, steps[-1])[1])
-        self.stages = [start, *(options[step] for step in steps), end]
+        start = self._ends(options.data_on, DOWNLOAD, _sizes(index, steps[0])[0])
+        end = self._ends(options.result_on, UPLOAD, _sizes(index, steps[-1])[1])
+        self.stages = [start, *(alternatives[step] for step in steps), end]
         self._plain_moves = self._moves(lambda stage, choice, part, time: time.seconds)
 
-    def _ends(self, location: Location, direction: str, size: int) -> list[Option]:
-        copy, locations = self._transfer(direction, location, size), self.catalogue.locations
-        homes = dict.fromkeys(locations[each] for each in self.catalogue.holders(location)) or [HOST]
-        return [Option(home, NOTHING, copy, copy) for home in homes]
+    def _ends(self, location: Location, direction: str, size: int) -> list[Alternative]:
+        copy, locations = self._transfer(direction, location, size), self.index.locations
+        homes = dict.fromkeys(locations[each] for each in self.index.holders(location)) or [HOST]
+        return [Alternative(home, ZERO, copy, copy) for home in homes]
 
-    def _options(self, step: Step, targets: list[str]) -> Iterator[Option]:
+    def _alternatives(self, step: Step, targets: list[str]) -> Iterator[Alternative]:
         dtype, shape, sizes = (
             step.dtype or FLOAT32.name,
             parse_shape(step.shape),
-            _sizes(self.catalogue, step),
+            _sizes(self.index, step),
         )
-        self.entrants[step] = entrants(self.catalogue, step, dtype, targets, self.terms.max_error)
+        self.eligibility[step] = eligibility(self.index, step, dtype, targets, self.options.max_error)
         # The CPU first, so that it gets the ties.
-        for profile in sorted(self.entrants[step].profiles, key=lambda each: each.is_accelerator):
+        for profile in sorted(self.eligibility[step].profiles, key=lambda each: each.is_accelerator):
             home, work, enter, leave = self._times(profile, shape, step.repeat, *sizes)
-            yield Option(
+            yield Alternative(
                 home, work, enter, leave, profile, footprint(profile, shape) - sum(sizes), sum(sizes)
             )
 
     def _times(
         self, profile: Profile, shape: Shape, repeat: int, taken: int, given: int
     ) -> tuple[Location, Estimate, Estimate | None, Estimate | None]:
-        home, first = profile.location, profile.in_place(shape)
-        enter, leave = self._transfer(UP, home, taken), self._transfer(DOWN, home, given)
+        home, first = profile.location, profile.resident_time(shape)
+        enter, leave = self._transfer(UPLOAD, home, taken), self._transfer(DOWNLOAD, home, given)
         round_trip = total(enter, first, leave) if enter and first and leave else None
         # A step that returns to the host anyway is at most a whole request.
-        on_host = self.terms.data_on == self.terms.result_on == HOST
-        returns = on_host and (self.terms.move_every_step or len(self.steps) == 1)
+        on_host = self.options.data_on == self.options.result_on == HOST
+        returns = on_host and (self.options.move_every_step or len(self.steps) == 1)
         if returns and not round_trip and (request := profile.time("request", shape)):
-            round_trip = stand_in(request)
-        if round_trip and self.terms.move_every_step:
-            return HOST, times(repeat, round_trip), NOTHING, NOTHING
-        further = (
-            (profile.further(shape) if repeat > 1 else None) or first or (round_trip and at_most(round_trip))
+            round_trip = as_estimated(request)
+        if round_trip and self.options.move_every_step:
+            return HOST, times(repeat, round_trip), ZERO, ZERO
+        marginal_time = (
+            (profile.marginal_time(shape) if repeat > 1 else None)
+            or first
+            or (round_trip and at_most(round_trip))
         )
-        if round_trip and further and not (enter and first and leave):
-            return HOST, total(round_trip, times(repeat - 1, further)), NOTHING, NOTHING
-        if not (first and further):
+        if round_trip and marginal_time and not (enter and first and leave):
+            return HOST, total(round_trip, times(repeat - 1, marginal_time)), ZERO, ZERO
+        if not (first and marginal_time):
             what = f"resident time of {profile.workload.name} on {profile.target}"
-            raise self.catalogue.lacking(what, [profile.workload.name], shape, profile.dtype.name)
-        if self.terms.move_every_step:
-            raise self.catalogue.lacking_transfers([home])
-        return home, total(first, times(repeat - 1, further)), enter, leave
+            raise self.index.missing(what, [profile.workload.name], shape, profile.dtype.name)
+        if self.options.move_every_step:
+            raise self.index.missing_transfers([home])
+        return home, total(first, times(repeat - 1, marginal_time)), enter, leave
 
     def _moves(self, price: Price) -> list[list[planner.Move]]:
         return [
-            [_move(option, functools.partial(price, stage, choice)) for choice, option in enumerate(options)]
-            for stage, options in enumerate(self.stages)
+            [
+                _move(alternative, functools.partial(price, stage, choice))
+                for choice, alternative in enumerate(alternatives)
+            ]
+            for stage, alternatives in enumerate(self.stages)
         ]
 
     def _allowed(self, on: Sequence[str] | None) -> list[Sequence[int]]:
-        allowed: list[Sequence[int]] = [range(len(options)) for options in self.stages]
+        allowed: list[Sequence[int]] = [range(len(alternatives)) for alternatives in self.stages]
         takes = functools.cache(selects)
         for stage, wanted in enumerate(on or [], start=1):
-            profiles = enumerate(option.profile for option in self.stages[stage])
+            profiles = enumerate(alternative.profile for alternative in self.stages[stage])
             allowed[stage] = [choice for choice, each in profiles if each and takes(wanted, each.target)]
             if not allowed[stage]:
                 step = self.steps[stage - 1]
-                raise self.entrants[step].refusal(self.catalogue, step, step.dtype or FLOAT32.name, wanted)
+                raise self.eligibility[step].refusal(self.index, step, step.dtype or FLOAT32.name, wanted)
         return allowed
 
     def cheapest(self, on: Sequence[str] | None = None, price: Price | None = None) -> Assignment:
@@ -197,18 +205,18 @@ class Chain:
         allowed = self._allowed(on)
         priced = self._moves(price) if price else self._plain_moves
         moves = [[each[choice] for choice in choices] for each, choices in zip(priced, allowed, strict=True)]
-        if not (path := planner.cheapest(moves, self.catalogue.memory_bytes)):
-            raise NoEntrant("the weights of all the steps together do not fit in memory")
-        choices = [each[index] for each, index in zip(allowed, path.choices, strict=True)]
-        options = [each[choice] for each, choice in zip(self.stages, choices, strict=True)]
+        if not (path := planner.cheapest(moves, self.index.memory_bytes)):
+            raise NoEligibleTarget("the weights of all the steps together do not fit in memory")
+        choices = [each[position] for each, position in zip(allowed, path.choices, strict=True)]
+        alternatives = [each[choice] for each, choice in zip(self.stages, choices, strict=True)]
         paid = [Term(stage, choice, "work") for stage, choice in enumerate(choices)]
-        for stage, (before, after) in enumerate(itertools.pairwise(options)):
+        for stage, (before, after) in enumerate(itertools.pairwise(alternatives)):
             if before.home != after.home:
                 paid += [Term(stage, choices[stage], "leave"), Term(stage + 1, choices[stage + 1], "enter")]
-        terms = {term: getattr(options[term.stage], term.part) for term in paid}
-        if unknown := [options[term.stage].home for term, time in terms.items() if time is None]:
-            raise self.catalogue.lacking_transfers(unknown)
-        return Assignment(options, terms, path.seconds, path.is_exact)
+        durations = {term: getattr(alternatives[term.stage], term.part) for term in paid}
+        if unknown := [alternatives[term.stage].home for term, time in durations.items() if time is None]:
+            raise self.index.missing_transfers(unknown)
+        return Assignment(alternatives, durations, path.seconds, path.is_exact)
 
     def regret(self, chosen: Assignment, ours: str, theirs: str) -> float:
         """Its time over the best rival's, with its own terms at one end of their intervals (`ours`, "low"
@@ -220,13 +228,13 @@ class Chain:
 
         def price(stage: int, choice: int, part: str, time: Estimate) -> float:
             shared = (
-                getattr(time, ours) - getattr(time, theirs) if (stage, choice, part) in chosen.terms else 0
+                getattr(time, ours) - getattr(time, theirs) if (stage, choice, part) in chosen.paid else 0
             )
             return ratio * getattr(time, theirs) + shared
 
         while True:
             rival = self.cheapest(price=price)
-            own = sum(getattr(time, theirs if x in rival.terms else ours) for x, time in chosen.terms.items())
+            own = sum(getattr(time, theirs if x in rival.paid else ours) for x, time in chosen.paid.items())
             if (found := own / getattr(rival.time, theirs)) <= ratio * (1 + 1e-12):
                 return ratio
             ratio = found

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from breakeven.errors import BadInput
-from breakeven.placement.catalogue import Catalogue
-from breakeven.placement.estimate import Estimate, times, total
-from breakeven.placement.question import Step, Terms
-from breakeven.placement.race import Race
+from breakeven.core.errors import BadInput
+from breakeven.costmodel.index import ResultIndex
+from breakeven.placement.contest import Contest
+from breakeven.placement.question import PlacementOptions, Step
+from breakeven.results.estimate import Estimate, times, total
 
 TAIL = 0.95
 
@@ -71,12 +71,13 @@ def _service(shares: Sequence[float], latencies: Sequence[Estimate]) -> Service:
     return Service(mean.seconds, mean.low, mean.high, tail, 1 / mean.seconds, mean.basis)
 
 
-def place_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: Terms) -> Mix:
-    terms.refuse_goals("a mix: place each of its shapes")
-    races = [Race(catalogue, step, terms) for step, _ in steps]
+def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: PlacementOptions) -> Mix:
+    options.refuse_goals("a mix: place each of its shapes")
+    contests = [Contest(index, step, options) for step, _ in steps]
     shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
     by_target = [
-        {cost.profile.target: cost.at(race.step.repeat) for cost in race.standings} for race in races
+        {cost.profile.target: cost.at(contest.step.repeat) for cost in contest.standings}
+        for contest in contests
     ]
     single = {
         target: _service(shares, [each[target] for each in by_target])
@@ -86,17 +87,17 @@ def place_mix(catalogue: Catalogue, steps: Sequence[tuple[Step, float]], terms: 
     fastest = [next(iter(each.values())) for each in by_target]
     routes = [
         Route(
-            race.step.shape,
+            contest.step.shape,
             share,
-            race.standings[0].profile.target,
-            race.standings[0].profile.dtype.name,
+            contest.standings[0].profile.target,
+            contest.standings[0].profile.dtype.name,
             time.seconds,
             time.low,
             time.high,
             time.basis,
-            race.is_decisive,
+            contest.is_decisive,
         )
-        for race, share, time in zip(races, shares, fastest, strict=True)
+        for contest, share, time in zip(contests, shares, fastest, strict=True)
     ]
     single = dict(sorted(single.items(), key=lambda pair: pair[1].mean_s))
     return Mix(next(iter(single), None), single, _service(shares, fastest), routes)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from breakeven.dtypes import parse_dtype
-from breakeven.placement.catalogue import DOWN, UP, Catalogue
-from breakeven.placement.entrants import NoEntrant
-from breakeven.placement.estimate import Estimate, at_most, beats, stand_in, times, total
-from breakeven.placement.question import location_of
-from breakeven.placement.tariff import NoRate, Tariff
-from breakeven.placement.traced import Call, Forward, Trace
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.locations import location_of
+from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
+from breakeven.costmodel.op_costs import NoUsableRows, OpCostModel
+from breakeven.placement.eligibility import NoEligibleTarget
+from breakeven.results.estimate import Estimate, as_estimated, at_most, beats, times, total
 from breakeven.results.row import grouped
+from breakeven.user.trace import Call, Forward, Trace
 
 
 @dataclass(frozen=True)
@@ -64,45 +64,51 @@ def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) 
     return sorted(charges, key=lambda each: -each.seconds)
 
 
-def _check_room(tariff: Tariff, forward: Forward) -> None:
-    have = tariff.catalogue.memory_bytes.get(tariff.location.device)
-    need = (forward.weights + max(call.allocated for call in forward.calls)) * tariff.dtype.itemsize
+def _check_room(op_costs: OpCostModel, forward: Forward) -> None:
+    have = op_costs.index.memory_bytes.get(op_costs.location.device)
+    need = (forward.weights + max(call.allocated for call in forward.calls)) * op_costs.dtype.itemsize
     if have and need > have:
-        raise NoRate(f"it needs at least {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB")
+        raise NoUsableRows(
+            f"it needs at least {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB"
+        )
 
 
-def _transfers(tariff: Tariff, forward: Forward) -> Iterator[Estimate]:
-    for direction, tensors in ((UP, forward.inputs), (DOWN, forward.outputs)):
+def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
+    for direction, tensors in ((UPLOAD, forward.inputs), (DOWNLOAD, forward.outputs)):
         for each in tensors:
-            size = max(1, each.elements * (each.itemsize or tariff.dtype.itemsize))
-            if not (copy := tariff.catalogue.transfer(direction, tariff.location, size)):
-                raise NoRate("its transfers are unknown, so it has only a resident time")
+            size = max(1, each.elements * (each.itemsize or op_costs.dtype.itemsize))
+            if not (copy := op_costs.index.transfer(direction, op_costs.location, size)):
+                raise NoUsableRows("its transfers are unknown, so it has only a resident time")
             yield copy
 
 
-def _batch(tariffs: Sequence[Tariff], forward: Forward, is_recurrent: bool) -> Batch:
+def _batch(cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: bool) -> Batch:
     requests, resident, operations, left_out = {}, {}, {}, {}
-    hedged = at_most if is_recurrent else stand_in
-    for tariff in tariffs:
+    hedged = at_most if is_recurrent else as_estimated
+    for op_costs in cost_models:
         try:
-            _check_room(tariff, forward)
-            costs = {call: times(n, tariff.cost(call, forward.weights)) for call, n in forward.calls.items()}
-            in_place = total(*costs.values(), tariff.final_wait())
-            resident[tariff.target] = hedged(in_place)
-            operations[tariff.target] = _charges(forward, costs, in_place)
-            requests[tariff.target] = hedged(total(in_place, *_transfers(tariff, forward)))
-        except NoRate as lack:
-            left_out[tariff.target] = str(lack)
-    catalogue, dtype = tariffs[0].catalogue, tariffs[0].dtype
+            _check_room(op_costs, forward)
+            costs = {
+                call: times(n, op_costs.cost(call, forward.weights)) for call, n in forward.calls.items()
+            }
+            resident_time = total(*costs.values(), op_costs.final_wait())
+            resident[op_costs.target] = hedged(resident_time)
+            operations[op_costs.target] = _charges(forward, costs, resident_time)
+            requests[op_costs.target] = hedged(total(resident_time, *_transfers(op_costs, forward)))
+        except NoUsableRows as lack:
+            left_out[op_costs.target] = str(lack)
+    index, dtype = cost_models[0].index, cost_models[0].dtype
     if not resident:
         reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
-        again = catalogue.command(dtype=dtype.name)
-        raise NoEntrant(f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}")
+        again = index.command(dtype=dtype.name)
+        raise NoEligibleTarget(
+            f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}"
+        )
     deciding = requests or resident
     best, *rivals = ranking = sorted(deciding, key=lambda target: deciding[target].seconds)
     time = deciding[best]
     if unsettled := [x for x in resident.keys() - deciding.keys() if resident[x].seconds < time.seconds]:
-        raise catalogue.lacking_transfers(map(location_of, unsettled))
+        raise index.missing_transfers(map(location_of, unsettled))
     unmapped = sum(count for call, count in forward.calls.items() if not call.is_mapped)
     return Batch(
         batch=forward.batch,
@@ -157,8 +163,8 @@ def _coverage(batch: Batch) -> str:
     )
 
 
-def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch], is_recurrent: bool) -> Iterator[str]:
-    placed = [each for each in tariffs if any(each.target in batch.resident for batch in batches)]
+def _notes(cost_models: Sequence[OpCostModel], batches: Sequence[Batch], is_recurrent: bool) -> Iterator[str]:
+    placed = [each for each in cost_models if any(each.target in batch.resident for batch in batches)]
     yield _coverage(batches[-1])
     if is_recurrent:
         yield "Its recurrent layers are charged step by step: fused, they may be several times faster."
@@ -176,8 +182,8 @@ def _notes(tariffs: Sequence[Tariff], batches: Sequence[Batch], is_recurrent: bo
         yield f"The times of {', '.join(ported)} are for a port that runs the same operations one by one."
 
 
-def place_model(catalogue: Catalogue, trace: Trace, among: Sequence[str]) -> ModelPlacement:
-    tariffs = [Tariff(catalogue, target, parse_dtype(trace.dtype)) for target in catalogue.targets(among)]
-    batches = [_batch(tariffs, forward, trace.is_recurrent) for forward in trace.forwards]
-    notes = list(_notes(tariffs, batches, trace.is_recurrent))
+def place_model(index: ResultIndex, trace: Trace, among: Sequence[str]) -> ModelPlacement:
+    cost_models = [OpCostModel(index, target, parse_dtype(trace.dtype)) for target in index.targets(among)]
+    batches = [_batch(cost_models, forward, trace.is_recurrent) for forward in trace.forwards]
+    notes = list(_notes(cost_models, batches, trace.is_recurrent))
     return ModelPlacement(trace.name, trace.dtype, batches, _break_even(batches), notes)

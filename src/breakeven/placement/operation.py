@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from breakeven.placement import bounds, cold
-from breakeven.placement.catalogue import DOWN, UP
+from breakeven.costmodel.index import DOWNLOAD, UPLOAD
+from breakeven.placement import bounds, cold_start
+from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Cost, Parts
-from breakeven.placement.race import Race
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Decision:
     notes: list[str]
 
 
-def candidate(race: Race, cost: Cost) -> Candidate:
-    profile, time, parts = cost.profile, cost.at(race.step.repeat), cost.parts(race.step.repeat)
-    joules, money = cost.joules(race.step.repeat), cost.cost_per_million(race.step.repeat)
+def candidate(contest: Contest, cost: Cost) -> Candidate:
+    profile, time, parts = cost.profile, cost.at(contest.step.repeat), cost.parts(contest.step.repeat)
+    joules, money = cost.joules(contest.step.repeat), cost.cost_per_million(contest.step.repeat)
     return Candidate(
         target=profile.target,
         dtype=profile.dtype.name,
@@ -68,43 +68,43 @@ def candidate(race: Race, cost: Cost) -> Candidate:
         low=time.low,
         high=time.high,
         basis=time.basis,
-        error=profile.error(race.shape),
+        error=profile.error(contest.shape),
         parts=parts,
-        bound=bounds.bound(race.catalogue, cost, parts)[0] if parts else None,
+        bound=bounds.bound(contest.index, cost, parts)[0] if parts else None,
         joules=joules.seconds if joules else None,
         cost_per_million=money.seconds if money else None,
     )
 
 
-def _reason(race: Race, break_even_repeat: int | None) -> str:
+def _reason(contest: Contest, break_even_repeat: int | None) -> str:
     """About the best accelerator, whether it won or lost; without one, about the winner."""
-    subject = next((cost for cost in race.standings if cost.profile.is_accelerator), race.standings[0])
+    subject = next((cost for cost in contest.standings if cost.profile.is_accelerator), contest.standings[0])
     target = subject.profile.target
-    if not (parts := subject.parts(race.step.repeat)):
+    if not (parts := subject.parts(contest.step.repeat)):
         return f"only the total time of {target} is known, so the rows do not say what bounds it"
-    name, share = bounds.bound(race.catalogue, subject, parts)
+    name, share = bounds.bound(contest.index, subject, parts)
     remedy = bounds.REMEDIES[name]
     if name == "transfer" and not subject.profile.is_accelerator:
         remedy = "make and keep the data on the host"
-    elif name == "transfer" and break_even_repeat and break_even_repeat > race.step.repeat:
+    elif name == "transfer" and break_even_repeat and break_even_repeat > contest.step.repeat:
         remedy = f"keep the data there for {break_even_repeat} operations or more"
     return f"{target} is {name}-bound ({share:.0%} of its time), so {remedy}"
 
 
-def _notes(race: Race) -> Iterator[str]:
-    step, terms, command = race.step, race.terms, race.catalogue.command
-    for cost in race.standings:
+def _notes(contest: Contest) -> Iterator[str]:
+    step, options, command = contest.step, contest.options, contest.index.command
+    for cost in contest.standings:
         profile, target = cost.profile, cost.profile.target
-        case = [step.workload], race.shape, profile.dtype.name, [target]
+        case = [step.workload], contest.shape, profile.dtype.name, [target]
         if not cost.has_other_counts:
             yield f"{target} is known at {step.repeat} repeats alone. For other counts: {command(*case)}"
             continue
-        if clocked := cost.by_clock(step.repeat):
-            miss = cost.by_arithmetic(step.repeat).seconds / clocked.seconds - 1
+        if clocked := cost.measured_request(step.repeat):
+            miss = cost.computed_request(step.repeat).seconds / clocked.seconds - 1
             yield f"{target} was clocked at {step.repeat} repeats; the arithmetic alone gives {miss:+.0%}."
-        elif not cost.is_further_known:
+        elif not cost.is_marginal_time_known:
             yield f"{target} has no resident time, so each further operation is charged a whole request."
-        elif profile.is_accelerator and not (cost.slope or terms.move_every_step):
+        elif profile.is_accelerator and not (cost.slope or options.move_every_step):
             yield (
                 f"{target} has no repeat rows, so each further operation is charged a whole wait, an upper "
                 f"bound. To measure it: {command(*case, ['--repeat', '1,32'])}"
@@ -114,35 +114,40 @@ def _notes(race: Race) -> Iterator[str]:
         if cost.is_request and cost.spares_weights:
             yield (
                 f"{target} is charged for uploading the weights too, as its transfers are unknown. "
-                f"To measure them: {command([UP, DOWN], on=[target])}"
+                f"To measure them: {command([UPLOAD, DOWNLOAD], on=[target])}"
             )
-    best = race.standings[0].profile
-    if best.is_accelerator and race.standings[1:] and not cold.start(race.catalogue, best, race.shape):
-        measure = command([step.workload], race.shape, best.dtype.name, more=["--scope", "cold,request"])
+    best = contest.standings[0].profile
+    if (
+        best.is_accelerator
+        and contest.standings[1:]
+        and not cold_start.start(contest.index, best, contest.shape)
+    ):
+        measure = command([step.workload], contest.shape, best.dtype.name, more=["--scope", "cold,request"])
         yield f"The cold start of {best.target} is unknown, and not charged. To measure it: {measure}"
-    if unmeasured := race.entrants.unmeasured:
-        measure = command([step.workload], race.shape, race.dtype, unmeasured)
+    if unmeasured := contest.eligibility.unmeasured:
+        measure = command([step.workload], contest.shape, contest.dtype, unmeasured)
         yield f"Not measured on {', '.join(unmeasured)}. To add: {measure}"
-    if unknown := {place for cost in race.incomplete for place in cost.trip.unknown}:
-        yield f"To time what is left out: {command([UP, DOWN], on=race.catalogue.all_holders(unknown))}"
-    metered = {cost.profile.target: cost.profile.meters for cost in race.standings if cost.profile.meters}
+    if unknown := {place for cost in contest.incomplete for place in cost.transfers.unknown}:
+        measure = command([UPLOAD, DOWNLOAD], on=contest.index.all_holders(unknown))
+        yield f"To time what is left out: {measure}"
+    metered = {cost.profile.target: cost.profile.meters for cost in contest.standings if cost.profile.meters}
     if metered:
         yield "Energy is estimated from the power of the nearest metered row, unless that is this very case."
     if hostless := [target for target, meters in metered.items() if "nvml" in meters]:
         yield f"The energy of {', '.join(hostless)} leaves its host out, for lack of a counter there."
-    if terms.stream > 1:
+    if options.stream > 1:
         yield "In a stream, uploads, work and downloads overlap fully, wherever their times are known."
 
 
-def decide(race: Race) -> Decision:
-    details = [candidate(race, cost) for cost in race.standings]
+def decide(contest: Contest) -> Decision:
+    details = [candidate(contest, cost) for cost in contest.standings]
     best, runner_up = details[0], next(iter(details[1:]), None)
-    break_even_repeat = race.break_even_repeat()
-    scores = [cost.score(race.step.repeat).seconds for cost in race.standings]
+    break_even_repeat = contest.break_even_repeat()
+    scores = [cost.score(contest.step.repeat).seconds for cost in contest.standings]
     timed = {each.target for each in details}
     hopeless = {
         cost.profile.target: "its transfers are unknown, and it loses even without them"
-        for cost in race.incomplete
+        for cost in contest.incomplete
         if cost.profile.target not in timed
     }
     return Decision(
@@ -154,18 +159,18 @@ def decide(race: Race) -> Decision:
         low=best.low,
         high=best.high,
         basis=best.basis,
-        rank_by=race.terms.rank_by,
+        rank_by=contest.options.rank_by,
         joules=best.joules,
         cost_per_million=best.cost_per_million,
-        decisive=race.is_decisive,
+        decisive=contest.is_decisive,
         runner_up=runner_up.target if runner_up else None,
         margin=scores[1] / scores[0] if runner_up else None,
-        reason=_reason(race, break_even_repeat),
+        reason=_reason(contest, break_even_repeat),
         candidates={each.target: each.seconds for each in details},
         details=details,
         break_even_repeat=break_even_repeat,
-        never_breaks_even=not break_even_repeat and race.knows_every_count,
-        break_even_requests=cold.break_even_requests(race),
-        left_out=race.entrants.left_out | hopeless,
-        notes=list(_notes(race)),
+        never_breaks_even=not break_even_repeat and contest.knows_every_count,
+        break_even_requests=cold_start.break_even_requests(contest),
+        left_out=contest.eligibility.left_out | hopeless,
+        notes=list(_notes(contest)),
     )

@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from breakeven.errors import BadInput
-from breakeven.placement.catalogue import DOWN, UP
+from breakeven.core.errors import BadInput
+from breakeven.core.locations import HOST
+from breakeven.costmodel.index import DOWNLOAD, UPLOAD
 from breakeven.placement.chain import Assignment, Chain
-from breakeven.placement.question import HOST
 
 
 @dataclass(frozen=True)
@@ -44,58 +44,60 @@ class Plan:
 
 def _single_targets(chain: Chain) -> dict[str, float]:
     seconds = {}
-    for target in chain.catalogue.targets(chain.terms.among):
+    for target in chain.index.targets(chain.options.among):
         with contextlib.suppress(BadInput):
             seconds[target] = chain.cheapest([target] * len(chain.steps)).priced_s
     return dict(sorted(seconds.items(), key=lambda pair: pair[1]))
 
 
 def _notes(chain: Chain, chosen: Assignment, steps: list[PlacedStep]) -> Iterator[str]:
-    command = chain.catalogue.command
+    command = chain.index.command
     if not chosen.is_exact:
         yield "There are too many ways to fit the weights: this plan fits, but may not be the very best."
     if any(before.dtype != after.dtype for before, after in itertools.pairwise(steps)):
         yield "The dtype changes between steps, and the conversion is not charged."
-    for option in chain.stages[1] if not chain.terms.move_every_step else []:
-        if option.profile and option.profile.is_accelerator and option.home == HOST:
-            target = option.profile.target
+    for alternative in chain.stages[1] if not chain.options.move_every_step else []:
+        if alternative.profile and alternative.profile.is_accelerator and alternative.home == HOST:
+            target = alternative.profile.target
             yield (
                 f"{target} is charged a whole request, weights included, as its transfers are unknown. "
-                f"To measure them: {command([UP, DOWN], on=[target])}"
+                f"To measure them: {command([UPLOAD, DOWNLOAD], on=[target])}"
             )
-    for step, entrants in chain.entrants.items():
-        yield from (f"{target} cannot take {step}: {why}." for target, why in entrants.left_out.items())
+    for step, eligibility in chain.eligibility.items():
+        yield from (f"{target} cannot take {step}: {why}." for target, why in eligibility.left_out.items())
     unmeasured = {
-        (step.workload, step.dtype, tuple(entrants.unmeasured)): None
-        for step, entrants in chain.entrants.items()
-        if entrants.unmeasured
+        (step.workload, step.dtype, tuple(eligibility.unmeasured)): None
+        for step, eligibility in chain.eligibility.items()
+        if eligibility.unmeasured
     }
     for name, dtype, on in unmeasured:
         yield f"{name} was not measured on {', '.join(on)}. To add: {command([name], None, dtype, on)}"
 
 
 def describe(chain: Chain, chosen: Assignment) -> Plan:
-    arrivals = [0.0] * (len(chosen.options) + 1)
-    for term, time in chosen.terms.items():
+    arrivals = [0.0] * (len(chosen.alternatives) + 1)
+    for term, time in chosen.paid.items():
         if term.part != "work":
             arrivals[term.stage + (term.part == "leave")] += time.seconds
     steps = [
         PlacedStep(
             workload=step.workload,
             shape=step.shape,
-            dtype=option.profile.dtype.name,
+            dtype=alternative.profile.dtype.name,
             repeat=step.repeat,
-            target=option.profile.target,
-            impl=option.profile.impl,
-            params=option.profile.params,
-            seconds=option.work.seconds,
-            low=option.work.low,
-            high=option.work.high,
-            basis=option.work.basis,
+            target=alternative.profile.target,
+            impl=alternative.profile.impl,
+            params=alternative.profile.params,
+            seconds=alternative.work.seconds,
+            low=alternative.work.low,
+            high=alternative.work.high,
+            basis=alternative.work.basis,
             transfer_s=arrival,
         )
-        for step, option, arrival in zip(chain.steps, chosen.options[1:], arrivals[1:], strict=False)
-        if option.profile
+        for step, alternative, arrival in zip(
+            chain.steps, chosen.alternatives[1:], arrivals[1:], strict=False
+        )
+        if alternative.profile
     ]
     time = chosen.time
     return Plan(

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from breakeven.errors import BadInput, unknown
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.files import read_text
 from breakeven.placement.chain import check_chain
-from breakeven.placement.question import Step, parse_terms
-from breakeven.results.files import read_text
+from breakeven.placement.question import Step, parse_placement_options
 
 SETTINGS = ("data_on", "result_on", "max_error", "move_every_step")
 REQUIRED, OPTIONAL = ("workload", "shape"), ("dtype", "repeat")
@@ -53,7 +53,7 @@ def read_plan(path: Path, dtype: str | None = None) -> tuple[list[Step], dict[st
         settings = tomllib.loads(text)
         _check_keys(settings, ("step", *SETTINGS))
         steps = _steps(settings.pop("step", None), dtype)
-        parse_terms(**settings)
+        parse_placement_options(**settings)
     except tomllib.TOMLDecodeError as error:
         hint = ": use straight quotes" * bool(re.search("[“”‘’]", text))  # noqa: RUF001
         raise BadInput(f"{path} is not valid TOML: {error}{hint}") from None

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 Usage: TypeAlias = tuple[tuple[int, int], ...]
 
 # Fitting weights into memory is a knapsack problem. These limit the ways of filling it that are followed.
-WAYS_IN_ALL, FEWEST_WAYS = 100_000, 32
+WAYS_IN_ALL, MIN_WAYS = 100_000, 32
 
 
 class Move(NamedTuple):
@@ -83,7 +83,7 @@ def _thinned(
 def _search(stages: Sequence[Sequence[Move]], capacities: Mapping[str, int]) -> Path | None:
     starts = {choice: _Label(move.work, move, choice, None) for choice, move in enumerate(stages[0])}
     frontier: dict[Usage, dict[int, _Label]] = {((0, 0),) * len(capacities): starts}
-    ways, is_exact = max(FEWEST_WAYS, WAYS_IN_ALL // len(stages)), True
+    ways, is_exact = max(MIN_WAYS, WAYS_IN_ALL // len(stages)), True
     for moves in stages[1:]:
         frontier = _advance(frontier, moves, capacities)
         if len(frontier) > ways:

@@ -1,52 +1,50 @@
 """One time, of one target in one scope."""
 
-from breakeven.cases import Shape, format_shape
-from breakeven.errors import BadInput
-from breakeven.placement import cold
-from breakeven.placement.catalogue import Catalogue
+from breakeven.core.cases import Shape, format_shape
+from breakeven.core.errors import BadInput
+from breakeven.costmodel.index import ResultIndex
+from breakeven.costmodel.profile import Profile
+from breakeven.placement import cold_start
 from breakeven.placement.cost import Cost
-from breakeven.placement.estimate import Estimate, total
-from breakeven.placement.profile import Profile
-from breakeven.placement.question import Terms
+from breakeven.placement.question import PlacementOptions
+from breakeven.results.estimate import Estimate, total
 from breakeven.workloads import Workload
 
 
-def _time(catalogue: Catalogue, profile: Profile, shape: Shape, scope: str) -> Estimate | None:
+def _time(index: ResultIndex, profile: Profile, shape: Shape, scope: str) -> Estimate | None:
     if measured := profile.measured(scope, shape):
         return measured
     if scope in ("kernel", "resident") or not profile.workload.stays_on_device:
         return profile.time(scope, shape)
-    if not (cost := Cost(catalogue, profile, shape, Terms(), 1)).is_complete:
+    if not (cost := Cost(index, profile, shape, PlacementOptions(), 1)).is_complete:
         return None
     if scope == "request":
         return cost.once
-    start = cold.start(catalogue, profile, shape)
+    start = cold_start.start(index, profile, shape)
     return start and total(start, cost.once)
 
 
 def predict(
-    catalogue: Catalogue, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
+    index: ResultIndex, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
 ) -> Estimate:
     """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
     if workload.collective:
         raise BadInput(f"{workload.name} depends on the ranks: see Machine.place, with gradients=")
     if doubt := workload.doubt(shape):
         what = f"rows near {workload.name} {format_shape(shape)}: {doubt}"
-        raise catalogue.lacking(what, [workload.name], shape, dtype)
-    targets = catalogue.targets([on] if on else [])
+        raise index.missing(what, [workload.name], shape, dtype)
+    targets = index.targets([on] if on else [])
     profiles = [
-        each
-        for each in catalogue.profiles(workload.name)
-        if each.target in targets and each.dtype.name == dtype
+        each for each in index.profiles(workload.name) if each.target in targets and each.dtype.name == dtype
     ]
     if not profiles:
-        raise catalogue.lacking_rows(workload.name, shape, dtype, targets)
+        raise index.missing_rows(workload.name, shape, dtype, targets)
     if len(named := sorted({each.target for each in profiles})) > 1:
         raise BadInput(f"several targets have these rows, so name one with on=: {', '.join(named)}")
     case = f"{workload.name} {format_shape(shape)} {dtype} on {named[0]}"
-    if not (fit := [each for each in profiles if not each.objection(shape)]):
-        raise BadInput(f"there is no valid time for {case}: {profiles[0].objection(shape)}")
-    if not (known := list(filter(None, (_time(catalogue, each, shape, scope) for each in fit)))):
+    if not (fit := [each for each in profiles if not each.exclusion_reason(shape)]):
+        raise BadInput(f"there is no valid time for {case}: {profiles[0].exclusion_reason(shape)}")
+    if not (known := list(filter(None, (_time(index, each, shape, scope) for each in fit)))):
         scopes = ["--scope", "cold,request" if scope == "cold" else scope]
-        raise catalogue.lacking(f"{scope} time of {case}", [workload.name], shape, dtype, named, scopes)
+        raise index.missing(f"{scope} time of {case}", [workload.name], shape, dtype, named, scopes)
     return min(known, key=lambda each: each.seconds)

@@ -6,43 +6,16 @@ import numbers
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from breakeven import workloads
-from breakeven.cases import Shape, format_shape, parse_count, parse_shape, spelling
-from breakeven.dtypes import FLOAT32, parse_dtype
-from breakeven.errors import BadInput, unknown
-from breakeven.placement.goal import parse_latency, parse_measure, parse_prices, price_of
-from breakeven.workloads import Workload
-
-
-class Location(NamedTuple):
-    """A device, and the library whose array holds the data there; empty for any library."""
-
-    device: str
-    library: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.library}:{self.device}".lstrip(":")
-
-    def holds(self, other: "Location") -> bool:
-        return self.device == other.device and self.library in ("", other.library)
-
-
-HOST = Location("cpu")
-
-
-def _device(text: str) -> str:
-    kind, _, index = text.partition(":")
-    return "cpu" if kind in ("cpu", "host") else f"{'cuda' if kind == 'gpu' else kind}:{index or 0}"
-
-
-def location_of(target: str) -> Location:
-    """Where a target's arrays are. All CPU targets share the host's memory."""
-    library, _, device = target.partition(":")
-    if not device:
-        raise BadInput(f"the target {target!r} names no device: write library:device, as in torch:cuda:0")
-    return HOST if _device(device) == "cpu" else Location(_device(device), library)
+from breakeven.core.cases import Shape, format_shape, parse_count, parse_shape, spelling
+from breakeven.core.dtypes import FLOAT32, parse_dtype
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.locations import HOST, Location, _device, location_of, selects
+from breakeven.costmodel.index import ResultIndex
+from breakeven.placement.goals import parse_latency, parse_measure, parse_prices, price_of
+from breakeven.workloads import Workload, parse_shape_of, parse_workload
 
 
 def parse_location(what: str, given: object) -> Location:
@@ -54,33 +27,11 @@ def parse_location(what: str, given: object) -> Location:
     raise BadInput(f"{what} must be a device such as cpu, cuda:0 or torch:cuda:0, not {given!r}")
 
 
-def selects(wanted: str, target: str) -> bool:
-    """`wanted` is a target, or any run of its parts: torch, torch:cuda, cuda, cuda:1, cpu."""
-    in_full = f":{target.partition(':')[0]}:{location_of(target).device}:"
-    return wanted == target or f":{wanted}:".replace(":gpu:", ":cuda:") in in_full
-
-
 def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
     texts = (
         given if isinstance(given, Iterable) and not isinstance(given, str) else [given] * (given is not None)
     )
     return tuple(each.strip().lower() for text in texts for each in str(text).split(","))
-
-
-def parse_workload(name: object, others: Iterable[str] = ()) -> Workload:
-    members = workloads.select([str(name).strip()], others)
-    if members[1:]:
-        raise BadInput(f"{name} is a family: name one of {', '.join(each.name for each in members)}")
-    return members[0]
-
-
-def parse_shape_of(workload: Workload, given: Any) -> Shape:
-    shape = parse_shape(spelling(given))
-    if not workload.takes(shape):
-        raise BadInput(
-            f"{workload.name} takes a shape of the form {workload.form}, not {format_shape(shape)}"
-        )
-    return shape
 
 
 @dataclass(frozen=True, init=False)
@@ -112,13 +63,17 @@ class Step:
         if found and "request" not in found.scopes:
             raise BadInput(f"{found.name} is not placed: it probes a device, and `breakeven report` reads it")
 
+    def resolve(self, index: ResultIndex) -> tuple[Workload, Shape]:
+        workload = index.workload(self.workload)
+        return workload, parse_shape_of(workload, self.shape)
+
     def __str__(self) -> str:
         repeats = f", {self.repeat} repeats" * (self.repeat > 1)
         return " ".join(filter(None, [self.workload, self.shape, self.dtype])) + repeats
 
 
 @dataclass(frozen=True)
-class Terms:
+class PlacementOptions:
     data_on: Location = HOST
     result_on: Location = HOST
     max_error: float | None = None
@@ -137,9 +92,18 @@ class Terms:
     def price(self, target: str) -> float | None:
         return price_of(target, {name: x for name, x in self.prices if selects(name.lower(), target)})
 
+    def check(self, index: ResultIndex) -> None:
+        for name, _ in self.prices:
+            if not any(selects(name.lower(), target) for target in index.locations):
+                raise BadInput(f"the price of {name!r} fits none of {', '.join(index.locations)}")
+        for location in (self.data_on, self.result_on):
+            if location != HOST and not index.holders(location):
+                known = ", ".join(index.locations)
+                raise index.missing(f"rows of the device {location}, only of {known}")
+
     def allow_only(self, situation: str, *allowed: str) -> None:
         for name, value in vars(self).items():
-            if name not in allowed and value != getattr(Terms, name):
+            if name not in allowed and value != getattr(PlacementOptions, name):
                 raise BadInput(f"{name} does not go with {situation}")
 
     def refuse_goals(self, situation: str) -> None:
@@ -164,7 +128,7 @@ def _switch(what: str, given: object) -> bool:
     return given
 
 
-def parse_terms(**given: Any) -> Terms:
+def parse_placement_options(**given: Any) -> PlacementOptions:
     """What is None keeps its default."""
     parsers: dict[str, Callable[[Any], Any]] = {
         "data_on": lambda value: parse_location("data_on", value),
@@ -180,7 +144,9 @@ def parse_terms(**given: Any) -> Terms:
     }
     for name in given.keys() - parsers.keys():
         raise unknown("option", name, parsers)
-    return Terms(**{name: parsers[name](value) for name, value in given.items() if value is not None})
+    return PlacementOptions(
+        **{name: parsers[name](value) for name, value in given.items() if value is not None}
+    )
 
 
 def parse_gradients(given: object) -> int:

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from breakeven.cases import parse_shape
-from breakeven.dtypes import FLOAT32, parse_dtype
-from breakeven.errors import BadInput
-from breakeven.placement import links
-from breakeven.placement.catalogue import Catalogue
-from breakeven.placement.entrants import NoEntrant, entrants
-from breakeven.placement.estimate import NOTHING, Estimate, of_row, stand_in, times, total, weakest
-from breakeven.placement.goal import A_MILLION_BY_THE_HOUR
-from breakeven.placement.links import Link
-from breakeven.placement.question import Step, Terms
+from breakeven.core.cases import parse_shape
+from breakeven.core.dtypes import FLOAT32, parse_dtype
+from breakeven.core.errors import BadInput
+from breakeven.costmodel import links
+from breakeven.costmodel.index import ResultIndex
+from breakeven.costmodel.links import Link
+from breakeven.placement.eligibility import NoEligibleTarget, eligibility
+from breakeven.placement.goals import HOURS_PER_MILLION_SECONDS
+from breakeven.placement.question import PlacementOptions, Step
+from breakeven.results.estimate import ZERO, Estimate, as_estimated, of_row, times, total, weakest
 from breakeven.results.rates import ranks
 from breakeven.results.row import Row
 
 # Doubling the devices pays if it makes the step this much faster.
-LEAST_GAIN = 1.1
+MIN_GAIN = 1.1
 USUAL_COUNTS = tuple(2**power for power in range(7))
 
 
@@ -38,7 +38,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class ScalingCurve:
     target: str
     pays_until: int
     links: list[Link]
@@ -50,7 +50,7 @@ class Scaling:
     """The fields are the keys of `breakeven place --gradients N --json`."""
 
     gradient_bytes: int
-    ladders: list[Ladder]
+    ladders: list[ScalingCurve]
     left_out: dict[str, str]
     notes: list[str]
 
@@ -58,8 +58,8 @@ class Scaling:
 class Network:
     """One target's all-reduce, of any size over any number of ranks."""
 
-    def __init__(self, catalogue: Catalogue, rows: Sequence[Row]) -> None:
-        self.catalogue, self.rows, self.links = catalogue, rows, links.links(rows)
+    def __init__(self, index: ResultIndex, rows: Sequence[Row]) -> None:
+        self.index, self.rows, self.links = index, rows, links.links(rows)
 
     def link(self, count: int) -> Link:
         """The node's own for as many ranks as it was seen to hold; beyond, the one between nodes."""
@@ -81,7 +81,7 @@ class Network:
             seconds, basis = math.exp(np.interp(math.log(size), np.log(sizes), logs)), "interpolated"
         elif not (link.bytes_per_s if size > near else link.latency_s):
             rough = f"all-reduce times of {link.target} near {size} bytes"
-            raise self.catalogue.lacking(rough, [links.ALL_REDUCE], (math.ceil(size / FLOAT32.itemsize),))
+            raise self.index.missing(rough, [links.ALL_REDUCE], (math.ceil(size / FLOAT32.itemsize),))
         else:
             seconds = known[near].seconds * link.seconds(count, size) / link.seconds(count, near)
             basis = "extrapolated"
@@ -90,67 +90,63 @@ class Network:
 
     def all_reduce(self, count: int, size: int) -> Estimate:
         if count == 1:
-            return NOTHING
+            return ZERO
         link = self.link(count)
         near = min(link.ranks, key=lambda each: abs(math.log(each / count)))
         time = self._at_measured(link, near, size)
         return (
             time
             if near == count
-            else stand_in(times(link.seconds(count, size) / link.seconds(near, size), time))
+            else as_estimated(times(link.seconds(count, size) / link.seconds(near, size), time))
         )
 
 
-def _share(catalogue: Catalogue, step: Step, target: str, count: int, terms: Terms) -> Estimate:
+def _share(index: ResultIndex, step: Step, target: str, count: int, options: PlacementOptions) -> Estimate:
     """The first size is what is split. The slowest device has a whole number of it."""
-    workload, (first, *rest) = catalogue.step(step)
+    workload, (first, *rest) = step.resolve(index)
     shape, factor = (math.ceil(first / count), *rest), 1.0
     if workload.doubt(shape) or not workload.takes(shape):
         shape, factor = parse_shape(step.shape), shape[0] / first
     part = Step(step.workload, shape, step.dtype)
     found = []
-    for profile in entrants(catalogue, part, step.dtype or FLOAT32.name, [target], terms.max_error).profiles:
-        if once := profile.in_place(shape):
-            found.append(total(once, times(step.repeat - 1, profile.further(shape) or once)))
+    for profile in eligibility(index, part, step.dtype or FLOAT32.name, [target], options.max_error).profiles:
+        if once := profile.resident_time(shape):
+            found.append(total(once, times(step.repeat - 1, profile.marginal_time(shape) or once)))
     if not found:
-        raise catalogue.lacking(
+        raise index.missing(
             f"resident time of {step.workload} on {target}", [step.workload], shape, on=[target]
         )
     time = min(found, key=lambda each: each.seconds)
-    return time if factor == 1 else stand_in(times(factor, time))
+    return time if factor == 1 else as_estimated(times(factor, time))
 
 
 def _pays_until(points: Sequence[Point]) -> int:
     """A count that does not pay may lie on the way to one that does."""
     best = points[0]
     for point in points[1:]:
-        if best.seconds / point.seconds >= LEAST_GAIN ** math.log2(point.ranks / best.ranks):
+        if best.seconds / point.seconds >= MIN_GAIN ** math.log2(point.ranks / best.ranks):
             best = point
     return best.ranks
 
 
 def _ladder(
-    catalogue: Catalogue,
+    index: ResultIndex,
     steps: Sequence[Step],
     network: Network,
     size: int,
     counts: Sequence[int],
-    terms: Terms,
-) -> Ladder:
+    options: PlacementOptions,
+) -> ScalingCurve:
     target, points = network.rows[0].target, list[Point]()
-    price = terms.price(target)
+    price = options.price(target)
     for count in sorted({1, *(counts or [*USUAL_COUNTS, *map(ranks, network.rows)])}):
-        compute = total(*(_share(catalogue, step, target, count, terms) for step in steps))
+        compute = total(*(_share(index, step, target, count, options) for step in steps))
         exchange = network.all_reduce(count, size)
         time = total(compute, exchange)
-        if (
-            count > 1
-            and catalogue.locations[target].device == "cpu"
-            and network.link(count).between == "devices"
-        ):
-            time = stand_in(time)
+        if count > 1 and index.locations[target].device == "cpu" and network.link(count).between == "devices":
+            time = as_estimated(time)
         speedup = points[0].seconds / time.seconds if points else 1.0
-        cost = price and count * price * A_MILLION_BY_THE_HOUR * time.seconds
+        cost = price and count * price * HOURS_PER_MILLION_SECONDS * time.seconds
         points.append(
             Point(
                 count,
@@ -164,13 +160,13 @@ def _ladder(
                 cost,
             )
         )
-    return Ladder(target, _pays_until(points), network.links, points)
+    return ScalingCurve(target, _pays_until(points), network.links, points)
 
 
-def _notes(catalogue: Catalogue, ladders: Sequence[Ladder]) -> Iterator[str]:
+def _notes(index: ResultIndex, ladders: Sequence[ScalingCurve]) -> Iterator[str]:
     yield "The all-reduce follows the work, with no overlap. Loading the data is not charged."
-    on_cpu = {each.target for each in ladders if catalogue.locations[each.target].device == "cpu"}
-    concerns: dict[str, Callable[[Ladder], bool]] = {
+    on_cpu = {each.target for each in ladders if index.locations[each.target].device == "cpu"}
+    concerns: dict[str, Callable[[ScalingCurve], bool]] = {
         "Beyond its measured ranks, {} is given the link within its node. One between nodes may be far "
         "slower: measure it with torchrun.": lambda x: (
             x.links[-1].between == "devices" and x.points[-1].ranks > x.links[-1].ranks[-1]
@@ -188,25 +184,27 @@ def _notes(catalogue: Catalogue, ladders: Sequence[Ladder]) -> Iterator[str]:
 
 
 def scale(
-    catalogue: Catalogue, steps: Sequence[Step], gradients: int, counts: Sequence[int], terms: Terms
+    index: ResultIndex,
+    steps: Sequence[Step],
+    gradients: int,
+    counts: Sequence[int],
+    options: PlacementOptions,
 ) -> Scaling:
-    terms.allow_only("a data-parallel step", "among", "max_error", "prices")
-    catalogue.check(terms)
+    options.allow_only("a data-parallel step", "among", "max_error", "prices")
+    options.check(index)
     size = gradients * parse_dtype(steps[-1].dtype or FLOAT32.name).result.itemsize
-    targets, rows = catalogue.targets(terms.among), links.all_reduces(catalogue.rows)
+    targets, rows = index.targets(options.among), links.all_reduces(index.rows)
     ladders, left_out = [], {}
     for step in steps:
-        catalogue.step(step)
+        step.resolve(index)
     for target in targets:
         if own := [row for row in rows if row.target == target]:
             try:
-                ladders.append(_ladder(catalogue, steps, Network(catalogue, own), size, counts, terms))
+                ladders.append(_ladder(index, steps, Network(index, own), size, counts, options))
             except BadInput as error:
                 left_out[target] = str(error)
     if left_out and not ladders:
-        raise NoEntrant(next(iter(left_out.values())))
+        raise NoEligibleTarget(next(iter(left_out.values())))
     if not ladders:
-        raise catalogue.lacking(
-            f"valid {links.ALL_REDUCE} rows with ranks in their params", [links.ALL_REDUCE]
-        )
-    return Scaling(size, ladders, left_out, list(_notes(catalogue, ladders)))
+        raise index.missing(f"valid {links.ALL_REDUCE} rows with ranks in their params", [links.ALL_REDUCE])
+    return Scaling(size, ladders, left_out, list(_notes(index, ladders)))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
 from breakeven.results.row import COLUMNS, Row
 from breakeven.results.table import Table

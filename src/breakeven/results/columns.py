@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from breakeven.cases import PLAIN_SHAPE, format_shape, parse_scope, parse_shape
-from breakeven.dtypes import parse_dtype
-from breakeven.errors import BadInput, unknown
+from breakeven.core.cases import PLAIN_SHAPE, format_shape, parse_scope, parse_shape
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.operands import format_operands, parse_operands
 from breakeven.results.cells import unguard
-from breakeven.results.operands import format_operands, parse_operands
 from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
@@ -22,7 +22,7 @@ _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(\1[0-9]{3}){0,9}")
 _OURS = r"(?:0\.0{0,20}+[1-9][0-9]*+|[1-9][0-9]{0,20}+(?:\.[0-9]++)?+)(?:e-[0-9]{2})?+"
 _ALL_OURS = re.compile(rf"(?:(?:{_OURS})?+\0)*+")
 _ALL_OUR_LISTS = re.compile(rf"(?:{_OURS}(?: (?!\0)|\0)|\0)*+")
-MOST_REMEMBERED = 2**16
+MAX_REMEMBERED = 2**16
 
 
 class RoundedShape(UserWarning):
@@ -140,7 +140,7 @@ class Column(dict[str, Any]):
             value = self.parse(text, self.decimal_comma) if (text := cell.strip()) else self.default
         except BadInput as error:
             raise BadInput(f"{self.name}: {error}") from None
-        if len(self) > MOST_REMEMBERED:
+        if len(self) > MAX_REMEMBERED:
             self.clear()
         self[cell] = value
         return value

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
-from breakeven.results.reader import Sheet, judged, parse_table
+from breakeven.results.reader import Sheet, check_typed_rows, parse_table
 from breakeven.results.row import COLUMNS, REQUIRED, Row
 from breakeven.results.table import Table
 
@@ -37,4 +37,4 @@ def from_frame(frame: pd.DataFrame) -> list[Row]:
     cells = map(list, zip(*(_cells(frame[column]) for column in columns), strict=True))
     table = Table("unnamed", "row", columns, ",", zip(frame.index, cells, strict=True))
     rows = parse_table(table).rows
-    return rows if "suspect" in columns else judged(rows)
+    return rows if "suspect" in columns else check_typed_rows(rows)

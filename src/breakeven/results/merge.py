@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-from breakeven.errors import BadInput, unknown
+from breakeven.core.errors import BadInput, unknown
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import Row, grouped, identity_without
 from breakeven.results.statistics import interval
@@ -53,7 +53,7 @@ def merged(rows: list[Row]) -> list[Row]:
     return [_one_of(each) if each[1:] else each[0] for each in twins.values()]
 
 
-def under_their_own_names(rows: Iterable[Row]) -> list[Row]:
+def credit_fallbacks_to_cpu(rows: Iterable[Row]) -> list[Row]:
     """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
     return merged(
         [

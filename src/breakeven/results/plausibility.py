@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from breakeven.cases import Shape, parse_shape
+from breakeven.core.cases import Shape, parse_shape
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
 from breakeven.results.row import Row, identity_without
 
@@ -27,7 +27,7 @@ ANY_ACCELERATOR = (10e15, 32e12)  # four times the fastest above
 BOOST = 1.2  # a cool card clocks above its data sheet
 # A generous core: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory to itself.
 CPU_CORE = (7e9 * 2048, 300e9)
-MOST_CPU_CORES = 1024
+MAX_CPU_CORES = 1024
 # Of the 16-bit rate, at most.
 SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
 
@@ -63,7 +63,7 @@ def _point(row: Row) -> Point:
 @functools.lru_cache(maxsize=256)
 def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, ...]:
     if on_cpu:
-        return tuple(each * (cores or MOST_CPU_CORES) for each in CPU_CORE)
+        return tuple(each * (cores or MAX_CPU_CORES) for each in CPU_CORE)
     sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", device_name) if word in DATA_SHEETS]
     return tuple(BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
 
@@ -110,7 +110,7 @@ def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
             yield from ((point.row, "the time does not grow with the work") for point in members)
 
 
-def flagged(rows: Sequence[Row]) -> list[Row]:
+def flag_suspects(rows: Sequence[Row]) -> list[Row]:
     """The same rows, with `suspect` saying which cannot be true, and why."""
     reasons: dict[int, list[str]] = defaultdict(list)
     for row, reason in _findings(rows):

@@ -1,8 +1,8 @@
 """Rates follow from a row's counts and its time, so the file stores none but a collective's."""
 
 from breakeven import workloads
-from breakeven.cases import parse_shape
-from breakeven.dtypes import parse_dtype
+from breakeven.core.cases import parse_shape
+from breakeven.core.dtypes import parse_dtype
 from breakeven.results.row import Row, split_pairs
 
 # A smaller footprint is served partly from cache, and says little about memory.

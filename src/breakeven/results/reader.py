@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
+from breakeven.core.files import read_text
 from breakeven.results import benchmark_json, plausibility
 from breakeven.results.columns import Column
-from breakeven.results.files import read_text
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import COLUMNS, REQUIRED, Row
 from breakeven.results.table import Table, find_table
@@ -75,13 +75,13 @@ def read_sheet(path: Path) -> Sheet:
     return parse_table((benchmark_json.find_table if is_json else find_table)(path, text))
 
 
-def judged(rows: list[Row]) -> list[Row]:
+def check_typed_rows(rows: list[Row]) -> list[Row]:
     """With `suspect` and the bandwidths filled in for those that were typed or converted, and met no run."""
     typed = [row for row in rows if not row.run_id]
-    pairs = zip(typed, plausibility.flagged(typed), strict=True)
+    pairs = zip(typed, plausibility.flag_suspects(typed), strict=True)
     filled = (with_bandwidths(row if row.suspect else checked) for row, checked in pairs)
     return [row if row.run_id else next(filled) for row in rows]
 
 
 def read_rows(path: Path) -> list[Row]:
-    return judged(read_sheet(path).rows)
+    return check_typed_rows(read_sheet(path).rows)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeVar, get_args
 
-from breakeven.cases import parse_shape
+from breakeven.core.cases import parse_shape
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -105,7 +105,7 @@ class Row(NamedTuple):
         return f"{self.workload} {self.shape} {self.dtype}" + f" ×{self.repeat}" * (self.repeat > 1)
 
     @property
-    def label(self) -> str:
+    def description(self) -> str:
         variant = ", ".join(filter(None, [self.impl * (self.impl != "default"), self.params]))
         return f"{self.case} {self.scope} on {self.target}" + f" ({variant})" * bool(variant)
 
@@ -148,7 +148,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-class Contending(Protocol):
+class Variant(Protocol):
     @property
     def target(self) -> str: ...
     @property
@@ -157,5 +157,5 @@ class Contending(Protocol):
     def params(self) -> str: ...
 
 
-def contender(row: Contending) -> str:
+def label(row: Variant) -> str:
     return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))

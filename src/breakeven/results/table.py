@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from breakeven.errors import BadInput
+from breakeven.core.errors import BadInput
 from breakeven.results.row import COLUMNS, REQUIRED
 
 DELIMITERS = ",;\t|"
-MOST_TITLE_LINES = 20
+MAX_TITLE_LINES = 20
 BLOCK = 2**20
 
 
@@ -69,7 +69,7 @@ def _body(records: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterat
 
 
 def find_table(path: Path, text: str) -> Table:
-    if not (first := list(itertools.islice(_lines(text), MOST_TITLE_LINES))):
+    if not (first := list(itertools.islice(_lines(text), MAX_TITLE_LINES))):
         raise BadInput(f"{path} is empty")
 
     def required_found(guess: tuple[int, str]) -> int:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from breakeven.errors import BadInput
-from breakeven.results import files
+from breakeven.core import files
+from breakeven.core.errors import BadInput
 from breakeven.results.cells import guard
 from breakeven.results.row import COLUMNS, Row
 

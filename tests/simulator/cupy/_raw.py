@@ -18,7 +18,7 @@ from simulated_calls import real
 
 from cupy._arrays import ndarray
 
-MOST_THREADS, MOST_BLOCKS = 1024, 2**31 - 1
+MAX_THREADS, MAX_BLOCKS = 1024, 2**31 - 1
 
 
 @functools.cache
@@ -69,7 +69,7 @@ class RawKernel:
         if "clock64()" in self.code:
             return self._spin(grid, block, *args)
         ((blocks,), (threads,)), arrays = (grid, block), [each for each in args if isinstance(each, ndarray)]
-        assert 0 < blocks <= MOST_BLOCKS and 0 < threads <= MOST_THREADS
+        assert 0 < blocks <= MAX_BLOCKS and 0 < threads <= MAX_THREADS
         assert {each.gpu for each in arrays} == {gpu.current}
 
         def action():

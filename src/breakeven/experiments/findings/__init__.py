@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from breakeven.experiments.catalogue import EXPERIMENTS
+from breakeven.costmodel.roofline import by_device
 from breakeven.experiments.charts import Finding
+from breakeven.experiments.definitions import EXPERIMENTS
 from breakeven.experiments.design import Experiment
-from breakeven.experiments.evidence import Evidence
+from breakeven.experiments.device_rows import DeviceRows
 from breakeven.experiments.findings import feeding, fusing, limits, matrices, patterns
-from breakeven.experiments.roofline import by_device
-from breakeven.results.merge import under_their_own_names
+from breakeven.results.merge import credit_fallbacks_to_cpu
 from breakeven.results.row import Row
 
-READERS: dict[str, Callable[[Evidence], Finding | None]] = {
+READERS: dict[str, Callable[[DeviceRows], Finding | None]] = {
     "roofline": limits.roofline,
     "precision": matrices.precision,
     "tiles": matrices.tiles,
@@ -38,8 +38,8 @@ class Answer(NamedTuple):
 def answers(rows: Sequence[Row], experiments: Iterable[Experiment] = EXPERIMENTS) -> list[Answer]:
     # A few unrelated `kernel` rows must not hide what the `resident` ones say.
     views = [
-        Evidence(device, view)
-        for device, own in by_device(under_their_own_names(rows)).items()
+        DeviceRows(device, view)
+        for device, own in by_device(credit_fallbacks_to_cpu(rows)).items()
         for view in (own, [row for row in own if row.scope == "resident"])
         if view
     ]

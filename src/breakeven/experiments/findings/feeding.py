@@ -1,10 +1,10 @@
 """What it costs to get data to a device, and answers back."""
 
-from breakeven.experiments.catalogue import PIPELINES, READBACKS
 from breakeven.experiments.charts import TIME, Axis, Chart, Finding, Line, by_name, lines, point
-from breakeven.experiments.evidence import Evidence, fastest, largest_case, listed, shape, speed
-from breakeven.placement.winners import seconds
+from breakeven.experiments.definitions import PIPELINES, READBACKS
+from breakeven.experiments.device_rows import DeviceRows, fastest, largest_case, listed, shape, speed
 from breakeven.results.row import Row, grouped
+from breakeven.results.winners import seconds
 
 # A stage that takes less than this share of the longest is clearly not the limit.
 RIVAL_STAGE = 0.9
@@ -14,7 +14,7 @@ def _feeding(row: Row) -> str:
     return "serial" if row.impl == "default" else row.impl
 
 
-def _stages(evidence: Evidence, whole: Row) -> dict[str, tuple[Row, int]]:
+def _stages(evidence: DeviceRows, whole: Row) -> dict[str, tuple[Row, int]]:
     """Each stage's row on the same target, and how many of it one run takes."""
     batches, rows, width = shape(whole)
     wanted = {
@@ -36,7 +36,7 @@ def _stages(evidence: Evidence, whole: Row) -> dict[str, tuple[Row, int]]:
     return found if len(found) == len(wanted) else {}
 
 
-def starvation(evidence: Evidence) -> Finding | None:
+def starvation(evidence: DeviceRows) -> Finding | None:
     def is_serial(row: Row) -> bool:
         return row.impl == "default" and bool(_stages(evidence, row))
 
@@ -81,7 +81,7 @@ def _place(row: Row) -> str:
     return {"default": "in place", "download": "downloaded first"}.get(row.impl, "")
 
 
-def readback(evidence: Evidence) -> Finding | None:
+def readback(evidence: DeviceRows) -> Finding | None:
     parts, charts = [], []
     for name in READBACKS:
         every = list(filter(_place, evidence.on_host_clock(name)))

@@ -1,11 +1,11 @@
 """What is saved by making one program of many operations."""
 
-from breakeven.experiments.catalogue import FUSED_WORKLOADS, FUSIONS
+from breakeven.core.units import format_bytes, format_seconds
 from breakeven.experiments.charts import BYTE_RATE, TIME, Axis, Chart, Finding, by_name, lines, rate
-from breakeven.experiments.evidence import Evidence, fastest, largest_case, listed, moved, shape, speed
-from breakeven.placement.winners import seconds
-from breakeven.report.units import format_bytes, format_seconds
+from breakeven.experiments.definitions import FUSED_WORKLOADS, FUSIONS
+from breakeven.experiments.device_rows import DeviceRows, fastest, largest_case, listed, moved, shape, speed
 from breakeven.results.row import Row
+from breakeven.results.winners import seconds
 
 LAUNCHING = {"default": "eager", "graph": "one CUDA graph", "compiled": "one compiled program"}
 
@@ -20,7 +20,7 @@ def _has(rows: list[Row], first: str, *others: str) -> bool:
     return first in impls and not impls.isdisjoint(others)
 
 
-def fusion(evidence: Evidence) -> Finding | None:
+def fusion(evidence: DeviceRows) -> Finding | None:
     parts, charts = [], []
     for name in FUSED_WORKLOADS:
         if rows := largest_case(evidence.on_host_clock(name), lambda own: _has(own, *FUSIONS)):
@@ -33,7 +33,7 @@ def fusion(evidence: Evidence) -> Finding | None:
     return Finding(f"Against the fastest unfused form, {'; '.join(parts)}.", charts) if parts else None
 
 
-def attention(evidence: Evidence) -> Finding | None:
+def attention(evidence: DeviceRows) -> Finding | None:
     every = [row for row in evidence.on_host_clock("attention") if row.impl in ("unfused", "fused")]
     if not (rows := largest_case(every, lambda own: _has(own, "unfused", "fused"))):
         return None
@@ -58,7 +58,7 @@ def attention(evidence: Evidence) -> Finding | None:
     )
 
 
-def launches(evidence: Evidence) -> Finding | None:
+def launches(evidence: DeviceRows) -> Finding | None:
     if not (rows := largest_case(evidence.on_host_clock("sequence"), lambda own: _has(own, *LAUNCHING))):
         return None
     best = fastest(rows, _impl)

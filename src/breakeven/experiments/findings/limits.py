@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from breakeven.dtypes import DTYPES
+from breakeven.core.dtypes import DTYPES
+from breakeven.core.units import format_rate, format_share, three_digits
+from breakeven.costmodel.roofline import MEMORY, Roof, Roofline, intensity
 from breakeven.experiments.charts import (
     BYTE_RATE,
     FLOP_RATE,
@@ -15,12 +17,10 @@ from breakeven.experiments.charts import (
     lines,
     rate,
 )
-from breakeven.experiments.evidence import Evidence, fastest, flops, listed, moved, param, shape, speed
-from breakeven.experiments.roofline import MEMORY, Roof, Roofline, intensity
-from breakeven.placement.winners import seconds
-from breakeven.report.units import format_rate, format_share, three_digits
+from breakeven.experiments.device_rows import DeviceRows, fastest, flops, listed, moved, param, shape, speed
 from breakeven.results import rates
-from breakeven.results.row import Row, contender, grouped
+from breakeven.results.row import Row, grouped, label
+from breakeven.results.winners import seconds
 
 # Of the best rate, from which a device counts as full.
 FULL = 0.9
@@ -51,7 +51,7 @@ def _roof_chart(roofs: Roofline, dtype: str) -> Chart:
 
 def _roof_table(roofs: Roofline) -> Iterator[tuple[str, ...]]:
     def source(roof: Roof) -> str:
-        return f"{roof.row.workload} {roof.row.shape} on {contender(roof.row)}"
+        return f"{roof.row.workload} {roof.row.shape} on {label(roof.row)}"
 
     yield "Roof", "Rate", "Ridge", "Reached by"
     for name in (dtype.name for dtype in DTYPES if dtype.name in roofs.peaks):
@@ -61,7 +61,7 @@ def _roof_table(roofs: Roofline) -> Iterator[tuple[str, ...]]:
         yield name, format_rate(roof.rate, "B"), "", source(roof)
 
 
-def roofline(evidence: Evidence) -> Finding | None:
+def roofline(evidence: DeviceRows) -> Finding | None:
     roofs = Roofline(evidence.rows)
     dtype = "float32" if "float32" in roofs.peaks else min(roofs.peaks, default="")
     if not (ridge := roofs.ridge(dtype)):
@@ -82,7 +82,7 @@ def roofline(evidence: Evidence) -> Finding | None:
     )
 
 
-def _resident_threads(evidence: Evidence) -> Finding | None:
+def _resident_threads(evidence: DeviceRows) -> Finding | None:
     series = grouped(evidence.of("peak.fma"), lambda row: (row.dtype, shape(row)[1])).values()
     rows: list[Row] = max(series, key=len, default=[])
     rates_at = {lanes: flops(x) / seconds(x) for lanes, x in fastest(rows, lambda row: shape(row)[0]).items()}
@@ -106,7 +106,7 @@ def _shares_cores(row: Row) -> bool:
     return 0 < param(row, "cores") < param(row, "threads")
 
 
-def _cores(evidence: Evidence) -> Finding | None:
+def _cores(evidence: DeviceRows) -> Finding | None:
     gains, sharing, charts, steps = [], [], [], set()
     for name in SCALED:
         cases = grouped(evidence.on_host_clock(name, with_pools=True), lambda row: row.case).values()
@@ -130,5 +130,5 @@ def _cores(evidence: Evidence) -> Finding | None:
     return Finding(f"From {steps.pop()}, {listed(gains)}; {smt}.", charts)
 
 
-def scaling(evidence: Evidence) -> Finding | None:
+def scaling(evidence: DeviceRows) -> Finding | None:
     return _cores(evidence) if evidence.is_cpu else _resident_threads(evidence)

@@ -1,10 +1,11 @@
 """What a GEMM's dtype, shape and batch do to its speed."""
 
-from breakeven.dtypes import DTYPES, parse_dtype
-from breakeven.experiments.catalogue import BATCHES, GEMM_KERNELS, TILE_STEPS
+from breakeven.core.dtypes import DTYPES, parse_dtype
+from breakeven.core.units import format_bytes, format_rate, three_digits
 from breakeven.experiments.charts import FLOP_RATE, TIME, Axis, Chart, Finding, by_name, lines, rate
-from breakeven.experiments.evidence import (
-    Evidence,
+from breakeven.experiments.definitions import BATCHES, GEMM_KERNELS, TILE_STEPS
+from breakeven.experiments.device_rows import (
+    DeviceRows,
     fastest,
     flops,
     largest_case,
@@ -14,14 +15,13 @@ from breakeven.experiments.evidence import (
     shape,
     speed,
 )
-from breakeven.placement.winners import seconds
-from breakeven.report.units import format_bytes, format_rate, three_digits
 from breakeven.results import rates
 from breakeven.results.row import Row, grouped
+from breakeven.results.winners import seconds
 
 ACCEPTED_ERROR = 0.01
 SMALLEST_TILE = 64
-FEWEST_BATCHES = 4
+MIN_BATCHES = 4
 # The largest batch over a batch of 1, in time, while the weights' bytes are all that counts.
 BARELY_SLOWER = 1.25
 
@@ -30,7 +30,7 @@ def _is_vendor_s(row: Row) -> bool:
     return row.impl == "default"
 
 
-def _sparsity(evidence: Evidence) -> tuple[list[str], list[Chart]]:
+def _sparsity(evidence: DeviceRows) -> tuple[list[str], list[Chart]]:
     impls = {"default": "dense", "compressed": "2:4 compressed"}
     if not (rows := largest_case(evidence.of("sparse"), lambda own: {x.impl for x in own} >= set(impls))):
         return [], []
@@ -41,7 +41,7 @@ def _sparsity(evidence: Evidence) -> tuple[list[str], list[Chart]]:
     return [said], [by_name(rows[0].case, rows, lambda row: impls.get(row.impl, ""), impls.values())]
 
 
-def precision(evidence: Evidence) -> Finding | None:
+def precision(evidence: DeviceRows) -> Finding | None:
     checked = evidence.of("gemm", where=lambda row: _is_vendor_s(row) and row.error is not None)
     shapes = [
         own for own in grouped(checked, lambda x: x.shape).values() if "float32" in {x.dtype for x in own}
@@ -75,7 +75,7 @@ def precision(evidence: Evidence) -> Finding | None:
     return Finding(f"Of the lower precisions against float32 at {rows[0].shape}, {said}.", charts + more)
 
 
-def _own_kernels(evidence: Evidence) -> tuple[list[str], list[Chart]]:
+def _own_kernels(evidence: DeviceRows) -> tuple[list[str], list[Chart]]:
     if not (
         rows := largest_case(evidence.of("gemm"), lambda own: {x.impl for x in own} >= set(GEMM_KERNELS))
     ):
@@ -91,7 +91,7 @@ def _own_kernels(evidence: Evidence) -> tuple[list[str], list[Chart]]:
     return [f"against the vendor's {rows[0].dtype} kernel, {said}"], [chart]
 
 
-def tiles(evidence: Evidence) -> Finding | None:
+def tiles(evidence: DeviceRows) -> Finding | None:
     squares = evidence.of("gemm", where=lambda row: _is_vendor_s(row) and len(set(shape(row))) == 1)
     sides = {(row.dtype, shape(row)[0]) for row in squares}
     edges = {(dtype, x) for dtype, x in sides if x % SMALLEST_TILE == 0 and (dtype, x + 1) in sides}
@@ -129,13 +129,13 @@ def _is_decoding(row: Row) -> bool:
     return _is_vendor_s(row) and shape(row)[0] <= BATCHES[-1] and is_past_cache
 
 
-def decoding(evidence: Evidence) -> Finding | None:
+def decoding(evidence: DeviceRows) -> Finding | None:
     series = [
         row
         for own in grouped(
             evidence.of("gemm", where=_is_decoding), lambda x: (x.dtype, shape(x)[1:])
         ).values()
-        if 1 in (batches := {shape(row)[0] for row in own}) and len(batches) >= FEWEST_BATCHES
+        if 1 in (batches := {shape(row)[0] for row in own}) and len(batches) >= MIN_BATCHES
         for row in own
     ]
     if not series:

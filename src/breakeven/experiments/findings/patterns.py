@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from breakeven.core.units import format_bytes, format_rate, format_seconds
 from breakeven.experiments.charts import (
     BYTE_RATE,
     FOOTPRINT,
@@ -14,8 +15,8 @@ from breakeven.experiments.charts import (
     lines,
     rate,
 )
-from breakeven.experiments.evidence import (
-    Evidence,
+from breakeven.experiments.device_rows import (
+    DeviceRows,
     fastest,
     largest_case,
     listed,
@@ -24,10 +25,9 @@ from breakeven.experiments.evidence import (
     shape,
     speed,
 )
-from breakeven.placement.winners import seconds
-from breakeven.report.units import format_bytes, format_rate, format_seconds
 from breakeven.results import caches, rates
 from breakeven.results.row import Row, grouped
+from breakeven.results.winners import seconds
 
 CONDITIONS = {"branch.uniform": "uniform", "branch.warp": "warp-aligned", "branch.random": "random"}
 # The others compute both sides, whatever the conditions.
@@ -44,7 +44,7 @@ def _order(row: Row) -> str:
     return f"stride {stride}" if (stride := param(row, "stride")) > 1 else "contiguous"
 
 
-def access(evidence: Evidence) -> Finding | None:
+def access(evidence: DeviceRows) -> Finding | None:
     every = evidence.of("gather.strided", "gather.random", where=lambda row: param(row, "stride") < row.size)
     if not (rows := largest_case(every, lambda own: {"contiguous"} < set(map(_order, own)))):
         return None
@@ -73,7 +73,7 @@ def _conditions(row: Row) -> str:
     return CONDITIONS[row.workload]
 
 
-def branches(evidence: Evidence) -> Finding | None:
+def branches(evidence: DeviceRows) -> Finding | None:
     every = evidence.of(*CONDITIONS)
     jumping = [row for row in every if row.target.partition(":")[0] in JUMPING_LIBRARIES]
     rows = jumping or every
@@ -128,7 +128,7 @@ def _latencies(single: dict[int, Row]) -> Iterator[str]:
         yield f"{format_seconds(memory_s)} at {format_bytes(max(single))} (memory)"
 
 
-def latency(evidence: Evidence) -> Finding | None:
+def latency(evidence: DeviceRows) -> Finding | None:
     rows = sorted(evidence.on_host_clock("chase"), key=_hop_s, reverse=True)
     alone = [row for row in rows if shape(row)[1] == 1]
     single = dict(sorted({_table_bytes(row): row for row in alone}.items()))

@@ -1,0 +1,204 @@
+"""One machine's rows, arranged for questions: who can run what, and what moving data costs."""
+
+import itertools
+import math
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from breakeven import workloads
+from breakeven.core.cases import Shape, format_shape, parse_shape
+from breakeven.core.dtypes import FLOAT32, parse_dtype
+from breakeven.core.errors import BadInput
+from breakeven.core.locations import HOST, Location, location_of, selects
+from breakeven.core.targets import DRIVERS
+from breakeven.costmodel.profile import Profile
+from breakeven.costmodel.recorded import described
+from breakeven.results.estimate import ZERO, Estimate, as_estimated
+from breakeven.results.merge import credit_fallbacks_to_cpu, one_machine
+from breakeven.results.row import Row, grouped
+from breakeven.user.workload import DECLARED
+from breakeven.workloads import Workload, parse_workload
+
+UPLOAD, DOWNLOAD = "transfer.h2d", "transfer.d2h"
+# A row that moves no more elements than this is all launch.
+LAUNCH_BOUND_ELEMENTS = 4096
+
+
+class MissingRows(BadInput):
+    """The file does not hold what the question needs. The message ends with the command that measures it."""
+
+
+def _only_explains(key: tuple[str, ...], groups: Mapping[tuple[str, ...], list[Row]]) -> bool:
+    """An experiment's variant, timed in place only, must not undercut its target's whole requests."""
+    own, plain = groups[key], groups.get((*key[:2], "default", ""), [])
+    return any(row.scope == "request" for row in plain) and not any(row.scope == "request" for row in own)
+
+
+class ResultIndex:
+    def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
+        if not rows:
+            raise MissingRows("there are no rows. To measure some: breakeven run")
+        self.rows = credit_fallbacks_to_cpu(one_machine(rows, machine))
+        self.machine = self.rows[0].machine
+        self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
+        self.memory_bytes: dict[str, int] = {}
+        self._launch_times: dict[str, dict[str, float]] = defaultdict(dict)
+        self._by_workload: dict[str, list[Row]] = defaultdict(list)
+        self._profiles: dict[str, list[Profile]] = {}
+        self._links: dict[tuple[str, str], Profile | None] = {}
+        own = grouped((row for row in self.rows if row.inputs), attrgetter("workload"))
+        built_in = {name: each for name, each in workloads.installed().items() if not each.own}
+        self.known = built_in | {name: described(rows) for name, rows in own.items()}
+        for row in self.rows:
+            self._index(row)
+        self.workloads = sorted(self._by_workload)
+
+    def _index(self, row: Row) -> None:
+        if size := row.device_memory_bytes:
+            device = self.locations[row.target].device
+            self.memory_bytes[device] = min(size, self.memory_bytes.get(device, size))
+        workload, shape = self.known.get(row.workload), parse_shape(row.shape)
+        if not workload:
+            return
+        if not workload.takes(shape):
+            raise BadInput(f"the row {row.description} is wrong: that workload's shapes are {workload.axes}")
+        self._by_workload[row.workload].append(row)
+        computes = workload.stays_on_device and workload.in_suite
+        if (
+            row.can_win
+            and row.median_s
+            and computes
+            and workload.elements_moved(shape) <= LAUNCH_BOUND_ELEMENTS
+        ):
+            idle = self._launch_times[row.target]
+            idle[row.scope] = min(row.median_s, idle.get(row.scope, math.inf))
+
+    def workload(self, name: object) -> Workload:
+        wanted = str(name).strip().lower()
+        if wanted in self.known:
+            return self.known[wanted]
+        if rows := [row for row in self.rows if row.workload == wanted]:
+            cause = f"{rows[0].status}: {rows[0].note}" if rows[0].is_given_up else "they state no inputs"
+            raise BadInput(f"the rows of {wanted} cannot be placed ({cause})")
+        if wanted in workloads.installed() or wanted in DECLARED:
+            raise self.missing(f"{wanted} rows", [wanted])
+        return parse_workload(name, others=self.known)
+
+    def _argument(self, name: str) -> str:
+        """What `breakeven run` takes for this workload."""
+        if any(name in (each.name, each.family) for each in workloads.installed().values()):
+            return name
+        given = " ".join({row.options for row in self._by_workload[name]})
+        files = re.findall(rf"(?:'([^']+\.py)|([^\s']+\.py)):{re.escape(name)}(?![\w.-])", given)
+        return f"{''.join(min(files, default=['FILE.py']))}:{name}"
+
+    def profiles(self, workload: str) -> list[Profile]:
+        if workload not in self._profiles:
+            groups: dict[tuple[str, ...], list[Row]] = grouped(
+                self._by_workload[workload], attrgetter("target", "dtype", "impl", "params")
+            )
+            self._profiles[workload] = [
+                Profile(self.known[workload], groups[key], self._launch_times[key[0]])
+                for key in sorted(groups)
+                if not _only_explains(key, groups)
+            ]
+        return self._profiles[workload]
+
+    def targets(self, among: Sequence[str]) -> list[str]:
+        for wanted in among:
+            if not any(selects(wanted, target) for target in self.locations):
+                known = ", ".join(self.locations)
+                raise self.missing(f"rows of the target {wanted!r}, only of {known}", on=[wanted])
+        return [each for each in self.locations if not among or any(selects(x, each) for x in among)]
+
+    def holders(self, location: Location) -> list[str]:
+        return [target for target, own in self.locations.items() if location.holds(own)]
+
+    def all_holders(self, locations: Iterable[Location]) -> list[str]:
+        return sorted({target for each in locations for target in self.holders(each)})
+
+    def _link(self, direction: str, target: str) -> Profile | None:
+        """One library's own copies, with the byte count as the shape: a link does not know dtypes."""
+        if (direction, target) not in self._links:
+            rows = [
+                row._replace(shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
+                for row in self._by_workload[direction]
+                if row.target == target and row.scope in ("resident", "kernel")
+                if row.can_win or row.dtype == FLOAT32.name  # another dtype's fault is not the link's
+            ]
+            rows.sort(key=lambda row: (row.impl == "default", not row.params, row.dtype == FLOAT32.name))
+            workload = self.known[direction]
+            self._links[direction, target] = Profile(workload, rows, {}) if rows else None
+        return self._links[direction, target]
+
+    def expect_transfers(self, sizes: Iterable[int]) -> None:
+        shapes = [(size,) for size in sizes]
+        for key in itertools.product(
+            [UPLOAD, DOWNLOAD, f"{UPLOAD}_pinned", f"{DOWNLOAD}_pinned"], self.locations
+        ):
+            if link := self._link(*key):
+                link.expect(shapes)
+
+    def _copy(self, direction: str, target: str, size: int) -> Estimate | None:
+        if link := self._link(direction, target):
+            return None if link.exclusion_reason((size,)) else link.resident_time((size,))
+        link = self._link(f"{direction}_pinned", target)
+        pinned = link.resident_time((size,)) if link else None
+        return pinned and as_estimated(pinned)
+
+    def transfer(self, direction: str, location: Location, size: int) -> Estimate | None:
+        """`size` bytes between the host and there. Where no library is named, by the fastest."""
+        if location == HOST:
+            return ZERO
+        known = filter(None, [self._copy(direction, target, size) for target in self.holders(location)])
+        return min(known, key=lambda each: each.seconds, default=None)
+
+    def command(
+        self,
+        names: Iterable[str] = (),
+        shape: Shape | None = None,
+        dtype: str | None = None,
+        on: Iterable[str] = (),
+        more: Iterable[str] = (),
+    ) -> str:
+        on = list(on)
+        runnable = all(any(f"{each}:".startswith(f"{driver}:") for driver in DRIVERS) for each in on)
+        flags = {
+            "--shape": shape and format_shape(shape),
+            "--dtype": dtype,
+            "--on": runnable and ",".join(on),
+        }
+        words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
+        return shlex.join(
+            ["breakeven", "run", *map(self._argument, names), *words, *more, "--machine", self.machine]
+        )
+
+    def missing(
+        self,
+        what: str,
+        names: Iterable[str] = (),
+        shape: Shape | None = None,
+        dtype: str | None = None,
+        on: Iterable[str] = (),
+        more: Iterable[str] = (),
+    ) -> MissingRows:
+        command = self.command(names, shape, dtype, on, more)
+        return MissingRows(
+            f"{self.machine} has no {what}. Measure there, and add that file's rows: {command}"
+        )
+
+    def missing_rows(
+        self, name: str, shape: Shape | None, dtype: str | None, targets: list[str]
+    ) -> MissingRows:
+        others = sorted({each.dtype.name for each in self.profiles(name) if each.target in targets})
+        on = [] if targets == list(self.locations) else targets
+        what = [dtype, name, "rows", on and f"of {', '.join(on)}", others and f"(only {', '.join(others)})"]
+        return self.missing(" ".join(str(each) for each in what if each), [name], shape, dtype, on)
+
+    def missing_transfers(self, locations: Iterable[Location]) -> MissingRows:
+        targets = self.all_holders(locations)
+        what = f"valid transfer times of {', '.join(targets)}, and the answer depends on them"
+        return self.missing(what, [UPLOAD, DOWNLOAD], on=targets)

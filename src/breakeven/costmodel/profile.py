@@ -1,0 +1,188 @@
+"""All that a file says about one workload, in one dtype, on one contender, at any shape."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from breakeven.core.cases import Shape, format_shape, parse_shape
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.locations import location_of
+from breakeven.costmodel.curve import Curve
+from breakeven.results import estimate
+from breakeven.results.estimate import Estimate, of_row
+from breakeven.results.row import Row
+from breakeven.workloads import Workload
+
+# An unmeasured shape is given the worst error of this many measured neighbours.
+ERROR_WITNESSES = 3
+MAX_REMEMBERED = 10_000
+
+
+class Neighbourhood:
+    """Finds the shapes nearest to another, by ratios of their sizes."""
+
+    def __init__(self, shapes: Iterable[Shape]) -> None:
+        self._shapes = sorted(shapes)
+        self._logs = np.log(np.array(self._shapes, float))
+
+    def nearest(self, shape: Shape, count: int) -> list[Shape]:
+        gaps = self._logs - np.log(np.array(shape, float))
+        farness = np.einsum("ij,ij->i", gaps, gaps)
+        return [self._shapes[each] for each in np.argpartition(farness, min(count, len(gaps)) - 1)[:count]]
+
+
+def _fault(row: Row) -> str:
+    if row.status == "ok":
+        return f"suspect: {row.suspect}"
+    return ": ".join(filter(None, [row.status, row.note]))
+
+
+def _slope(rows: dict[int, Row]) -> Estimate:
+    """Between the fewest and the most repeats."""
+    fewest, most = min(rows), max(rows)
+    few, many = of_row(rows[fewest]), of_row(rows[most])
+    if many.seconds <= few.seconds:  # lost in the noise, but no more than the average operation
+        return estimate.at_most(estimate.times(1 / most, many))
+    gaps = many.seconds - few.seconds, max(0.0, many.low - few.high), many.high - few.low
+    seconds, low, high = (gap / (most - fewest) for gap in gaps)
+    return Estimate(seconds, low, high, estimate.weakest([few.basis, many.basis]))
+
+
+class Profile:
+    def __init__(self, workload: Workload, rows: Iterable[Row], launch_times: dict[str, float]) -> None:
+        """`idle_s` is the target's time, by scope, for next to no work."""
+        self.workload, self.launch_times = workload, launch_times
+        self.valid: dict[str, dict[Shape, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+        self._errors: dict[Shape, float] = {}
+        faulty = []
+        for row in rows:
+            shape = parse_shape(row.shape)
+            if not row.can_win:
+                faulty.append((shape, row))
+                continue
+            self.valid[row.scope][shape][row.repeat] = row
+            if (error := row.error_limit if row.error is None else row.error) is not None:
+                self._errors[shape] = max(error, self._errors.get(shape, 0))
+        self.target, self.impl, self.params = row.target, row.impl, row.params
+        self.dtype, self.location = parse_dtype(row.dtype), location_of(row.target)
+        self.is_accelerator = self.location.device != "cpu"
+        deciding = {"request", "resident"} if self.valid.keys() & {"request", "resident"} else None
+        self._faults = {
+            shape: row
+            for shape, row in faulty
+            if row.status == "inaccurate"
+            or not deciding
+            or (row.scope in deciding and (row.repeat == 1 or row.is_fault))
+        }
+        self.shapes = {*self._faults, *(shape for by_shape in self.valid.values() for shape in by_shape)}
+        self._tried, self._checked = Neighbourhood(self.shapes), Neighbourhood(self._errors)
+        slopes = {shape: self._measured_marginal_time(shape) for shape in self.shapes}
+        self._slopes = {shape: slope for shape, slope in slopes.items() if slope}
+        self._curves: dict[str, Curve | None] = {}
+        self._expected: dict[Shape, None] = {}
+        self._predicted: dict[str, dict[Shape, Estimate]] = defaultdict(dict)
+
+    def repeats(self, scope: str, shape: Shape) -> dict[int, Row]:
+        return self.valid.get(scope, {}).get(shape, {})
+
+    def measured(self, scope: str, shape: Shape, repeat: int = 1) -> Estimate | None:
+        row = self.repeats(scope, shape).get(repeat)
+        return of_row(row) if row else None
+
+    def expect(self, shapes: Iterable[Shape]) -> None:
+        """Predicting these together, when the first is asked for, is many times faster."""
+        self._expected = dict.fromkeys(shapes)
+
+    def _curve(self, scope: str) -> Curve | None:
+        if scope not in self._curves:
+            known = {shape: of_row(rows[1]) for shape, rows in self.valid.get(scope, {}).items() if 1 in rows}
+            self._curves[scope] = Curve(self.workload, known, self.launch_times.get(scope)) if known else None
+        return self._curves[scope]
+
+    def time(self, scope: str, shape: Shape) -> Estimate | None:
+        """Of one launch."""
+        if measured := self.measured(scope, shape):
+            return measured
+        predicted = self._predicted[scope]
+        if shape not in predicted and (curve := self._curve(scope)):
+            shapes = self._expected if shape in self._expected else (shape,)
+            if len(predicted) > MAX_REMEMBERED + len(self._expected):
+                predicted.clear()
+            predicted.update(zip(shapes, curve.at(tuple(shapes)), strict=True))
+        return predicted.get(shape)
+
+    def resident_time(self, shape: Shape) -> Estimate | None:
+        """The `resident` time, or the nearest thing to it. A row of this very shape comes first."""
+        for look_up in (self.measured, self.time):
+            if resident := look_up("resident", shape):
+                return resident
+            if not self.is_accelerator and (request := look_up("request", shape)):
+                return request
+        kernel, launch_s = self.time("kernel", shape), self.launch_times.get("resident", 0.0)
+        return kernel and estimate.total(kernel, Estimate(launch_s, launch_s, launch_s, "estimated"))
+
+    def _measured_marginal_time(self, shape: Shape) -> Estimate | None:
+        # `resident` first: the noise of a request's transfers can drown the slope.
+        sets = [rows for scope in ("resident", "request") if len(rows := self.repeats(scope, shape)) > 1]
+        return _slope(sets[0]) if sets else None
+
+    def marginal_time(self, shape: Shape) -> Estimate | None:
+        """What one more queued launch adds, where `repeat` rows say so."""
+        if shape in self._slopes or not self._slopes:
+            return self._slopes.get(shape)
+        # The wait at the end is the same at every size, so take it from a neighbour that is no larger.
+        by_size = sorted(self._slopes, key=math.prod)
+        near = [by_size[0], *(each for each in by_size if math.prod(each) <= math.prod(shape))][-1]
+        ours, theirs, slope = self.resident_time(shape), self.resident_time(near), self._slopes[near]
+        if not (ours and theirs):
+            return None
+        seconds = min(ours.seconds, slope.seconds + max(0.0, ours.seconds - theirs.seconds))
+        basis = estimate.weakest(["interpolated", ours.basis, slope.basis])
+        low = max(seconds - (ours.seconds - ours.low), min(slope.low, seconds * ours.low / ours.seconds))
+        return Estimate(seconds, low, seconds + (ours.high - ours.seconds), basis)
+
+    def watts(self, scope: str, shape: Shape) -> float | None:
+        """What the nearest metered row drew, in this scope if there is one."""
+        for each in (scope, "request", "resident"):
+            rows = {at: x[1] for at, x in self.valid.get(each, {}).items() if 1 in x and x[1].joules_per_op}
+            if rows:
+                row = rows[Neighbourhood(rows).nearest(shape, 1)[0]]
+                return (row.joules_per_op or 0) / (row.median_s or math.inf)
+        return None
+
+    @property
+    def meters(self) -> set[str]:
+        rows = (row for by_shape in self.valid.values() for x in by_shape.values() for row in x.values())
+        return {row.energy_meters for row in rows if row.joules_per_op}
+
+    def error(self, shape: Shape) -> float | None:
+        """Against FP64. Where a row has only a limit, that."""
+        if shape in self.shapes or not self._errors:
+            return self._errors.get(shape)
+        limit = self.workload.error_limit
+        witnesses = self._checked.nearest(shape, ERROR_WITNESSES)
+        return max(
+            self._errors[each] * max(1, limit(shape, self.dtype) / limit(each, self.dtype))
+            for each in witnesses
+        )
+
+    def exclusion_reason(self, shape: Shape) -> str | None:
+        """What the rows that are not `ok` hold against this shape."""
+        if shape in self._faults:
+            return _fault(self._faults[shape])
+        if shape in self.shapes or not self._faults:
+            return None
+        (nearest,) = self._tried.nearest(shape, 1)
+        flops, moved = self.workload.flops, self.workload.elements_moved
+        for other, row in self._faults.items():
+            if row.status == "out_of_memory":
+                reaches = moved(shape) >= moved(other)
+            elif row.status == "timeout":
+                reaches = moved(shape) >= moved(other) and flops(shape) >= flops(other)
+            else:
+                reaches = other == nearest
+            if reaches or not self.valid:
+                return f"at {format_shape(other)}, {_fault(row)}"
+        return None

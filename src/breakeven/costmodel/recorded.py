@@ -1,0 +1,76 @@
+"""A workload of which there are only rows: the user's own, in a file that has left its code behind."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from breakeven.core.cases import Shape, format_shape, parse_shape
+from breakeven.core.dtypes import FLOAT32, parse_dtype
+from breakeven.core.errors import BadInput
+from breakeven.core.operands import parse_operands
+from breakeven.results.row import Row
+from breakeven.workloads import Workload
+
+
+def _count(known: Mapping[Shape, float]) -> Callable[[Shape], int]:
+    """Exact where known, and elsewhere a product of powers of the sizes, bent through the nearest rows."""
+    if not (positive := {shape: count for shape, count in known.items() if count > 0}):
+        return lambda shape: 0
+    sizes, counts = np.log(np.array(list(positive), float)), np.log(list(map(float, positive.values())))
+    powers = np.linalg.lstsq(sizes - sizes.mean(0), counts - counts.mean(), rcond=1e-9)[0]
+    misses = counts - sizes @ powers
+
+    @functools.cache
+    def count(shape: Shape) -> int:
+        if shape in positive:
+            return max(1, round(positive[shape]))
+        point = np.log(np.array(shape, float))
+        nearness = 1 / (((sizes - point) ** 2).sum(1) + 1e-18)
+        return max(1, round(math.exp(min(point @ powers + nearness @ misses / nearness.sum(), 200))))
+
+    return count
+
+
+def _doubt(shapes: Sequence[Shape], shape: Shape) -> str | None:
+    for position, sizes in enumerate(map(set, zip(*shapes, strict=True))):
+        if len(sizes) == 1 and shape[position] not in sizes:
+            return f"size {position + 1} is {min(sizes)} in every row, so they do not say what another costs"
+    return None
+
+
+def described(rows: Sequence[Row]) -> Workload:
+    """Of rows that state their `inputs`."""
+    name, by_shape = rows[0].workload, {}
+    for row in sorted(rows, key=lambda row: (row.flops is not None, row.dtype == FLOAT32.name)):
+        by_shape[parse_shape(row.shape)] = row
+    operands = {shape: parse_operands(row.inputs) for shape, row in by_shape.items()}
+    (first, *_), shapes = operands.values(), list(by_shape)
+    for shape, each in operands.items():
+        if len(shape) != len(shapes[0]) or [x.is_resident for x in each] != [x.is_resident for x in first]:
+            pair = f"{format_shape(shapes[0])} and {format_shape(shape)}"
+            raise BadInput(f"the rows of {name} at {pair} have different inputs: they are of two workloads")
+
+    def elements(column: str) -> Callable[[Shape], int]:
+        pairs = by_shape.items()
+        return _count({at: (getattr(x, column) or 1) / parse_dtype(x.dtype).itemsize for at, x in pairs})
+
+    inputs = [
+        _count({shape: math.prod(each[position].shape) for shape, each in operands.items()})
+        for position in range(len(first))
+    ]
+    output = elements("bytes_out")
+    return Workload(
+        name=name,
+        axes="x".join("N" * len(shapes[0])),
+        inputs=lambda shape: [(count(shape),) for count in inputs],
+        output=lambda shape: (output(shape),),
+        flops=_count({shape: row.flops or 0 for shape, row in by_shape.items()}),
+        sweep=lambda limits, dtype: shapes,
+        reference=lambda *inputs: None,
+        error_limit=lambda shape, dtype: 1,  # only its growth with size is asked for
+        resident=tuple(position for position, each in enumerate(first) if each.is_resident),
+        doubt=functools.partial(_doubt, shapes),
+        in_suite=False,
+    )

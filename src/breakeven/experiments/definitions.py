@@ -1,0 +1,186 @@
+"""The experiments."""
+
+import itertools
+from collections.abc import Iterable
+
+from breakeven.core.cases import Shape
+from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
+from breakeven.core.errors import unknown
+from breakeven.experiments.design import (
+    Arm,
+    Experiment,
+    fixed,
+    largest,
+    on_accelerators,
+    on_cpus,
+    whole_sweep,
+)
+from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.workloads import SweepLimits, Workload, installed
+
+FAMILY = "experiment"
+FUSIONS = ("unfused", "compiled", "handwritten")
+FUSED_WORKLOADS = ("chain", "reduction.softmax", "reduction.layernorm")
+GEMM_KERNELS = ("naive", "tiled", "default")
+# From a tile's edge. The last is past it too, but keeps the rows aligned.
+TILE_STEPS = (-1, 0, 1, 8)
+BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+PIPELINES = ("default", "pinned", "prefetch", "overlap")
+READBACKS = ("readback.sum", "readback.argmax", "readback.topk")
+# Where the host's own part is the point, or the work is far too long for a launch to matter.
+HOST_CLOCK = ("resident",)
+
+
+def _saturating(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    if limits.accelerator_bytes:
+        return [(8192 if limits.accelerator_bytes >= 2**33 else 2048,) * 3]
+    is_quick = dtype in (FLOAT32, FLOAT64) or dtype.name in limits.native
+    return [(2048 if is_quick else 256,) * 3]
+
+
+def _for_every_precision(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """One shape for all dtypes, so on a CPU one that the slowest can finish."""
+    return [(4096 if limits.accelerator_bytes else 512,) * 3]
+
+
+def _round_tile_edges(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    if dtype != FLOAT32 and not (limits.accelerator_bytes or dtype.name in limits.native):
+        return []
+    edges = (128, 256, 1024, 4096) if limits.accelerator_bytes else (128, 256, 512)
+    return [(edge + step,) * 3 for edge in edges for step in TILE_STEPS]
+
+
+def _decoding(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    if dtype != FLOAT32 and not limits.accelerator_bytes:
+        return []
+    sides = itertools.count(1024, 1024)
+    side = next(side for side in sides if side**2 * dtype.itemsize >= CACHE_MULTIPLE * limits.cache_bytes)
+    return [(batch, side, side) for batch in BATCHES]
+
+
+def _more_and_more_lanes(fma: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    steps = fma.sweep(limits, dtype)[0][1]
+    return [(2**power, steps) for power in range(7, 23)]
+
+
+def _one_batch(transfer: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    return [(rows * width,) for _, rows, width in installed()["pipeline.whole"].sweep(limits, dtype)]
+
+
+EXPERIMENTS = (
+    Experiment(
+        "roofline",
+        "How far from the limit is this?",
+        "a large GEMM or peak.fma, and a stream of four times device_cache_bytes",
+        (
+            Arm("peak.fma", dtypes=(FLOAT32, FLOAT64)),
+            Arm("peak.read", impls=("default", "l2")),
+            Arm("gemm", _saturating, DTYPES),
+            Arm("elementwise.triad", largest, impls=("default", "handwritten")),
+            Arm("reduction.sum", largest, impls=("default", "handwritten")),
+        ),
+    ),
+    Experiment(
+        "precision",
+        "Does lower precision pay?",
+        "one GEMM in float32 and in a lower precision, with their errors",
+        (
+            Arm("gemm", _for_every_precision, DTYPES),
+            Arm("sparse", on_accelerators(whole_sweep), (BFLOAT16, FLOAT16), ("default", "compressed")),
+        ),
+    ),
+    Experiment(
+        "tiles",
+        "Does the shape suit the matrix unit?",
+        "square GEMMs at a multiple of 64 and at one more",
+        (
+            Arm("gemm", _round_tile_edges, (FLOAT32, BFLOAT16)),
+            Arm("gemm", on_accelerators(fixed((2048, 2048, 2048))), impls=GEMM_KERNELS),
+        ),
+    ),
+    Experiment(
+        "fusion",
+        "Does fusion pay?",
+        "unfused rows, and compiled or handwritten ones of the same case",
+        tuple(Arm(name, largest, impls=FUSIONS, scopes=HOST_CLOCK) for name in FUSED_WORKLOADS),
+    ),
+    Experiment(
+        "attention",
+        "Does fused attention pay?",
+        "unfused and fused rows of the same case",
+        (
+            Arm("attention", impls=("unfused", "fused"), scopes=HOST_CLOCK),
+            Arm("attention", on_accelerators(whole_sweep), (BFLOAT16,), ("unfused", "fused"), HOST_CLOCK),
+        ),
+    ),
+    Experiment(
+        "decoding",
+        "Why is decoding slow?",
+        "four batches, from 1, through weights of four times device_cache_bytes",
+        (Arm("gemm", _decoding, (FLOAT32, BFLOAT16)),),
+    ),
+    Experiment(
+        "access",
+        "Does the access pattern matter?",
+        "a stride of 1, and another stride or a random gather",
+        (Arm("gather.strided"), Arm("gather.random")),
+    ),
+    Experiment(
+        "branches",
+        "Do branches matter?",
+        "uniform conditions, and others at the same shape",
+        tuple(Arm(f"branch.{pattern}") for pattern in ("uniform", "warp", "random")),
+    ),
+    Experiment(
+        "latency",
+        "Can more lanes help a dependent chain?",
+        "one chain, in a table that fits a cache or is four times the last",
+        (Arm("chase", scopes=HOST_CLOCK),),
+    ),
+    Experiment(
+        "scaling",
+        "Is the device full? Would more cores do?",
+        "two thread counts on a CPU, or three lane counts of peak.fma",
+        (
+            Arm("peak.fma", on_accelerators(_more_and_more_lanes), scopes=("kernel",)),
+            Arm("peak.fma", on_cpus(whole_sweep), by_cores=True),
+            Arm("gemm", on_cpus(fixed((1024, 1024, 1024))), by_cores=True),
+            Arm("elementwise.triad", on_cpus(largest), by_cores=True),
+        ),
+    ),
+    Experiment(
+        "launches",
+        "Do launches dominate?",
+        "eager rows, and a graph or a compiled program",
+        (Arm("sequence", impls=("default", "graph", "compiled"), scopes=HOST_CLOCK),),
+    ),
+    Experiment(
+        "starvation",
+        "Is the device starved?",
+        "the serial pipeline and each of its stages, on one target",
+        (
+            Arm("pipeline.whole", impls=PIPELINES, scopes=HOST_CLOCK),
+            Arm("pipeline.preprocess", scopes=HOST_CLOCK),
+            Arm("pipeline.step", scopes=HOST_CLOCK),
+            Arm("transfer.h2d", on_accelerators(_one_batch), scopes=HOST_CLOCK),
+            Arm("transfer.d2h", on_accelerators(_one_batch), scopes=HOST_CLOCK),
+        ),
+    ),
+    Experiment(
+        "readback",
+        "Reduce here or there?",
+        "both implementations, on a library other than numpy",
+        tuple(Arm(name, impls=("default", "download"), scopes=HOST_CLOCK) for name in READBACKS),
+    ),
+)
+
+
+def is_experiment(name: str) -> bool:
+    return name.lower().partition(".")[0] == FAMILY
+
+
+def select_experiments(names: Iterable[str]) -> tuple[Experiment, ...]:
+    wanted, valid = {name.lower(): name for name in names}, [FAMILY, *(each.name for each in EXPERIMENTS)]
+    for name in wanted.keys() - set(valid):
+        raise unknown("experiment", wanted[name], valid)
+    return tuple(each for each in EXPERIMENTS if wanted.keys() & {FAMILY, each.name})

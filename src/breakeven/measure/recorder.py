@@ -1,0 +1,152 @@
+"""Turns jobs and their measurements into rows."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from breakeven.core.cases import Case
+from breakeven.core.errors import BadInput
+from breakeven.measure import blank_rows, privacy
+from breakeven.measure.job import Job
+from breakeven.measure.options import Options
+from breakeven.measure.worker.state import Measurement
+from breakeven.results import merge, plausibility, rates, reader, writer
+from breakeven.results.row import Row
+from breakeven.workloads.store import CaseData
+
+# What a resumed run must share with the one that it completes.
+UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
+# The user's code may compile for this long. Further passes would take most of the run, and change no verdict.
+SLOW_START_S = 3
+
+
+class ResultRecorder:
+    """The rows of one run, saved to its file, if it has one, whenever one changes."""
+
+    def __init__(self, jobs: Sequence[Job], options: Options) -> None:
+        self.options = options
+        self.rows = blank_rows.blank_rows(jobs, options)
+        self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # those of this sitting
+        self.file: writer.ResultFile | None = None
+        self._earlier: dict[Job, Row] = {}
+
+    def create(self, out: Path | None) -> Path:
+        self.file = writer.create(out, self.options.machine)
+        return self.file.path
+
+    def resume(self, out: Path | None) -> Path:
+        path = out or self._latest_default()
+        if not path or not path.exists():
+            raise BadInput(
+                f"nothing to resume: found no {path or f'file of this machine in {writer.DEFAULT_FOLDER}'}"
+            )
+        jobs = {row.identity: job for job, row in self.rows.items()}
+        rows, extras = reader.read_sheet(path)
+        for saved in rows:
+            job = jobs.get(saved.identity)
+            if problem := self._mismatch(saved, job, extras):
+                raise BadInput(f"cannot resume {path}: {problem}")
+            assert job
+            self._earlier[job] = saved
+        if first := next(iter(self._earlier.values()), None):
+            for job, row in self.rows.items():
+                self.rows[job] = self._earlier.get(job) or row._replace(
+                    run_id=first.run_id, started_at=first.started_at
+                )
+        self.file = writer.ResultFile(path, self._earlier.values())
+        return path
+
+    def _latest_default(self) -> Path | None:
+        """The newest with these options; or else the newest, whose refusal will say what differs."""
+        files = writer.default_files(self.options.machine)
+        for path in files:
+            with contextlib.suppress(BadInput):
+                if all(row.options == str(self.options) for row in reader.read_sheet(path).rows):
+                    return path
+        return next(iter(files), None)
+
+    @property
+    def measurements_left(self) -> int:
+        passes = self.options.passes
+        return sum(passes - (row.passes or 0) for job, row in self.rows.items() if self.is_due(job, passes))
+
+    def _mismatch(self, saved: Row, job: Job | None, extras: object) -> str | None:
+        if saved.options != str(self.options):
+            return f"it was started with other options: breakeven {saved.options or '(not recorded)'}"
+        if saved.machine != self.options.machine:
+            return f"it is from the machine {saved.machine!r}, not {self.options.machine!r}"
+        if not job:
+            return f"it has {saved.description}, which this run does not"
+        if extras or job in self._earlier:
+            return "it has added columns or rows, which would be lost"
+        for column in UNCHANGING:
+            if (then := getattr(saved, column)) != (now := getattr(self.rows[job], column)):
+                return f"{column} was {then!r} and is now {now!r}"
+        return None
+
+    def is_due(self, job: Job, pass_number: int) -> bool:
+        row = self.rows[job]
+        is_slow_start = job.scope == "cold" and (row.median_s or 0) > SLOW_START_S
+        is_enough = is_slow_start and job.workload.own and self.options.suite == "quick"
+        return not (row.is_given_up or is_enough) and (row.passes or 0) < pass_number
+
+    def describe(self, case: Case, data: CaseData, flops: int | None = None) -> None:
+        """Give the rows of a user's case their counts."""
+        counts = blank_rows.own_counts(case, data, flops)
+        self.rows |= {job: row._replace(**counts) for job, row in self.rows.items() if job.case == case}
+
+    def record(self, job: Job, measurement: Measurement) -> None:
+        row = self.rows[job]
+        notes = dict.fromkeys(
+            [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
+        )
+        errors = [error for error in (row.error, measurement.error) if error is not None]
+        row = row._replace(
+            status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
+            note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
+            error=max(errors, default=None),
+            threads=measurement.threads or row.threads,
+            passes=(row.passes or 0) + (measurement.error is not None),
+        )
+        self.rows[job] = (
+            self._with_samples(job, row, measurement.samples)
+            if measurement.samples
+            else rates.with_bandwidths(row)
+        )
+        if self.file:
+            self.file.save(self.rows[job])
+
+    def abandon(self) -> None:
+        """Mark the rows that never began. The file is left without them, so that --resume adds them."""
+        untried = [job for job, row in self.rows.items() if row.status == "ok" and not row.passes]
+        self.rows |= {
+            x: self.rows[x]._replace(status="failed", note="not tried: a rank was lost") for x in untried
+        }
+
+    def amend(self, job: Job, **columns: Any) -> None:
+        self.rows[job] = self.rows[job]._replace(**columns)
+        if self.file:
+            self.file.save(self.rows[job])
+
+    def flag(self) -> None:
+        """Judge the rows together, as they stand."""
+        check_typed_rows = zip(self.rows, plausibility.flag_suspects(list(self.rows.values())), strict=True)
+        changed = {job: row for job, row in check_typed_rows if row is not self.rows[job]}
+        self.rows |= changed
+        if self.file and changed:
+            self.file.save(*changed.values())
+
+    def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
+        self.samples[job] += samples
+        medians = [*row.pass_medians, median(samples)]
+        # Samples from before a resume are gone. The larger of the two tails bounds the joint one.
+        earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
+        return merge.with_passes(row, medians)._replace(
+            min_s=min(row.min_s or np.inf, *samples),
+            p95_s=max(float(np.quantile(self.samples[job], 0.95)), earlier_tail or 0, median(medians)),
+            samples=(row.samples or 0) + len(samples),
+        )

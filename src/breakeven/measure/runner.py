@@ -1,0 +1,215 @@
+"""What the workers of one run share: the inputs and references, the compile caches, and their budgets."""
+
+import contextlib
+import math
+import operator
+import os
+import random
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from breakeven import workloads
+from breakeven.core.cases import Case
+from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
+from breakeven.measure.discovery import thread_environment
+from breakeven.measure.job import Job
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.worker import preparing, state
+from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.measure.worker.state import Measurement
+from breakeven.results.row import grouped
+from breakeven.workloads import store
+
+T = TypeVar("T")
+
+# Told before each step: what it is, how many are done, how many are left.
+Progress = Callable[[str, int, int], None]
+
+COMPILE_CACHES = (
+    "CUDA_CACHE_PATH",
+    "CUPY_CACHE_DIR",
+    "JAX_COMPILATION_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
+BUDGETS = {
+    "quick": SamplingBudget(stretch_s=0.002, sampling_s=0.006),
+    "full": SamplingBudget(stretch_s=0.003, sampling_s=0.015),
+}
+# An idle accelerator takes tens of milliseconds to raise its clock.
+ACCELERATOR_STRETCH_S = 0.02
+# On a virtual machine, up to eight calls in a row have been seen to stall on fresh pages.
+FIRST_DOUBT_S = 1.0
+# torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
+COMPILER_START_S = 120
+# The user's code runs three times in float64, within this many time limits.
+REFERENCE_LIMITS = 2
+COUNTER_START_S = 10  # to import a library that counts FLOPs
+
+
+def _environment(job: Job) -> dict[str, str]:
+    return job.target.driver.environment_for(job.case.dtype) | thread_environment(job.threads)
+
+
+def _turn_to_prepare(job: Job) -> tuple[object, ...]:
+    """From the last: built-in cases, largest first for the store; then the user's, smallest first."""
+    shape = job.case.shape
+    if job.workload.own:
+        return 0, job.case.workload, -math.prod(shape), shape
+    return 1, math.prod(job.workload.inputs(shape)[0])
+
+
+def _is_as_large(case: Case, other: Case) -> bool:
+    return case.workload == other.workload and all(map(operator.ge, case.shape, other.shape))
+
+
+def _introduce(worker: Worker, jobs: Iterable[Job]) -> None:
+    for workload in {job.workload for job in jobs}:
+        if workload.own and workload.name not in workloads.installed():
+            worker.call(workloads.adopt, workload.own)
+
+
+def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
+    """The jobs of one pass, a list for each worker. Only a worker's first job can be cold."""
+    groups = grouped(jobs, lambda job: (job.target, job.cores, *_environment(job).items()))
+    result = []
+    for group in groups.values():
+        turn = {name: shuffler.random() for name in sorted({job.case.workload for job in group})}
+        # Small sizes first, so that a size over the time limit spares the larger ones.
+        group.sort(key=lambda job: (turn[job.case.workload], job.case.dtype.name, job.size, job.case.shape))
+        lists = [[job] for job in group if job.scope == "cold"] or [[]]
+        lists[-1] += [job for job in group if job.scope != "cold"]
+        result += lists
+    shuffler.shuffle(result)
+    return result
+
+
+class Runner:
+    def __init__(self, recorder: ResultRecorder, progress: Progress, folder: Path, descriptor: int) -> None:
+        self.recorder, self.progress, self.folder, self.descriptor = recorder, progress, folder, descriptor
+        self.options = recorder.options
+        self.case_data: dict[Case, store.CaseData] = {}
+        self.done = 0
+        self._uncountable: set[str] = set()
+
+    def announce(self, step: str) -> None:
+        self.progress(step, self.done, self.recorder.measurements_left)
+
+    def give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
+        for job in jobs:
+            # One that is finished may be here again, to be traced or weighed.
+            if job in self.recorder.rows and self.recorder.is_due(job, self.options.passes):
+                self.recorder.record(job, Measurement(status, [note]))
+
+    def prepare(self, wanted: Iterable[Job]) -> None:
+        in_order = sorted((job for job in wanted if job.case not in self.case_data), key=_turn_to_prepare)
+        waiting = grouped(in_order, lambda job: job.case)
+        while waiting:
+            # jax may count FLOPs there, and needs no accelerator for that.
+            with Worker(thread_environment(None) | {"JAX_PLATFORMS": "cpu"}, [self.descriptor]) as worker:
+                with contextlib.suppress(WorkerDied):  # and the next call says why
+                    _introduce(worker, [jobs[0] for jobs in waiting.values()])
+                while waiting and self._prepare_next(worker, waiting):
+                    pass
+
+    def _prepare_next(self, worker: Worker, waiting: dict[Case, list[Job]]) -> bool:
+        """Returns whether the worker is still there."""
+        case, jobs = waiting.popitem()
+        self.announce("making inputs and FP64 references")
+        limit = REFERENCE_LIMITS * self.options.time_limit if jobs[0].workload.own else START_LIMIT_S
+        try:
+            if jobs[0].workload.own:
+                worker.call(preparing.unpack, case)
+            outcome = worker.call(preparing.prepare, self.descriptor, case, limit=limit)
+        except WorkerTimedOut as error:
+            larger = [each for each in waiting if _is_as_large(each, case)]
+            note = f"while making the inputs and reference, {error} (raise it with --time-limit)"
+            self.give_up([*jobs, *(job for each in larger for job in waiting.pop(each))], "timeout", note)
+            return False
+        except WorkerDied as error:
+            self.give_up(jobs, "failed", f"while making the inputs and reference, {error}")
+            return False
+        if not isinstance(outcome, store.CaseData):
+            self.give_up(jobs, *outcome)
+            return True
+        self.case_data[case] = outcome
+        return self._describe(worker, case, outcome) if outcome.findings else True
+
+    def _describe(self, worker: Worker, case: Case, data: store.CaseData) -> bool:
+        """Code that stops the counter loses only its count."""
+        self.recorder.describe(case, data)
+        if case.workload not in self._uncountable:
+            limit = self.options.time_limit + COUNTER_START_S
+            try:
+                flops = worker.call(preparing.count_flops, self.descriptor, limit=limit)
+            except WorkerDied:
+                self._uncountable.add(case.workload)
+                return False
+            self.recorder.describe(case, data, flops)
+        return True
+
+    def point_caches(self, cold: bool) -> Path:
+        """The workers' compile caches: empty for a cold job, otherwise those that this run has filled."""
+        link, empty, shared = self.folder / "cache", self.folder / "empty", self.folder / "shared"
+        if empty.exists():  # a cold job has filled it
+            with contextlib.suppress(shutil.Error):
+                shutil.copytree(empty, shared, dirs_exist_ok=True)
+        shutil.rmtree(empty, ignore_errors=True)
+        for name in COMPILE_CACHES:
+            ((empty if cold else shared) / name).mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(empty if cold else shared)
+        return link
+
+    def worker(self, first: Job, settings: dict[str, str] | None = None) -> Worker:
+        caches = self.point_caches(cold=first.scope == "cold")
+        environment = _environment(first) | {name: str(caches / name) for name in COMPILE_CACHES}
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        return Worker(environment | (settings or {}), [self.descriptor])
+
+    def start(self, worker: Worker, batch: Sequence[Job]) -> None:
+        first = batch[0]
+        if first.cpus:  # before any library starts its threads
+            worker.call(os.sched_setaffinity, 0, first.cpus)
+        _introduce(worker, batch)
+        worker.call(state.start, first)
+
+    def ask(
+        self,
+        worker: Worker,
+        task: Callable[[Job, store.CaseData, SamplingBudget], T],
+        job: Job,
+        allowance_s: float = 0,
+    ) -> T:
+        budget = BUDGETS[self.options.suite]
+        if job.target.is_accelerator:
+            budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
+        elif job in self.recorder.rows:
+            known_s = self.recorder.rows[job].min_s
+            budget = replace(budget, known_s=known_s) if known_s else replace(budget, doubt_s=FIRST_DOUBT_S)
+        limit = self.options.time_limit + allowance_s + COMPILER_START_S * (job.impl == "compiled")
+        return worker.call(task, job, self.case_data[job.case], budget, limit=limit)
+
+    def ask_untimed(
+        self,
+        step: str,
+        task: Callable[[Job, store.CaseData, SamplingBudget], T],
+        jobs: Sequence[Job],
+        settings: dict[str, str] | None = None,
+        allowance_s: float = 0,
+    ) -> dict[Job, T]:
+        """In workers that time nothing. One that dies leaves its remaining jobs without an answer."""
+        self.prepare(jobs)
+        answers = {}
+        for batch in batches((job for job in jobs if job.case in self.case_data), random.Random()):
+            with self.worker(batch[0], settings) as worker, contextlib.suppress(WorkerDied):
+                self.start(worker, batch)
+                for job in batch:
+                    self.announce(f"{step} {job.target} {job.case}")
+                    answers[job] = self.ask(worker, task, job, allowance_s)
+                worker.finish()
+        return answers

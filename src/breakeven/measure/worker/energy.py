@@ -1,0 +1,109 @@
+"""The energy of an operation, in a worker that times nothing: it runs on while the counters are read."""
+
+import contextlib
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from breakeven.backends import nvml, powercap
+from breakeven.backends.powercap import Counter
+from breakeven.core.errors import Unsupported
+from breakeven.core.targets import Target
+
+SCOPES = ("resident", "request")
+# Between readings. Reading more often would itself keep the device waiting.
+STRETCH_S = 0.05
+# Power takes this long to follow a change of load.
+LEAD_IN_S = 0.3
+# For the idle window and the busy one, besides the time limit.
+ALLOWANCE_S = 10
+
+
+@dataclass
+class CounterReadings:
+    """Counts from one update of a counter to another, so that its coarse steps do not matter."""
+
+    counter: Counter
+    last: float
+    joules: float = 0.0
+    marks: list[tuple[float, float]] = field(default_factory=list)  # seconds, and joules so far
+
+    def read(self, seconds: float) -> None:
+        now = self.counter.joules()
+        gain, self.last = now - self.last, now
+        if gain < 0 and self.counter.wraps_at:
+            gain += self.counter.wraps_at
+        if gain < 0:
+            raise Unsupported(f"the {self.counter.meter} counter ran backwards")
+        self.joules += gain
+        if gain and seconds >= LEAD_IN_S:
+            self.marks.append((seconds, self.joules))
+
+    @property
+    def watts(self) -> float:
+        """0 if it did not advance."""
+        if len(self.marks) < 2:
+            return 0.0
+        (start, before), (end, after) = self.marks[0], self.marks[-1]
+        return (after - before) / (end - start)
+
+
+def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[float]:
+    """Each counter's watts, while the call is made over and over."""
+    tallies = [CounterReadings(each, each.joules()) for each in counters]
+    length, clock = max(each.window_s for each in counters), time.perf_counter
+    start, batch, counted_from = clock(), 1, math.inf
+    while True:
+        before = clock()
+        for _ in range(batch):
+            call()
+        now = clock()
+        for each in tallies:
+            each.read(now - start)
+        if now - counted_from >= length:
+            return [each.watts for each in tallies]
+        counted_from = min(counted_from, now if now - start >= LEAD_IN_S else math.inf)
+        batch = max(1, round(batch * min(10, STRETCH_S / max(now - before, 1e-9))))
+
+
+class Power(NamedTuple):
+    watts: float
+    idle_watts: float
+    meters: str
+
+    def columns(self, seconds: float) -> dict[str, object]:
+        """For an operation of this length. The passes know that better than one window does."""
+        joules = self.watts * seconds
+        return {
+            "joules_per_op": joules,
+            "ops_per_joule": 1 / joules,
+            "idle_watts": self.idle_watts,
+            "energy_meters": self.meters,
+        }
+
+
+class Meter:
+    """An accelerator's host works too, and so counts wherever it can be read."""
+
+    def __init__(self, target: Target) -> None:
+        found = [nvml.energy_counter(target.index)] if target.is_accelerator else []
+        with contextlib.suppress(*[Unsupported] * target.is_accelerator):
+            found += powercap.counters()
+        idle = window(found, lambda: time.sleep(STRETCH_S))
+        # Many machines have a zone for their memory that never moves. The first counter is the device's own.
+        self.counters = [found[0], *itertools.compress(found[1:], idle[1:])]
+        self.idle_watts = sum(idle)
+
+    def of(self, call: Callable[[], object]) -> Power:
+        call()  # which compiles
+        if not all(watts := window(self.counters, call)):
+            raise Unsupported(f"the {self.counters[watts.index(0)].meter} counter does not advance")
+        return Power(sum(watts), self.idle_watts, "+".join(dict.fromkeys(x.meter for x in self.counters)))
+
+
+# Idle power is read once a worker, before its first operation.
+meter_of = functools.cache(Meter)

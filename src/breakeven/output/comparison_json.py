@@ -1,0 +1,78 @@
+"""A comparison for programs."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from breakeven.comparison.gate import Gate
+from breakeven.comparison.machines import Offer, Ranking
+from breakeven.comparison.pairs import Comparison, Pair
+from breakeven.results.row import IDENTITY, Row
+
+NAME_KEYS = (*IDENTITY, "status")
+PAIR_KEYS = (
+    *NAME_KEYS,
+    "ratio",
+    "low",
+    "high",
+    "verdict",
+    "baseline_target",
+    "baseline_status",
+    "suspect",
+    "file",
+)
+_name = operator.attrgetter(*NAME_KEYS)
+
+
+def _named(row: Row, file: str) -> dict[str, Any]:
+    return dict(zip(NAME_KEYS, _name(row), strict=True), file=file)
+
+
+def _pair(pair: Pair, file: str) -> dict[str, Any]:
+    before, after, *outcome = pair
+    values = *_name(after), *outcome, before.target, before.status, after.suspect or before.suspect, file
+    return dict(zip(PAIR_KEYS, values, strict=True))
+
+
+def _gate(gate: Gate, file: str) -> dict[str, Any]:
+    return {"file": file} | vars(gate) | {"failures": [each._asdict() for each in gate.failures]}
+
+
+def _offer(offer: Offer) -> dict[str, Any]:
+    amounts = {
+        "seconds": offer.row.median_s,
+        "joules": offer.joules,
+        "cost_per_million": offer.cost_per_million,
+    }
+    return _named(offer.row, offer.side.file) | amounts
+
+
+def ranked(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+    return [
+        {name: getattr(each.case, name) for name in ("workload", "shape", "dtype", "repeat")}
+        | {"offers": list(map(_offer, each.offers)), "decisive": each.decisive, "left_out": each.left_out}
+        for each in rankings
+    ]
+
+
+def document(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> dict[str, Any]:
+    filed = [(each, each.other.file) for each in comparisons]
+    return {
+        "baseline": comparisons[0].baseline.file,
+        "differences": [{"file": file} | x._asdict() for each, file in filed for x in each.differences],
+        "rows": [_pair(pair, file) for each, file in filed for pair in each.rows.all],
+        "best": [_pair(pair, file) for each, file in filed for pair in each.best.all],
+        "families": [{"file": file} | x._asdict() for each, file in filed for x in each.families()],
+        "flips": [
+            _named(flip.after, file) | {"baseline_target": flip.before.target}
+            for each, file in filed
+            for flip in each.flips
+        ],
+        "unmatched": [
+            _named(row, side.file) | {"absent_from": file if side is each.baseline else each.baseline.file}
+            for each, file in filed
+            for side, row in each.unmatched
+        ],
+        "passed": all(gate.passed for gate in gates) if gates else None,
+        "gates": [_gate(gate, file) for gate, (_, file) in zip(gates, filed, strict=False)],
+    }

@@ -1,0 +1,108 @@
+"""A matplotlib plot that becomes inline SVG, with all of its text left as text."""
+
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from breakeven.output.layout import printable
+from breakeven.output.page.style import Style
+
+SETTINGS: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "hatch.linewidth": 0.6,
+}
+WIDTH, HEIGHT = 4.7, 3.3
+# More points than the first are a cloud, not a line; more than the second are stored as pixels.
+MAX_JOINED, MAX_DRAWN = 100, 2000
+INK = "#333333"
+METADATA = ("Creator", "Date", "Format", "Type")
+# Plots share a page, so the ids within each must differ.
+_salts = itertools.count()
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    svg: str
+
+
+def log_ticks(axis: Axis, label: Callable[[float], str]) -> None:
+    low, high = sorted(axis.get_view_interval())
+    if high < 1.001 * low:  # a lone point, on an axis of no length
+        axis.set_view_interval(low := low / 2, high := high * 2, ignore=True)
+    axis.set_minor_locator(NullLocator())
+    is_fine = high < 100 * low and getattr(axis.get_transform(), "base", 10) >= 10
+    axis.get_major_locator().set_params(subs=(1, 2, 5) if is_fine else (1,))  # type: ignore[call-arg]
+    axis.set_major_formatter(FuncFormatter(lambda value, position: re.sub(r"\.0+\b", "", label(value))))
+
+
+class Canvas:
+    def __init__(self, height: float = HEIGHT, logarithmic: bool = True) -> None:
+        self.figure = Figure((WIDTH, height), layout="constrained")
+        self.axes = self.figure.add_subplot()
+        self._legend: dict[str, Any] = {}
+        if logarithmic:
+            self.axes.set(xscale="log", yscale="log")
+            self.axes.grid(True)
+
+    def name(self, label: str, artist: Any) -> None:
+        self._legend.setdefault(printable(label), artist)
+
+    def line(self, label: str, style: Style, x: Sequence[float], y: Sequence[float], **looks: Any) -> None:
+        if len(x) > MAX_JOINED:
+            looks |= {"linestyle": "none", "markersize": 2, "rasterized": len(x) > MAX_DRAWN}
+        self.name(label, *self.axes.plot(x, y, color=style.colour, marker=style.marker, **looks))
+
+    def mark(self, label: str, x: float, line: int = 0) -> None:
+        """A dashed vertical, labelled on its roomier side."""
+        self.axes.axvline(x, color=INK, linestyle="--", linewidth=0.9)
+        is_left = self.axes.transLimits.transform(self.axes.transScale.transform((x, 1)))[0] < 0.5
+        self.axes.annotate(
+            printable(label),
+            (x, 1),
+            (4 if is_left else -4, -10 - 11 * line),
+            xycoords=("data", "axes fraction"),
+            textcoords="offset points",
+            ha="left" if is_left else "right",
+            fontsize=8,
+            in_layout=False,
+        )
+
+    def plot(self, title: str, caption: str = "") -> Plot:
+        # Given outright, since matplotlib would drop a label that starts with an underscore.
+        columns = 2 if max(map(len, self._legend)) > 14 else 4 if len(self._legend) != 5 else 5
+        legend = self.figure.legend(
+            self._legend.values(), ["x"] * len(self._legend), loc="outside lower center", ncols=columns
+        )
+        for text, label in zip(legend.get_texts(), self._legend, strict=True):
+            text.set_text(label)
+        drawn = io.StringIO()
+        with warnings.catch_warnings(), matplotlib.rc_context({"svg.hashsalt": str(next(_salts))}):
+            warnings.simplefilter("ignore", UserWarning)  # of glyphs that the browser has, and it lacks
+            self.figure.savefig(drawn, format="svg", dpi=150, metadata=dict.fromkeys(METADATA))
+        head, _, body = drawn.getvalue().partition("<svg ")[2].partition(">")
+        view = re.findall(r'viewBox="[^"]*"', head)[0]
+        # Its group names would repeat from plot to plot, and its comments repeat the text.
+        body = re.sub(r"<!--.*?-->|<style.*?</style>", "", body).replace('<g id="', '<g class="')
+        return Plot(title, caption, f'<svg role="img" {view}>{body}')

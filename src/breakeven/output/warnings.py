@@ -1,0 +1,42 @@
+"""What would distort a measurement: each with its evidence and its remedy."""
+
+from collections.abc import Iterator
+
+import psutil
+
+from breakeven.core import host
+
+HARMFUL_SETTINGS = {
+    "OPENBLAS_CORETYPE": "forces numpy's BLAS kernel, which can halve its GEMM speed",
+    "OPENBLAS_L2_SIZE": "overrides the cache size that numpy's BLAS blocks for",
+    "ATEN_CPU_CAPABILITY": "caps the vector instructions that torch uses",
+    "MKL_ENABLE_INSTRUCTIONS": "caps the vector instructions that MKL uses",
+    "ONEDNN_MAX_CPU_ISA": "caps the vector instructions that oneDNN uses",
+    "NPY_DISABLE_CPU_FEATURES": "caps the vector instructions that numpy uses",
+    "NUMBA_CPU_NAME": "compiles the tuned kernels for another CPU",
+    "CUDA_LAUNCH_BLOCKING": "makes every launch wait",
+    "JAX_DISABLE_JIT": "runs jax without its compiler",
+    "NVIDIA_TF32_OVERRIDE": "overrides the choice between float32 and tf32",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "makes torch multiply float32 as tf32",
+}
+# For these, 0 is the same as unset.
+SWITCHES = ("CUDA_LAUNCH_BLOCKING", "JAX_DISABLE_JIT", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+BUSY_PERCENT = 30
+
+
+def about_machine() -> Iterator[str]:
+    usable, visible = host.usable_cores(), host.visible_cores()
+    for key, value in host.settings().items():
+        if key in HARMFUL_SETTINGS and not (key in SWITCHES and value == "0"):
+            yield f"{key}={value} {HARMFUL_SETTINGS[key]}. To measure without it: unset {key}"
+        if key in host.THREAD_SETTINGS and value.isdecimal() and int(value) < usable:
+            yield f"{key}={value} leaves some of the {usable} cores idle. To use them all: unset {key}"
+    if usable < visible:
+        yield (
+            f"the container's CPU quota is {usable} of the {visible} visible cores, so the libraries "
+            f"get {usable} threads. Raise the quota to measure the whole machine."
+        )
+    if not host.cache_bytes():
+        yield "the cache size is not reported, so the sweeps may not pass it. Add a larger --shape."
+    if (busy := psutil.cpu_percent(interval=0.2)) > BUSY_PERCENT:
+        yield f"other programs are using {busy:.0f}% of the CPU, which skews times. Stop them first."

@@ -1,0 +1,63 @@
+"""What "best" means: the least time, energy or cost, within a limit on latency."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from breakeven.core.errors import BadInput, unknown
+
+MEASURES = ("time", "energy", "cost")
+SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
+# Turns seconds, at a price for each hour, into the cost of a million.
+HOURS_PER_MILLION_SECONDS = 1e6 / 3600
+
+
+def _number(given: object) -> float:
+    try:
+        return math.nan if isinstance(given, bool) else float(str(given))
+    except ValueError:
+        return math.nan
+
+
+def parse_measure(given: object) -> str:
+    if (measure := str(given).strip().lower()) not in MEASURES:
+        raise unknown("measure to rank by", str(given), MEASURES)
+    return measure
+
+
+def parse_latency(given: object) -> float:
+    """From seconds, or from text with a unit."""
+    match = re.fullmatch(rf"(.*?)\s*({'|'.join(SECONDS)})?", str(given).strip(), re.DOTALL)
+    assert match
+    if not 0 < (seconds := _number(match[1]) * SECONDS[match[2] or "s"]) < math.inf:
+        raise BadInput(f"the latency limit must be a time above 0, such as 5ms or 0.005, not {given!r}")
+    return seconds
+
+
+def parse_prices(given: Mapping[str, Any] | Iterable[str]) -> tuple[tuple[str, float], ...]:
+    """From a dict, or from comma lists of NAME=AMOUNT."""
+    if isinstance(given, Mapping):
+        pairs = [(str(name), amount) for name, amount in given.items()]
+    else:
+        texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        pairs = [item.rpartition("=")[::2] for text in texts for item in str(text).split(",")]
+    prices: dict[str, float] = {}
+    for name, amount in pairs:
+        if not (name.strip() and 0 < _number(amount) < 1e100):
+            raise BadInput(
+                f"malformed price {f'{name}={amount}'.lstrip('=')!r}: write a name and its price an hour, "
+                "above 0 and with a decimal point, as in cuda=2.50"
+            )
+        if prices.setdefault(name.strip(), _number(amount)) != _number(amount):
+            raise BadInput(f"{name.strip()} has two prices")
+    return tuple(prices.items())
+
+
+def price_of(what: str, matching: Mapping[str, float]) -> float | None:
+    """Of the names that fit, the one with the most parts."""
+    parts = {name: len(re.split("[:/]", name)) for name in matching}
+    closest = [name for name in matching if parts[name] == max(parts.values())]
+    if len({matching[name] for name in closest}) > 1:
+        raise BadInput(f"the prices of {' and '.join(closest)} both fit {what}: give it one of its own")
+    return matching[closest[0]] if closest else None

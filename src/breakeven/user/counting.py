@@ -1,0 +1,63 @@
+"""FLOPs, by whichever library can count them. For a worker that times nothing."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from breakeven.core.arrays import HostArray
+
+# jax counts a loop's body once, and a call into LAPACK not at all.
+UNCOUNTED = ("stablehlo.while", "stablehlo.custom_call")
+
+
+def _by_jax(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
+    import jax
+
+    forms = [jax.ShapeDtypeStruct(each.shape, jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
+    lowered = jax.jit(lambda *arrays: formula(jax.numpy, *arrays)).lower(*forms)
+    if any(each in lowered.as_text() for each in UNCOUNTED):
+        return 0
+    costs = lowered.cost_analysis()
+    return round(costs.get("flops", 0) + costs.get("transcendentals", 0))
+
+
+@contextlib.contextmanager
+def unfused_attention() -> Iterator[None]:
+    """torch's counter and tracer cannot see into the one operation that runs a whole transformer layer."""
+    import torch
+
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
+def of_torch_call(call: Callable[[], object]) -> int:
+    """Of its matrix products and convolutions alone."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    counter = FlopCounterMode(display=False)
+    with torch.no_grad(), unfused_attention(), sdpa_kernel(SDPBackend.MATH), counter:
+        call()
+    return counter.get_total_flops()
+
+
+def _by_torch(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
+    import torch
+
+    from breakeven.backends.torch_namespace import Namespace
+
+    xp = Namespace(torch.device("cpu"), torch.float64)
+    return of_torch_call(lambda: formula(xp, *map(torch.tensor, inputs)))
+
+
+def of_function(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int | None:
+    for count in (_by_jax, _by_torch):
+        with contextlib.suppress(Exception):  # it is absent, or cannot run this
+            if (flops := count(formula, inputs)) > 0:
+                return flops
+    return None

@@ -1,0 +1,78 @@
+"""Runs a user's Python file in a process of its own, where it can print, exit or hang to no effect."""
+
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from breakeven import workloads
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied
+from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload, located
+
+T = TypeVar("T")
+
+FILE = re.compile(r"(.+\.py)(?::([^:/]+))?", re.IGNORECASE | re.DOTALL)
+
+
+def is_file(text: str) -> bool:
+    """FILE.py, or FILE.py:NAME for one of its workloads."""
+    return bool(FILE.fullmatch(text))
+
+
+def _execute(path: Path) -> None:
+    sys.argv, sys.path = [str(path)], [str(path.parent), *sys.path]
+    try:
+        runpy.run_path(str(path), run_name="__breakeven__")
+    except BaseException as error:
+        if isinstance(error, SyntaxError) and error.filename == str(path):
+            raise BadInput(f"{path.name} line {error.lineno}: {type(error).__name__}: {error.msg}") from None
+        said = located(error, str(path)).replace(": BadInput: ", ": ", 1)
+        raise BadInput(said if said.startswith(f"{path.name} line") else f"{path.name}: {said}") from None
+
+
+def _definitions(path: Path, wanted: str | None) -> list[UserWorkload]:
+    workloads.installed()  # some of which are declared too
+    DECLARED.clear()
+    _execute(path)
+    for name in REDECLARED:
+        raise BadInput(f"{path.name} has two workloads called {name}: give one of them another name=")
+    if not DECLARED:
+        raise BadInput(
+            f"{path.name} declares no workload: use @be.workload or be.model, outside any test of __name__"
+        )
+    if wanted and wanted.lower() not in DECLARED:
+        raise unknown(f"workload of {path.name}", wanted, DECLARED)
+    chosen = [DECLARED[wanted.lower()]] if wanted else DECLARED.values()
+    return [replace(each, argument=f"{path.name}:{each.name}") for each in chosen]
+
+
+def _serve(path: Path, wanted: str | None, task: Callable[[list[UserWorkload]], T]) -> T | BadInput:
+    try:
+        return task(_definitions(path, wanted))
+    except BadInput as error:
+        return error
+
+
+def with_file(text: str, task: Callable[[list[UserWorkload]], T], limit: float = START_LIMIT_S) -> T:
+    """What `task` makes, in that process, of the file's workloads."""
+    match = FILE.fullmatch(text)
+    assert match
+    path = Path(match[1]).expanduser().absolute()
+    if not path.is_file():
+        raise BadInput(f"cannot read {match[1]}: {'it is a folder' if path.is_dir() else 'no such file'}")
+    with Worker({}) as worker:
+        try:
+            outcome = worker.call(_serve, path, match[2], task, limit=limit)
+        except WorkerDied as error:
+            raise BadInput(f"{path.name} did not load: {error}") from None
+    if isinstance(outcome, BadInput):
+        raise outcome
+    return outcome
+
+
+def packed(definitions: list[UserWorkload]) -> list[UserWorkload]:
+    return [each.packed() for each in definitions]

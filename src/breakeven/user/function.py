@@ -1,0 +1,242 @@
+"""`@be.workload`: an array function, on every library."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from breakeven.core.arrays import HostArray, Operation
+from breakeven.core.cases import Case, Shape, format_shape, is_shape, parse_shape, spelling
+from breakeven.core.dtypes import FLOAT32
+from breakeven.core.errors import BadInput, unknown
+from breakeven.core.targets import DRIVERS, parse_target_pattern
+from breakeven.user import counting
+from breakeven.user.fingerprint import fingerprint
+from breakeven.user.pickled import Pickled
+from breakeven.user.trees import leaves
+from breakeven.user.workload import (
+    UserCodeError,
+    UserWorkload,
+    parse_error_limits,
+    parse_name,
+    parse_resident,
+)
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+Size: TypeAlias = str | int
+
+
+@dataclass(frozen=True)
+class Input:
+    """Standard normal with these sizes; or else what `maker` makes of them, or is."""
+
+    name: str
+    sizes: tuple[Size, ...]
+    maker: Pickled | None = None
+
+
+def _numeric(name: str, given: Any) -> HostArray:
+    array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise BadInput(f"the input {name} must hold real numbers, not {array.dtype}")
+    return array if array.dtype.kind in "biu" else array.astype(np.float64)
+
+
+def _parse_input(name: str, given: Any) -> Input:
+    if isinstance(given, str):
+        words = given.replace(",", " ").split()
+        for word in words:
+            if not (word.isidentifier() or re.fullmatch("[1-9][0-9]{0,17}", word)):
+                raise BadInput(f"the input {name} is {given!r}: write names or sizes, such as 'n d' or 'n 3'")
+        return Input(name, tuple(int(word) if word.isdecimal() else word for word in words))
+    if callable(given):
+        parameters = inspect.signature(given).parameters.values()
+        return Input(
+            name, tuple(each.name for each in parameters if each.default is each.empty), Pickled(given)
+        )
+    if isinstance(given, tuple):
+        raise BadInput(
+            f"the input {name} is a tuple: write its sizes as text, such as 'n d', or give an array"
+        )
+    return Input(name, (), Pickled(_numeric(name, given)))
+
+
+def _in_order(formula: Callable[..., Any], name: str, inputs: Mapping[str, Input]) -> tuple[Input, ...]:
+    signature = inspect.signature(formula)
+    taken = list(signature.parameters)[1 : len(inputs) + 1]
+    with contextlib.suppress(TypeError):
+        signature.bind("xp", *taken)
+        if set(taken) == inputs.keys():
+            return tuple(inputs[each] for each in taken)
+    raise BadInput(
+        f"{name} must take (xp, {', '.join(inputs)}), where xp is the array library, not {signature}"
+    )
+
+
+def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> tuple[Shape, ...]:
+    if not sizes:
+        if given is not None:
+            raise BadInput("no input names a size, so there is nothing for shapes to set")
+        first = inputs[0]
+        is_array = first.maker and not callable(first.maker.value)
+        return ((first.maker.value.shape if first.maker and is_array else first.sizes) or (1,),)  # type: ignore[return-value]
+    several = (
+        given if isinstance(given, Iterable) and not (isinstance(given, str) or is_shape(given)) else [given]
+    )
+    texts = [text for each in several if each is not None for text in spelling(each).split(",")]
+    form = f"{'x'.join(sizes)}, the sizes in order of first mention"
+    if not texts:
+        raise BadInput(f"give shapes=, a list of the form {form}")
+    shapes = tuple(dict.fromkeys(map(parse_shape, texts)))
+    for shape in shapes:
+        if len(shape) != len(sizes):
+            raise BadInput(f"the shape {format_shape(shape)} must have the form {form}")
+    return shapes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Function(UserWorkload):
+    """Calling it calls the function."""
+
+    quick_dtypes = (FLOAT32,)
+
+    formula: Pickled
+    parameters: tuple[Input, ...]
+    resident_names: tuple[str, ...]
+    handwritten: dict[tuple[str, str], Pickled] = field(default_factory=dict)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.formula.contents(*arguments, **keywords)
+
+    def on(self, target: str, impl: str = "handwritten") -> Callable[[Formula], Formula]:
+        """Add an implementation for a library, or for one kind of its devices, such as "torch:cuda".
+
+        It takes the same arguments, and is checked against the same reference. It races the plain
+        function; with impl="default" it replaces that.
+        """
+        if not isinstance(target, str):
+            raise BadInput(f'name the target, as in @{self.name}.on("torch")')
+        if (pattern := parse_target_pattern(target)).index is not None:
+            raise BadInput(
+                f"an implementation is for a kind of device, such as {pattern.drivers[0]}, not for one"
+            )
+
+        def register(formula: Formula) -> Formula:
+            _in_order(formula, f"{self.name} on {pattern}", {each.name: each for each in self.parameters})
+            if list(inspect.signature(formula).parameters)[1 : len(names) + 1] != names:
+                raise BadInput(
+                    f"{self.name} on {pattern} must take its inputs in the order {', '.join(names)}"
+                )
+            self.handwritten[str(pattern), parse_name(impl)] = Pickled(formula)
+            return formula
+
+        names = [each.name for each in self.parameters]
+        return register
+
+    def packed(self) -> Self:
+        if self.fingerprint:
+            return self
+        formulas = [self.formula, *self.handwritten.values()]
+        return replace(
+            self,
+            fingerprint=fingerprint([x.value for x in formulas], [x.sizes for x in self.parameters]),
+            formula=self.formula.packed(self.name),
+            parameters=tuple(
+                replace(each, maker=each.maker and each.maker.packed(f"the input {each.name}"))
+                for each in self.parameters
+            ),
+            handwritten={key: x.packed(f"{self.name} on {key[0]}") for key, x in self.handwritten.items()},
+        )
+
+    def implementations(self) -> Iterable[tuple[str, str]]:
+        return [*((driver.library, "default") for driver in DRIVERS), *self.handwritten]
+
+    def is_handwritten(self, key: tuple[str, str]) -> bool:
+        return key in self.handwritten
+
+    def _sized(self, each: Input, shape: Shape) -> Shape:
+        return tuple(shape[self.sizes.index(size)] if isinstance(size, str) else size for size in each.sizes)
+
+    def foreseen_inputs(self, shape: Shape) -> list[Shape]:
+        return [self._sized(each, shape) for each in self.parameters if not each.maker]
+
+    def _input(self, each: Input, shape: Shape) -> HostArray | Shape:
+        if not each.maker:
+            return self._sized(each, shape)
+        maker, sizes = (
+            each.maker.contents,
+            dict(zip(map(str, each.sizes), self._sized(each, shape), strict=True)),
+        )
+        return _numeric(each.name, maker(**sizes) if callable(maker) else maker)
+
+    def inputs(self, shape: Shape) -> list[HostArray | Shape]:
+        return [self._input(each, shape) for each in self.parameters]
+
+    def resident(self, shape: Shape) -> list[int]:
+        return [position for position, x in enumerate(self.parameters) if x.name in self.resident_names]
+
+    def exact(self, shape: Shape, inputs: Sequence[HostArray]) -> list[HostArray]:
+        outputs = leaves(self(np, *inputs))
+        for each in outputs:
+            if not isinstance(each, np.ndarray | np.generic | int | float | complex):
+                kind = f"{type(each).__module__}.{type(each).__name__}".removeprefix("builtins.")
+                raise UserCodeError(
+                    f"it returns a {kind}: return arrays made with xp, or tuples or dicts of them"
+                )
+        return list(map(np.asarray, outputs))
+
+    def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
+        return counting.of_function(self.formula.contents, inputs)
+
+    def _formula(self, key: tuple[str, str]) -> Callable[..., Any]:
+        return self.handwritten.get(key, self.formula).contents
+
+    def unpack(self, key: tuple[str, str], case: Case) -> None:
+        self._formula(key)
+
+    def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation:
+        return backend.adapted(self._formula(key))
+
+
+def workload(
+    inputs: Mapping[str, Any],
+    shapes: Any = None,
+    resident: str | Iterable[str] = (),
+    error_limit: float | Mapping[Any, float] | None = None,
+    name: str | None = None,
+) -> Callable[[Callable[..., Any]], Function]:
+    """Make a workload of a function of `xp`, the target's array library, and of the `inputs`.
+
+    An input is its sizes, such as "n d", for a standard normal array; or an array; or a function of
+    named sizes that makes one. `shapes` give the sizes in order of first mention. `resident` inputs are
+    weights, which no request uploads. `error_limit` is one number, or a dict by dtype.
+    """
+    if not (isinstance(inputs, Mapping) and inputs):
+        raise BadInput("inputs must be a dict, as in @be.workload(inputs={'x': 'n d'}, shapes=['16x256'])")
+    parsed = {str(key): _parse_input(key, given) for key, given in inputs.items()}
+    sizes = tuple(dict.fromkeys(x for each in parsed.values() for x in each.sizes if isinstance(x, str)))
+    all_shapes, limits = _parse_shapes(shapes, sizes, [*parsed.values()]), parse_error_limits(error_limit)
+    for each in (weights := parse_resident(resident)):
+        if each not in parsed:
+            raise unknown("resident input", each, parsed)
+
+    def decorate(formula: Callable[..., Any]) -> Function:
+        own_name = parse_name(getattr(formula, "__name__", formula) if name is None else name)
+        code = getattr(inspect.unwrap(formula), "__code__", None)
+        return Function(
+            name=own_name,
+            sizes=sizes or ("size",) * len(all_shapes[0]),
+            shapes=all_shapes,
+            has_other_shapes=bool(sizes),
+            error_limits=limits,
+            file=code.co_filename if code else "",
+            formula=Pickled(formula),
+            parameters=_in_order(formula, own_name, parsed),
+            resident_names=tuple(weights),
+        ).declared()
+
+    return decorate

@@ -1,0 +1,190 @@
+"""`be.model`: a torch module, whole."""
+
+import copy
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.cases import Case, Shape, parse_count
+from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
+from breakeven.core.errors import BadInput, unknown
+from breakeven.user import counting
+from breakeven.user.fingerprint import fingerprint
+from breakeven.user.pickled import Pickled
+from breakeven.user.trees import leaves, mapped
+from breakeven.user.workload import (
+    UserCodeError,
+    UserWorkload,
+    parse_error_limits,
+    parse_name,
+    parse_resident,
+)
+
+
+def tensors(tree: Any) -> list[Array]:
+    return [leaf for leaf in leaves(tree) if hasattr(leaf, "shape")]
+
+
+def state(module: Any) -> list[Array]:
+    return list(itertools.chain(module.parameters(), module.buffers()))
+
+
+class Example(NamedTuple):
+    """The arguments of one call."""
+
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def call(self, module: Any, inputs: Iterable[Array]) -> list[Array]:
+        """With other tensors in the places of its own."""
+        remaining = iter(inputs)
+        arguments, keywords = mapped(lambda _: next(remaining), self)
+        return tensors(module(*arguments, **keywords))
+
+    def owners(self, module: Any) -> list[str]:
+        """For each tensor, the name of the argument that holds it."""
+        names = itertools.chain(inspect.signature(module.forward).parameters, itertools.repeat(""))
+        named = [
+            *zip(names, self.arguments, strict=False),
+            *sorted(self.keywords.items(), key=lambda x: x[0]),
+        ]
+        return [name for name, tree in named for _ in tensors(tree)]
+
+
+@functools.lru_cache(maxsize=1)
+def _converted(module: Pickled, storage: str) -> Any:
+    import torch
+
+    from breakeven.user import precision
+
+    own = copy.deepcopy(module.contents).eval().requires_grad_(False)
+    return precision.converted(own, getattr(torch, storage))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(UserWorkload):
+    quick_dtypes = (FLOAT32, TF32, BFLOAT16, FLOAT16)
+
+    module: Pickled
+    examples: dict[int, Pickled]
+    resident_names: tuple[str, ...]
+
+    def packed(self) -> Self:
+        if self.fingerprint:
+            return self
+        module, devices = self.module.value, {each.device.type for each in state(self.module.value)}
+        if "meta" in devices:
+            raise BadInput(f"{self.name} has weights on the meta device: it can be placed, but not run")
+        forms = [[tuple(x.shape) for x in tensors(each.value)] for each in self.examples.values()]
+        return replace(
+            self,
+            fingerprint=fingerprint({type(x).forward for x in module.modules()}, repr(module), forms),
+            module=Pickled(copy.deepcopy(module).cpu() if devices - {"cpu"} else module).packed(self.name),
+            examples={batch: each.packed(f"the batch of {batch}") for batch, each in self.examples.items()},
+        )
+
+    def example(self, shape: Shape) -> Example:
+        return self.examples[shape[0]].contents
+
+    def implementations(self) -> Iterable[tuple[str, str]]:
+        return [("torch", "default")]
+
+    def weights(self) -> int:
+        return sum(each.numel() for each in state(self.module.contents))
+
+    def inputs(self, shape: Shape) -> list[HostArray | Shape]:
+        return [(x.double() if x.is_floating_point() else x).numpy() for x in tensors(self.example(shape))]
+
+    def resident(self, shape: Shape) -> list[int]:
+        owners = self.example(shape).owners(self.module.contents)
+        return [position for position, name in enumerate(owners) if name in self.resident_names]
+
+    def _in_float64(self, shape: Shape, inputs: Sequence[HostArray]) -> list[Array]:
+        import torch
+
+        from breakeven.user import precision
+
+        module = _converted(self.module, FLOAT64.storage)
+        with torch.no_grad(), precision.InFloat64():
+            return self.example(shape).call(module, map(torch.from_numpy, inputs))
+
+    def exact(self, shape: Shape, inputs: Sequence[HostArray]) -> list[HostArray]:
+        if not (outputs := self._in_float64(shape, inputs)):
+            raise UserCodeError("it returns no tensor: return one, or tuples or dicts of them")
+        return [each.numpy(force=True) for each in outputs]
+
+    def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
+        return counting.of_torch_call(lambda: self._in_float64(shape, inputs)) or None
+
+    def unpack(self, key: tuple[str, str], case: Case) -> None:
+        self.example(case.shape)
+        _converted(self.module, case.dtype.storage)
+
+    def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation:
+        from breakeven.user import precision
+
+        module = precision.changed(
+            _converted(self.module, case.dtype.storage), lambda x: x.to(backend.device)
+        )
+        example = self.example(case.shape)
+        infer: Callable[..., Any] = backend.xp.inference_mode()(example.call)
+        return lambda *arrays: infer(module, arrays[:-1])
+
+
+def _example(torch: Any, batch: int, given: Any) -> Example:
+    if isinstance(given, Mapping):
+        example = Example((), dict(given))
+    else:
+        example = Example(tuple(given) if isinstance(given, tuple | list) else (given,), {})
+    if not tensors(example):
+        raise BadInput(f"the batch of {batch} holds no tensor: give one, or a tuple or dict of arguments")
+    return mapped(lambda each: torch.as_tensor(each).detach().cpu(), example)
+
+
+def model(
+    module: Any,
+    inputs: Mapping[int, Any],
+    *,
+    resident: str | Iterable[str] = (),
+    error_limit: float | Mapping[Any, float] | None = None,
+    name: str | None = None,
+) -> Model:
+    """Make a workload of a torch.nn.Module, for inference. Its shape is the batch size.
+
+    `inputs` maps each batch size to a tensor, a tuple of arguments or a dict of keywords. `resident`
+    names arguments that stay on the device, as the weights do. `error_limit` is one number, or a dict by
+    dtype. The module itself is never changed.
+    """
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(module, torch.nn.Module)):
+        raise BadInput(f"a model must be a torch.nn.Module, not {type(module).__name__}")
+    if not (isinstance(inputs, Mapping) and inputs):
+        raise BadInput(
+            "inputs must be a dict from each batch size to its example, such as {1: x[:1], 8: x[:8]}"
+        )
+    batches = {parse_count("a batch size", batch): given for batch, given in inputs.items()}
+    examples = {batch: _example(torch, batch, batches[batch]) for batch in sorted(batches)}
+    forms = {batch: [each.shape for each in tensors(example)] for batch, example in examples.items()}
+    for small, large in itertools.pairwise(forms):
+        if forms[small] == forms[large]:
+            raise BadInput(f"the batches of {small} and {large} have inputs of the same shapes")
+    for each, example in itertools.product(kept := parse_resident(resident), examples.values()):
+        if each not in example.owners(module):
+            raise unknown("resident input", each, dict.fromkeys(example.owners(module)))
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    return Model(
+        name=parse_name(type(module).__name__ if name is None else name),
+        sizes=("batch",),
+        shapes=tuple((batch,) for batch in examples),
+        has_other_shapes=False,
+        error_limits=parse_error_limits(error_limit),
+        file=code.co_filename if code else "",
+        module=Pickled(module),
+        examples={batch: Pickled(example) for batch, example in examples.items()},
+        resident_names=tuple(kept),
+    ).declared()

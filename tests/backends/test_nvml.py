@@ -1,0 +1,40 @@
+"""Without NVML, or without a driver behind it, rows simply say less."""
+
+import sys
+import types
+
+import pytest
+
+from breakeven.backends import libcuda, nvml, powercap
+
+
+def refuse(*arguments):
+    raise LookupError
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        None,
+        types.SimpleNamespace(NVMLError=LookupError, nvmlInit=refuse),
+        types.SimpleNamespace(
+            NVMLError=LookupError,
+            nvmlInit=dict,
+            nvmlSystemGetDriverVersion=refuse,
+            nvmlDeviceGetHandleByPciBusId=refuse,
+        ),
+    ],
+    ids=["not installed", "no driver", "not permitted"],
+)
+def test_what_cannot_be_read_is_left_out(monkeypatch, package):
+    monkeypatch.setitem(sys.modules, "pynvml", package)
+    monkeypatch.setattr(nvml, "_library", nvml._library.__wrapped__)
+    assert (nvml.versions(), nvml.throttling(0)) == ({}, [])
+    assert "NVML" in powercap.skip_reason(lambda: nvml.energy_counter(0))
+
+
+def test_a_driver_s_error_is_not_taken_for_a_size(monkeypatch):
+    driver = types.SimpleNamespace(cuDeviceGet=lambda *_: 0, cuDeviceTotalMem_v2=lambda *_: 3)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: driver)
+    with pytest.raises(OSError, match="cuDeviceTotalMem_v2 failed"):
+        libcuda.memory_bytes(0)

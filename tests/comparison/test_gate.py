@@ -1,0 +1,77 @@
+"""The gate's error rates, on seeded runs with a shared machine's noise: stalls, moods and drift."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from helpers import row
+
+from breakeven.comparison.gate import gate
+from breakeven.comparison.pairs import compare
+from breakeven.comparison.result_sets import ResultSet
+
+TARGETS, SCOPES = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu"), ("resident", "request")
+TRIALS = range(40)
+
+
+def run(seed, slowdown=lambda case, target, scope: 1, cases=37, noise=0.15, passes=10):
+    generator, rows = np.random.default_rng(seed), []
+    for target in TARGETS:
+        mood = generator.normal(0, noise / 2, passes) + generator.normal(0, noise / 3)
+        for case in range(cases):
+            for scope in SCOPES:
+                stalls = generator.exponential(5 * noise, passes) * (generator.random(passes) < 0.03)
+                own = generator.normal(0, noise * (0.6 + case % 5 / 5), passes)
+                medians = slowdown(case, target, scope) * np.exp(mood + own + stalls)
+                rows.append(row(target, medians.tolist(), str(case + 1), scope=scope))
+    return ResultSet("box", "box.csv", rows)
+
+
+def fails(seed, slowdown=lambda *row: 1, **machine):
+    comparison = compare(run(2 * seed, **machine), run(2 * seed + 1, slowdown, **machine), 0.1)
+    return not gate(comparison, 0.1).passed
+
+
+@pytest.mark.parametrize("machine", [{}, {"cases": 1}, {"cases": 5, "passes": 3}, {"cases": 5, "noise": 0.4}])
+def test_identical_runs_seldom_fail(machine):
+    assert sum(fails(seed, **machine) for seed in TRIALS) <= 2
+
+
+def test_few_rows_of_identical_runs_are_called_different():
+    verdicts = [pair.verdict for seed in range(5) for pair in compare(run(seed), run(seed + 9)).rows.all]
+    assert verdicts.count("slower") + verdicts.count("faster") <= 0.05 * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    "slowdown",
+    [
+        lambda case, target, scope: 1 + (case == 7),
+        lambda case, target, scope: 1 + ((case, target, scope) == (7, "jax:cpu", "request")),
+        lambda case, target, scope: 1 + (target == "jax:cpu"),
+        lambda case, target, scope: 1 + case % 2,
+        lambda case, target, scope: 2,
+    ],
+    ids=["one case", "one row", "one target", "half the cases", "everything"],
+)
+def test_a_doubled_time_is_caught(slowdown):
+    assert sum(fails(seed, slowdown, noise=0.12) for seed in TRIALS[:20]) >= 19
+
+
+def test_a_quiet_machine_shows_a_small_slowdown():
+    assert all(fails(seed, lambda case, *rest: 1 + 0.15 * (case == 7), noise=0.01) for seed in range(5))
+
+
+def test_a_row_is_no_slower_for_the_others_getting_faster():
+    assert sum(fails(seed, lambda case, *rest: 1 if case == 7 else 0.25) for seed in TRIALS[:20]) <= 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_swapping_the_files_inverts_the_ratios_and_their_order_changes_nothing(seed):
+    first, second = run(seed, cases=6), run(seed + 9, lambda case, *rest: 1 + case % 2, cases=6)
+    forward = {pair.after.identity: pair for pair in compare(first, second).rows.all}
+    shuffled = ResultSet("box", "box.csv", random.Random(seed).sample(first.rows, len(first.rows)))
+    for back in compare(second, shuffled).rows.all:
+        pair = forward[back.after.identity]
+        assert math.isclose(pair.ratio * back.ratio, 1) and math.isclose(pair.low * back.high, 1)
+        assert back.verdict == {"slower": "faster", "faster": "slower"}.get(pair.verdict, pair.verdict)
