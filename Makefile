@@ -19,7 +19,10 @@ INSTALLED := .venv/installed-$(subst $(space),-,$(EXTRAS))
 # Without a GPU, the tests still hold the simulator to the real cupy and compile with NVRTC.
 CUDA_CHECKS := $(if $(CUDA_EXTRA)$(filter-out Linux,$(shell uname)),,.venv/cuda-checks)
 
-.PHONY: setup run test lint coverage check-wheel check-device mutants peers
+FAST_TESTS := test_one_answer.py release core workloads results costmodel placement comparison cli \
+	experiments/test_findings.py measure/test_options.py measure/worker/test_sampling.py output/test_summary.py
+
+.PHONY: setup run test test-fast lint coverage check-wheel check-device mutants peers
 
 setup: $(INSTALLED)
 
@@ -51,6 +54,11 @@ test: setup $(CUDA_CHECKS)
 	rm -f .coverage .coverage.*
 	$(BIN)/python -m compileall -q src kernels tests/simulator
 	$(BIN)/coverage run -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Everything that computes answers from rows, and the parts of the engine that need no worker.
+test-fast: setup
+	$(BIN)/python -m compileall -q src kernels
+	$(BIN)/pytest -q -n 2 -m "not starts_processes" $(addprefix tests/,$(FAST_TESTS)) $(ARGS)
 
 coverage: setup
 	scripts/check-coverage.sh $(BIN)/python

@@ -1,13 +1,15 @@
 """Turns a formula into an operation, in the way that each library needs."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import BFLOAT16
 from breakeven.core.errors import Unsupported, one_line
-from breakeven.workloads import SingleThreaded
+from breakeven.workloads import ANY_LIBRARY, ArrayWorkload, SingleThreaded
 
 
 def widened(backend: Backend, case: Case, operation: Operation) -> Operation:
@@ -66,8 +68,8 @@ def torch_compiled(backend: Backend, function: Callable[..., Array]) -> Operatio
     return operation
 
 
-def streamed(case: Case, kernel: str) -> Operation | SingleThreaded:
-    """For numba: one of the tuned kernels."""
+def streamed(backend: Backend, case: Case, kernel: str) -> Operation | SingleThreaded:
+    """Return one of the tuned numba kernels."""
     from .cpu import streams
 
     return streams.operation(kernel, case)
@@ -76,3 +78,23 @@ def streamed(case: Case, kernel: str) -> Operation | SingleThreaded:
 def with_threads(backend: Backend, operation: Operation) -> Operation | SingleThreaded:
     """For array code that several libraries share, and numpy runs on one core."""
     return SingleThreaded(operation) if backend.target.library == "numpy" else operation
+
+
+def generic(workload: ArrayWorkload, formula: Callable[..., Array]) -> None:
+    """Register a formula of `xp` and the inputs, for jax and for any library without tuned code.
+
+    The formula may use only the Python array API standard. 16-bit inputs are widened to float32 for it.
+    """
+
+    def in_float32(xp: Any, *inputs: Array) -> Array:
+        return xp.astype(formula(xp, *(xp.astype(each, xp.float32) for each in inputs)), inputs[0].dtype)
+
+    @workload.implement("jax")
+    def set_up_jax(backend: Backend, case: Case) -> Operation:
+        return jitted(case, partial(formula, backend.xp), len(workload.inputs(case.shape)))
+
+    @workload.implement(ANY_LIBRARY)
+    def set_up(backend: Backend, case: Case) -> Operation:
+        if case.dtype.result != case.dtype:
+            raise Unsupported(f"the generic implementation does not compute in {case.dtype}")
+        return backend.adapted(in_float32 if case.dtype.is_narrow and not workload.is_copy else formula)

@@ -13,7 +13,7 @@ from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.units import format_bytes
-from breakeven.workloads import Part, SweepLimits, Workload
+from breakeven.workloads import ArrayWorkload, Part, SweepLimits
 
 from . import checks
 from .adapters import widened
@@ -42,7 +42,7 @@ def _parts(shape: Shape) -> list[Part]:
     return [Part(queries, (queries, ..., ...))]
 
 
-ATTENTION = Workload(
+ATTENTION = ArrayWorkload(
     name="attention",
     axes="HEADSxTOKENSxWIDTH",
     inputs=lambda shape: [shape] * 3,
@@ -65,7 +65,7 @@ def _check_room(backend: Backend, case: Case, copies: int) -> None:
         raise MemoryError(f"the scores need about {format_bytes(need)} of host memory")
 
 
-@ATTENTION.on("numpy", "cupy", impl="unfused")
+@ATTENTION.implement("numpy", "cupy", impl="unfused")
 def _arrays(backend: Backend, case: Case) -> Operation:
     _check_room(backend, case, copies=1)
     xp = backend.xp
@@ -77,14 +77,14 @@ def _arrays(backend: Backend, case: Case) -> Operation:
     return widened(backend, case, attention)
 
 
-@ATTENTION.on("torch", impl="unfused")
+@ATTENTION.implement("torch", impl="unfused")
 def _torch(backend: Backend, case: Case) -> Operation:
     _check_room(backend, case, copies=2)
     torch = backend.xp
     return lambda q, k, v, out: torch.matmul(torch.softmax(_scores(q, k), -1), v, out=out)
 
 
-@ATTENTION.on("jax", impl="unfused")
+@ATTENTION.implement("jax", impl="unfused")
 def _jax(backend: Backend, case: Case) -> Operation:
     from breakeven.backends.jax_backend import compiled
 
@@ -101,7 +101,7 @@ def _is_emulated(backend: Backend, case: Case) -> bool:
     return case.dtype == FLOAT32 and backend.capability() >= (8, 0)
 
 
-@ATTENTION.on("torch", impl="fused")
+@ATTENTION.implement("torch", impl="fused")
 def _torch_fused(backend: Backend, case: Case) -> Operation:
     if _is_emulated(backend, case):
         raise Unsupported("torch's fused attention is not IEEE float32 on this GPU: use bfloat16")
@@ -120,12 +120,12 @@ def _torch_fused(backend: Backend, case: Case) -> Operation:
     return attention
 
 
-@ATTENTION.on("torch")
+@ATTENTION.implement("torch")
 def _torch_best(backend: Backend, case: Case) -> Any:
     return (_torch if _is_emulated(backend, case) else _torch_fused)(backend, case)
 
 
-@ATTENTION.on("jax:cuda", impl="fused")
+@ATTENTION.implement("jax:cuda", impl="fused")
 def _jax_cudnn(backend: Backend, case: Case) -> Operation:
     from jax import nn
 
@@ -143,7 +143,7 @@ def _jax_cudnn(backend: Backend, case: Case) -> Operation:
     return compiled(attention, inputs=3)
 
 
-@ATTENTION.on("jax:tpu", impl="fused")
+@ATTENTION.implement("jax:tpu", impl="fused")
 def _jax_pallas(backend: Backend, case: Case) -> Operation:
     from jax.experimental.pallas.ops.tpu.flash_attention import BlockSizes, flash_attention
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case
-from breakeven.workloads import Implementation, SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, recurrence
 from .adapters import jitted, with_threads
@@ -16,7 +17,7 @@ from .constants import WARP
 
 # A mispredicted jump shows beside little work, and a divided warp beside much.
 SHORT, LONG = 2, 256
-IMPLEMENTATIONS: dict[tuple[str, str], Implementation] = {}
+IMPLEMENTATIONS: dict[tuple[str, str], Any] = {}
 
 
 def _in_runs(run: int, count: int) -> HostArray:
@@ -27,7 +28,7 @@ def _reference(x: HostArray, conditions: HostArray, steps: int) -> HostArray:
     return np.where(conditions > 0, recurrence.closed_form(x, steps), recurrence.closed_form(x, steps, -1))
 
 
-def _branch(name: str, conditions: Callable[[int], HostArray]) -> Workload:
+def _branch(name: str, conditions: Callable[[int], HostArray]) -> ArrayWorkload:
     return recurrence.workload(
         name,
         "NxSTEPS",
@@ -46,10 +47,10 @@ WORKLOADS = (
     _branch("branch.random", partial(_in_runs, 1)),
 )
 
-UNIFORM.on("cupy")(cuda.branch)
+UNIFORM.implement("cupy")(cuda.branch)
 
 
-@UNIFORM.on("numba")
+@UNIFORM.implement("numba")
 def _numba(backend: Backend, case: Case) -> Operation:
     from .cpu import probes
 
@@ -57,7 +58,7 @@ def _numba(backend: Backend, case: Case) -> Operation:
     return partial(probes.branch, steps, *map(np.float32, recurrence.constants(steps)))
 
 
-@UNIFORM.on("numpy", "torch")
+@UNIFORM.implement("numpy", "torch")
 def _both_sides(backend: Backend, case: Case) -> Operation | SingleThreaded:
     """Array code has no jumps: it computes both loops, and then chooses."""
     where, steps = backend.xp.where, case.shape[1]
@@ -71,7 +72,7 @@ def _both_sides(backend: Backend, case: Case) -> Operation | SingleThreaded:
     return with_threads(backend, branch)
 
 
-@UNIFORM.on("jax")
+@UNIFORM.implement("jax")
 def _jax(backend: Backend, case: Case) -> Operation:
     steps = case.shape[1]
     a, b = recurrence.constants(steps)

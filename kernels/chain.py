@@ -28,7 +28,7 @@ CHAIN = elementwise(
 )
 
 
-@CHAIN.on("numpy", "torch", "cupy", impl="unfused")
+@CHAIN.implement("numpy", "torch", "cupy", impl="unfused")
 def _in_place(backend: Backend, case: Case) -> Operation | SingleThreaded:
     """Without temporaries, whose allocation would be taken for the cost of not fusing."""
     xp = backend.xp
@@ -41,17 +41,17 @@ def _in_place(backend: Backend, case: Case) -> Operation | SingleThreaded:
     return with_threads(backend, chain)
 
 
-@CHAIN.on("jax", impl="unfused")
+@CHAIN.implement("jax", impl="unfused")
 def _jax_eager(backend: Backend, case: Case) -> Operation:
     return lambda a, b, out: _formula(backend.xp.asarray(a), b)
 
 
-@CHAIN.on("torch", impl="compiled")
+@CHAIN.implement("torch", impl="compiled")
 def _torch_compiled(backend: Backend, case: Case) -> Operation:
     return torch_compiled(backend, _formula)
 
 
-@CHAIN.on("cupy", impl="compiled")
+@CHAIN.implement("cupy", impl="compiled")
 def _cupy_fused(backend: Backend, case: Case) -> Operation:
     xp = backend.xp
 
@@ -67,17 +67,15 @@ def _cupy_fused(backend: Backend, case: Case) -> Operation:
     return operation
 
 
-@CHAIN.on("jax", impl="compiled")
+@CHAIN.implement("jax", impl="compiled")
 def _jax_compiled(backend: Backend, case: Case) -> Operation:
     return jitted(case, _formula, inputs=2)
 
 
-@CHAIN.on("numba", impl="handwritten")
-def _numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "chain")
+CHAIN.implement("numba", impl="handwritten")(partial(streamed, kernel="chain"))
 
 
-CHAIN.on("cupy", impl="handwritten")(partial(cuda.elementwise, name="chain"))
+CHAIN.implement("cupy", impl="handwritten")(partial(cuda.elementwise, name="chain"))
 CHAIN.also("default", "numpy", "torch", "cupy", same_as="unfused")
 CHAIN.also("default", "jax", same_as="compiled")
 CHAIN.also("default", "numba", same_as="handwritten")

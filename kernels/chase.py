@@ -9,7 +9,7 @@ from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import SingleThreaded, SweepLimits, Workload
+from breakeven.workloads import ArrayWorkload, SingleThreaded, SweepLimits
 
 from . import checks, cuda
 from .constants import NODE_ELEMENTS
@@ -50,7 +50,7 @@ def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     return [(count, x, max(2, max(MIN_HOPS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
 
 
-CHASE = Workload(
+CHASE = ArrayWorkload(
     name="chase",
     axes="NxCHAINSxSTEPS",
     inputs=lambda shape: [shape[:1], shape[1:2]],
@@ -66,10 +66,10 @@ CHASE = Workload(
     scopes=("kernel", "resident"),
     in_suite=False,
 )
-CHASE.on("cupy")(cuda.chase)
+CHASE.implement("cupy")(cuda.chase)
 
 
-@CHASE.on("numba")
+@CHASE.implement("numba")
 def _numba(backend: Backend, case: Case) -> SingleThreaded:
     from .cpu import probes
 
@@ -77,7 +77,7 @@ def _numba(backend: Backend, case: Case) -> SingleThreaded:
 
 
 # Elsewhere the host drives jax's loop, at microseconds a step, and would be all that was timed.
-@CHASE.on("jax:tpu")
+@CHASE.implement("jax:tpu")
 def _jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
 

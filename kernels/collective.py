@@ -6,8 +6,8 @@ from typing import Any
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import DType
-from breakeven.workloads import SweepLimits, Workload
-from breakeven.workloads.collective import Collective, Layout, Segment
+from breakeven.workloads import SweepLimits
+from breakeven.workloads.collective import CollectiveWorkload, Layout, Segment
 
 
 def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
@@ -15,21 +15,21 @@ def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     return [(4**power,) for power in [*powers, *[13] * bool(limits.accelerator_bytes)]]
 
 
-def _workload(name: str, collective: Collective, sweep: Callable[..., list[Shape]] = _sweep) -> Workload:
-    return Workload(
+def _collective(name: str, segments: Any, pair: tuple[str, ...] = (), **details: Any) -> CollectiveWorkload:
+    return CollectiveWorkload(
         name=name,
         axes="N",
         inputs=lambda shape: [shape],
         output=lambda shape: shape,
         flops=lambda shape: 0,
         traffic=lambda shape: shape[0],
-        sweep=sweep,
-        reference=collective.output,
-        error_limit=lambda shape, dtype: dtype.roundoff,
-        params=dict.fromkeys(["nodes", "ranks", *["rank", "peer"] * collective.is_pairwise], ()),
+        params=dict.fromkeys(["nodes", "ranks", *pair], ()),
         scopes=("resident",),
         in_suite=False,
-        collective=collective,
+        segments=segments,
+        sweep=details.pop("sweep", _sweep),
+        bus_share=details.pop("bus_share", _all_but_one),
+        **details,
     )
 
 
@@ -37,45 +37,34 @@ def _all_but_one(ranks: int) -> float:
     return (ranks - 1) / ranks
 
 
-ALL_REDUCE = _workload(
+ALL_REDUCE = _collective(
     "collective.all_reduce",
-    Collective(
-        lambda at, rank: [Segment(range(at.ranks), 0, at.length)],
-        bus_share=lambda ranks: 2 * _all_but_one(ranks),
-        is_chunked=False,
-        is_sum=True,
-        is_in_place=True,
-    ),
+    lambda at, rank: [Segment(range(at.ranks), 0, at.length)],
+    bus_share=lambda ranks: 2 * _all_but_one(ranks),
+    is_chunked=False,
+    is_sum=True,
+    is_in_place=True,
 )
-ALL_GATHER = _workload(
+ALL_GATHER = _collective(
     "collective.all_gather",
-    Collective(
-        lambda at, rank: [Segment([source], 0, at.chunk) for source in range(at.ranks)],
-        _all_but_one,
-        input_count=lambda at: at.chunk,
-    ),
+    lambda at, rank: [Segment([source], 0, at.chunk) for source in range(at.ranks)],
+    input_count=lambda at: at.chunk,
 )
-REDUCE_SCATTER = _workload(
+REDUCE_SCATTER = _collective(
     "collective.reduce_scatter",
-    Collective(
-        lambda at, rank: [Segment(range(at.ranks), rank * at.chunk, at.chunk)], _all_but_one, is_sum=True
-    ),
+    lambda at, rank: [Segment(range(at.ranks), rank * at.chunk, at.chunk)],
+    is_sum=True,
 )
-ALL_TO_ALL = _workload(
+ALL_TO_ALL = _collective(
     "collective.all_to_all",
-    Collective(
-        lambda at, rank: [Segment([source], rank * at.chunk, at.chunk) for source in range(at.ranks)],
-        _all_but_one,
-    ),
+    lambda at, rank: [Segment([source], rank * at.chunk, at.chunk) for source in range(at.ranks)],
 )
-P2P = _workload(
+P2P = _collective(
     "transfer.p2p",
-    Collective(
-        lambda at, rank: [Segment([at.source], 0, at.length)] * (rank == at.peer),
-        bus_share=lambda ranks: 1,
-        is_chunked=False,
-        is_pairwise=True,
-    ),
+    lambda at, rank: [Segment([at.source], 0, at.length)] if rank == at.peer else [],
+    pair=("rank", "peer"),
+    bus_share=lambda ranks: 1,
+    is_chunked=False,
     sweep=lambda limits, dtype: [(4**4,), (4**13 if limits.accelerator_bytes else 4**11,)],
 )
 WORKLOADS = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, P2P)
@@ -96,12 +85,12 @@ def _filling(*names: str) -> Callable[[Any, Case], Operation]:
     return set_up
 
 
-ALL_GATHER.on("torch")(_filling("all_gather_single", "all_gather_into_tensor"))
-REDUCE_SCATTER.on("torch")(_filling("reduce_scatter_single", "reduce_scatter_tensor"))
-ALL_TO_ALL.on("torch")(_filling("all_to_all_single"))
+ALL_GATHER.implement("torch")(_filling("all_gather_single", "all_gather_into_tensor"))
+REDUCE_SCATTER.implement("torch")(_filling("reduce_scatter_single", "reduce_scatter_tensor"))
+ALL_TO_ALL.implement("torch")(_filling("all_to_all_single"))
 
 
-@ALL_REDUCE.on("torch")
+@ALL_REDUCE.implement("torch")
 def _all_reduce_torch(group: Any, case: Case) -> Operation:
     def operation(x: Array, out: Array) -> Array:
         group.library.all_reduce(x)
@@ -110,7 +99,7 @@ def _all_reduce_torch(group: Any, case: Case) -> Operation:
     return operation
 
 
-@P2P.on("torch")
+@P2P.implement("torch")
 def _p2p_torch(group: Any, case: Case) -> Operation:
     layout, (rank,) = Layout.of(case), group.ranks
 
@@ -124,27 +113,20 @@ def _p2p_torch(group: Any, case: Case) -> Operation:
     return operation
 
 
-@ALL_REDUCE.on("jax")
-def _all_reduce_jax(group: Any, case: Case) -> Operation:
-    return group.on_each(lambda x: group.library.psum(x, group.axis))
+def _on_each_device(name: str, *arguments: int, **keywords: bool) -> Callable[[Any, Case], Operation]:
+    """Return the set-up function for the collective of this name in `jax.lax`."""
+    return lambda group, case: group.on_each(
+        lambda x: getattr(group.library, name)(x, group.axis, *arguments, **keywords)
+    )
 
 
-@ALL_GATHER.on("jax")
-def _all_gather_jax(group: Any, case: Case) -> Operation:
-    return group.on_each(lambda x: group.library.all_gather(x, group.axis, tiled=True))
+ALL_REDUCE.implement("jax")(_on_each_device("psum"))
+ALL_GATHER.implement("jax")(_on_each_device("all_gather", tiled=True))
+REDUCE_SCATTER.implement("jax")(_on_each_device("psum_scatter", tiled=True))
+ALL_TO_ALL.implement("jax")(_on_each_device("all_to_all", 0, 0, tiled=True))
 
 
-@REDUCE_SCATTER.on("jax")
-def _reduce_scatter_jax(group: Any, case: Case) -> Operation:
-    return group.on_each(lambda x: group.library.psum_scatter(x, group.axis, tiled=True))
-
-
-@ALL_TO_ALL.on("jax")
-def _all_to_all_jax(group: Any, case: Case) -> Operation:
-    return group.on_each(lambda x: group.library.all_to_all(x, group.axis, 0, 0, tiled=True))
-
-
-@P2P.on("jax")
+@P2P.implement("jax")
 def _p2p_jax(group: Any, case: Case) -> Operation:
     from jax import device_put
 

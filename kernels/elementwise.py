@@ -11,10 +11,10 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
-from breakeven.workloads import SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
-from .adapters import cupy_formula, jitted, streamed, torch_compiled, widened
+from .adapters import cupy_formula, generic, jitted, streamed, torch_compiled, widened
 from .constants import GELU_CUBIC, GELU_SCALE
 
 
@@ -26,8 +26,8 @@ def elementwise(
     transcendental: bool = False,
     dense: bool = False,
     **details: Any,
-) -> Workload:
-    return Workload(
+) -> ArrayWorkload:
+    return ArrayWorkload(
         name=name,
         axes="N",
         inputs=lambda shape: [shape] * inputs,
@@ -39,6 +39,10 @@ def elementwise(
         parts=lambda shape: checks.leading_parts(shape, inputs),
         **details,
     )
+
+
+def _gelu(xp: Any, x: Array) -> Array:
+    return 0.5 * x * (1 + xp.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x)))
 
 
 COPY = replace(elementwise("elementwise.copy", lambda x: x, is_copy=True), sweep=sweeps.copies)
@@ -60,30 +64,29 @@ TRIAD = elementwise(
 )
 GELU = elementwise(
     "elementwise.gelu",
-    lambda x: 0.5 * x * (1 + np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))),
+    partial(_gelu, np),
     flops=8,
     transcendental=True,
     expected_norm=lambda x: checks.norm(x) / 2,
 )
 WORKLOADS = (COPY, ADD, TRIAD, GELU)
 
+generic(COPY, lambda xp, x: xp.asarray(x, copy=True))
+generic(ADD, lambda xp, a, b: a + b)
+generic(TRIAD, lambda xp, a, b: a + 3 * b)
+generic(GELU, _gelu)
 
-@COPY.on("numpy")
-def _copy_numpy(backend: Backend, case: Case) -> SingleThreaded:
-    return SingleThreaded(backend.copy_in)
+COPY.implement("numpy")(lambda backend, case: SingleThreaded(backend.copy_in))
+COPY.implement("numba")(partial(streamed, kernel="copy"))
+COPY.implement("torch")(lambda backend, case: lambda x, out: out.copy_(x))
+ADD.implement("numpy")(lambda backend, case: SingleThreaded(np.add))
+ADD.implement("numba")(partial(streamed, kernel="add"))
+ADD.implement("cupy")(lambda backend, case: backend.xp.add)
+TRIAD.implement("numba")(partial(streamed, kernel="triad"))
+TRIAD.implement("cupy", impl="handwritten")(partial(cuda.elementwise, name="triad"))
 
 
-@COPY.on("numba")
-def _copy_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "copy")
-
-
-@COPY.on("torch")
-def _copy_torch(backend: Backend, case: Case) -> Operation:
-    return lambda x, out: out.copy_(x)
-
-
-@COPY.on("cupy")
+@COPY.implement("cupy")
 def _copy_cupy(backend: Backend, case: Case) -> Operation:
     def copy(x: Array, out: Array) -> Array:
         backend.xp.copyto(out, x)
@@ -92,70 +95,37 @@ def _copy_cupy(backend: Backend, case: Case) -> Operation:
     return copy
 
 
-@COPY.on("jax")
+@COPY.implement("jax")
 def _copy_jax(backend: Backend, case: Case) -> Operation:
     from breakeven.backends.jax_backend import compiled
 
     return compiled(backend.xp.copy, inputs=1)
 
 
-@ADD.on("numpy")
-def _add_numpy(backend: Backend, case: Case) -> SingleThreaded:
-    return SingleThreaded(np.add)
-
-
-@ADD.on("numba")
-def _add_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "add")
-
-
-@ADD.on("torch")
+@ADD.implement("torch")
 def _add_torch(backend: Backend, case: Case) -> Operation:
     add = backend.xp.add
     return lambda a, b, out: add(a, b, out=out)
 
 
-@ADD.on("cupy")
-def _add_cupy(backend: Backend, case: Case) -> Operation:
-    return backend.xp.add
-
-
-@ADD.on("jax")
-def _add_jax(backend: Backend, case: Case) -> Operation:
-    return jitted(case, backend.xp.add, inputs=2)
-
-
-@TRIAD.on("numpy")
+@TRIAD.implement("numpy")
 def _triad_numpy(backend: Backend, case: Case) -> SingleThreaded:
     three = case.dtype.numpy.type(3)
     return SingleThreaded(lambda a, b, out: np.add(a, np.multiply(b, three, out), out))
 
 
-@TRIAD.on("numba")
-def _triad_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "triad")
-
-
-@TRIAD.on("torch")
+@TRIAD.implement("torch")
 def _triad_torch(backend: Backend, case: Case) -> Operation:
     add = backend.xp.add
     return lambda a, b, out: add(a, b, alpha=3, out=out)
 
 
-@TRIAD.on("cupy")
+@TRIAD.implement("cupy")
 def _triad_cupy(backend: Backend, case: Case) -> Operation:
     return cupy_formula(backend, case, "triad", "ab", "a + W(3) * b")
 
 
-TRIAD.on("cupy", impl="handwritten")(partial(cuda.elementwise, name="triad"))
-
-
-@TRIAD.on("jax")
-def _triad_jax(backend: Backend, case: Case) -> Operation:
-    return jitted(case, TRIAD.reference, inputs=2)
-
-
-@GELU.on("numpy")
+@GELU.implement("numpy")
 def _gelu_numpy(backend: Backend, case: Case) -> SingleThreaded:
     def gelu(x: Array, out: Array) -> Array:
         np.multiply(x, x, out)
@@ -171,31 +141,31 @@ def _gelu_numpy(backend: Backend, case: Case) -> SingleThreaded:
     return SingleThreaded(widened(backend, case, gelu))
 
 
-@GELU.on("numba")
+@GELU.implement("numba")
 def _gelu_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
     from .cpu import gelu
 
     return gelu.operation(case)
 
 
-@GELU.on("torch", impl="compiled")
+@GELU.implement("torch", impl="compiled")
 def _gelu_torch_compiled(backend: Backend, case: Case) -> Operation:
     return torch_compiled(backend, partial(backend.xp.nn.functional.gelu, approximate="tanh"))
 
 
-@GELU.on("torch")
+@GELU.implement("torch")
 def _gelu_torch(backend: Backend, case: Case) -> Operation:
     gelu = backend.xp.nn.functional.gelu
     return lambda x, out: gelu(x, approximate="tanh", out=out)
 
 
-@GELU.on("cupy")
+@GELU.implement("cupy")
 def _gelu_cupy(backend: Backend, case: Case) -> Operation:
     formula = f"W(0.5) * x * (W(1) + tanh(W({GELU_SCALE}) * (x + W({GELU_CUBIC}) * x * x * x)))"
     return cupy_formula(backend, case, "gelu", "x", formula)
 
 
-@GELU.on("jax")
+@GELU.implement("jax")
 def _gelu_jax(backend: Backend, case: Case) -> Operation:
     from jax import nn
 

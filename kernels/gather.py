@@ -9,7 +9,7 @@ from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32
-from breakeven.workloads import Part, SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, Part, SingleThreaded
 
 from . import checks, sweeps
 
@@ -31,8 +31,8 @@ def _parts(shape: Shape) -> list[Part]:
     return [Part(index, (..., index))]
 
 
-def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> Workload:
-    return Workload(
+def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> ArrayWorkload:
+    return ArrayWorkload(
         name=name,
         axes="N",
         inputs=lambda shape: [shape, shape],
@@ -56,32 +56,32 @@ RANDOM = _gather("gather.random", _shuffled, implementations=STRIDED.implementat
 WORKLOADS = (STRIDED, RANDOM)
 
 
-@STRIDED.on("numpy")
+@STRIDED.implement("numpy")
 def _numpy(backend: Backend, case: Case) -> SingleThreaded:
     # Checking the indices would make numpy gather into a temporary.
     return SingleThreaded(lambda x, index, out: np.take(x, index, out=out, mode="clip"))
 
 
-@STRIDED.on("numba")
+@STRIDED.implement("numba")
 def _numba(backend: Backend, case: Case) -> Operation:
     from .cpu import probes
 
     return probes.gather
 
 
-@STRIDED.on("torch")
+@STRIDED.implement("torch")
 def _torch(backend: Backend, case: Case) -> Operation:
     select = backend.xp.index_select
     return lambda x, index, out: select(x, 0, index, out=out)
 
 
-@STRIDED.on("cupy")
+@STRIDED.implement("cupy")
 def _cupy(backend: Backend, case: Case) -> Operation:
     take = backend.xp.take
     return lambda x, index, out: take(x, index, out=out)
 
 
-@STRIDED.on("jax")
+@STRIDED.implement("jax")
 def _jax(backend: Backend, case: Case) -> Operation:
     from breakeven.backends.jax_backend import compiled
 

@@ -10,10 +10,10 @@ from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, INT8, TF32, DType
 from breakeven.core.errors import Unsupported
-from breakeven.workloads import Arranged, Part, SweepLimits, Workload
+from breakeven.workloads import Arranged, ArrayWorkload, Part, SweepLimits
 
 from . import checks, cuda, sweeps
-from .adapters import widened
+from .adapters import generic, widened
 
 # Past this much work, a second or so in FP64, whole rows and columns are checked instead.
 MAX_CHECKED_FLOPS = 2**35
@@ -55,7 +55,7 @@ def _parts(shape: Shape) -> list[Part] | None:
     return [Part(rows, (rows, ...)), Part(columns, (..., columns))]
 
 
-GEMM = Workload(
+GEMM = ArrayWorkload(
     name="gemm",
     axes="MxKxN",
     inputs=lambda shape: [shape[:2], shape[1:]],
@@ -69,8 +69,10 @@ GEMM = Workload(
     series=_series,
     dtypes=DTYPES,
     quick_dtypes=(FLOAT32, BFLOAT16),
-    quick_cold=(512, 512, 512),
+    typical_shape=(512, 512, 512),
 )
+generic(GEMM, lambda xp, a, b: a @ b)
+GEMM.implementations["numba", "default"] = None  # numba would only call the same BLAS as numpy
 
 
 def _unscaling(case: Case) -> float:
@@ -78,7 +80,7 @@ def _unscaling(case: Case) -> float:
     return case.dtype.scale**-2
 
 
-@GEMM.on("numpy")
+@GEMM.implement("numpy")
 def _numpy(backend: Backend, case: Case) -> Operation:
     # BLAS has no narrow GEMM, and numpy's own loop is hundreds of times slower than converting.
     xp, factor = backend.xp, _unscaling(case)
@@ -111,7 +113,7 @@ def _torch_8_bit(backend: Backend, case: Case) -> Operation | Arranged:
     )
 
 
-@GEMM.on("torch")
+@GEMM.implement("torch")
 def _torch(backend: Backend, case: Case) -> Operation | Arranged:
     if case.dtype in (INT8, FLOAT8):
         return _torch_8_bit(backend, case)
@@ -119,7 +121,7 @@ def _torch(backend: Backend, case: Case) -> Operation | Arranged:
     return lambda a, b, out: mm(a, b, out=out)
 
 
-@GEMM.on("cupy")
+@GEMM.implement("cupy")
 def _cupy(backend: Backend, case: Case) -> Operation:
     if case.dtype in (INT8, FLOAT8):
         raise Unsupported("cupy has no 8-bit GEMM with a wide sum")
@@ -128,10 +130,10 @@ def _cupy(backend: Backend, case: Case) -> Operation:
 
 
 for name in cuda.GEMM_TILES:
-    GEMM.on("cupy", impl=name)(partial(cuda.gemm, name=name))
+    GEMM.implement("cupy", impl=name)(partial(cuda.gemm, name=name))
 
 
-@GEMM.on("jax")
+@GEMM.implement("jax")
 def _jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
 

@@ -1,13 +1,14 @@
 """The smallest possible operation, x + x on one element: what a target charges for doing anything."""
 
 from dataclasses import replace
+from functools import partial
 
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Operation
 from breakeven.core.cases import Case
 from breakeven.workloads import SingleThreaded
 
-from .adapters import jitted, streamed
+from .adapters import generic, streamed
 from .elementwise import elementwise
 
 LAUNCH = replace(
@@ -16,25 +17,17 @@ LAUNCH = replace(
     only_shape=(1,),
     sweep=lambda limits, dtype: [(1,)],
 )
+generic(LAUNCH, lambda xp, x: x + x)
+LAUNCH.implement("numba")(partial(streamed, kernel="double"))
 
 
-@LAUNCH.on("numpy", "cupy")
+@LAUNCH.implement("numpy", "cupy")
 def _arrays(backend: Backend, case: Case) -> SingleThreaded:
     add = backend.xp.add
     return SingleThreaded(lambda x, out: add(x, x, out))
 
 
-@LAUNCH.on("numba")
-def _numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "double")
-
-
-@LAUNCH.on("torch")
+@LAUNCH.implement("torch")
 def _torch(backend: Backend, case: Case) -> Operation:
     add = backend.xp.add
     return lambda x, out: add(x, x, out=out)
-
-
-@LAUNCH.on("jax")
-def _jax(backend: Backend, case: Case) -> Operation:
-    return jitted(case, LAUNCH.reference)

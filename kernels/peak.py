@@ -10,7 +10,7 @@ from breakeven.core.arrays import Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, FLOAT64, DType
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import Arranged, SweepLimits, Workload
+from breakeven.workloads import Arranged, ArrayWorkload, SweepLimits
 
 from . import checks, cuda, recurrence, sweeps
 
@@ -37,7 +37,7 @@ FMA = recurrence.workload(
     lambda limits, dtype: [(ACCELERATOR_LANES if limits.accelerator_bytes else CPU_LANES, STEPS)],
     dtypes=(FLOAT32, FLOAT64),
 )
-READ = Workload(
+READ = ArrayWorkload(
     name="peak.read",
     axes="NxPASSES",
     inputs=lambda shape: [shape[:1]],
@@ -56,12 +56,12 @@ READ = Workload(
 )
 WORKLOADS = (FMA, READ)
 
-FMA.on("cupy")(cuda.fma)
-READ.on("cupy")(partial(cuda.read, name="read_nearest"))
-READ.on("cupy", impl="l2")(partial(cuda.read, name="read_l2"))
+FMA.implement("cupy")(cuda.fma)
+READ.implement("cupy")(partial(cuda.read, name="read_nearest"))
+READ.implement("cupy", impl="l2")(partial(cuda.read, name="read_l2"))
 
 
-@FMA.on("numba")
+@FMA.implement("numba")
 def _fma_numba(backend: Backend, case: Case) -> Operation:
     from .cpu import common, probes
 
@@ -70,7 +70,7 @@ def _fma_numba(backend: Backend, case: Case) -> Operation:
 
 
 # On a GPU each turn of the loop would be a launch, and a trip through memory.
-@FMA.on("jax:cpu", "jax:tpu")
+@FMA.implement("jax:cpu", "jax:tpu")
 def _fma_jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
 
@@ -81,7 +81,7 @@ def _fma_jax(backend: Backend, case: Case) -> Operation:
     return compiled(lambda x: lax.fori_loop(0, steps, lambda _, x: x * a + b, x, unroll=JAX_UNROLL), 1)
 
 
-@READ.on("numba")
+@READ.implement("numba")
 def _read_numba(backend: Backend, case: Case) -> Arranged:
     from .cpu import probes
 

@@ -17,7 +17,7 @@ from breakeven.backends.cuda import CudaBackend
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT32
-from breakeven.workloads import Arranged, Memory, SingleThreaded, Workload
+from breakeven.workloads import Arranged, ArrayWorkload, Memory, SingleThreaded
 
 from . import checks
 from .rows import layernorm_into
@@ -53,7 +53,7 @@ def _whole(raw: HostArray, *weights: HostArray) -> HostArray:
     return np.stack(list(_train(partial(_step, np), _preprocess(raw, np.empty_like(raw)), *weights)))
 
 
-WHOLE = Workload(
+WHOLE = ArrayWorkload(
     name="pipeline.whole",
     axes="BATCHESxROWSxWIDTH",
     inputs=lambda shape: [shape, shape[2:] * 2, shape[2:] * 2],
@@ -90,7 +90,7 @@ STEP = replace(
 WORKLOADS = (WHOLE, PREPROCESS, STEP)
 
 
-@PREPROCESS.on(*LIBRARIES)
+@PREPROCESS.implement(*LIBRARIES)
 def _preprocess_all(backend: Backend, case: Case) -> SingleThreaded:
     def preprocess(raw: HostArray, out: HostArray) -> HostArray:
         for batch, buffer in zip(raw, out, strict=True):
@@ -100,7 +100,7 @@ def _preprocess_all(backend: Backend, case: Case) -> SingleThreaded:
     return SingleThreaded(preprocess)
 
 
-@STEP.on(*LIBRARIES)
+@STEP.implement(*LIBRARIES)
 def _steps(backend: Backend, case: Case) -> Arranged:
     step = backend.program(partial(_step, backend.xp))
 
@@ -129,17 +129,17 @@ def _pageable(backend: Backend, case: Case, feed: Feeder) -> Operation:
     return pipeline
 
 
-@WHOLE.on(*LIBRARIES)
+@WHOLE.implement(*LIBRARIES)
 def _serial(backend: Backend, case: Case) -> Operation:
     return _pageable(backend, case, map)
 
 
-@WHOLE.on(*LIBRARIES, impl="prefetch")
+@WHOLE.implement(*LIBRARIES, impl="prefetch")
 def _prefetching(backend: Backend, case: Case) -> Operation:
     return _pageable(backend, case, _ahead())
 
 
-@WHOLE.on("torch:cuda", "cupy", impl="pinned")
+@WHOLE.implement("torch:cuda", "cupy", impl="pinned")
 def _pinned(backend: CudaBackend, case: Case) -> Operation:
     step, arrived = partial(_step, backend.xp), backend.empty(case.shape[1:])
     buffers, returned = (backend.pin(np.ones(x, np.float32)) for x in (case.shape, case.shape[1:]))
@@ -153,7 +153,7 @@ def _pinned(backend: CudaBackend, case: Case) -> Operation:
     return pipeline
 
 
-@WHOLE.on("torch:cuda", "cupy", impl="overlap")
+@WHOLE.implement("torch:cuda", "cupy", impl="overlap")
 def _overlapped(backend: CudaBackend, case: Case) -> Operation:
     """Pinned and prefetched, with a stream for each direction. No buffer is used twice in a call."""
     step, feed = partial(_step, backend.xp), _ahead()

@@ -11,7 +11,7 @@ from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT32
-from breakeven.workloads import Memory, SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, Memory, SingleThreaded
 
 from . import checks
 from .adapters import with_threads
@@ -44,12 +44,12 @@ def _sample(xp: Any, logits: Array, draws: Array) -> Array:
     return (xp.take_along_dim if xp.__name__ == "torch" else xp.take_along_axis)(columns, rank, 1)[:, 0]
 
 
-def _readback(name: str, formula: Callable[..., Array], **details: Any) -> Workload:
+def _readback(name: str, formula: Callable[..., Array], **details: Any) -> ArrayWorkload:
     usual: dict[str, Any] = {
         "inputs": lambda shape: [shape],
         "error_limit": lambda shape, dtype: dtype.roundoff,  # a column is right or wrong
     }
-    workload = Workload(
+    workload = ArrayWorkload(
         name=f"readback.{name}",
         axes="ROWSxCOLS",
         output=lambda shape: shape[:1],
@@ -67,7 +67,7 @@ def _readback(name: str, formula: Callable[..., Array], **details: Any) -> Workl
         **usual | details,
     )
 
-    @workload.on("numpy", "torch", "cupy", "jax")
+    @workload.implement("numpy", "torch", "cupy", "jax")
     def _there(backend: Backend, case: Case) -> Operation | SingleThreaded:
         reduce = backend.program(partial(formula, backend.xp))
 
@@ -77,7 +77,7 @@ def _readback(name: str, formula: Callable[..., Array], **details: Any) -> Workl
 
         return with_threads(backend, readback)
 
-    @workload.on("torch", "cupy", "jax", impl="download")
+    @workload.implement("torch", "cupy", "jax", impl="download")
     def _here(backend: Backend, case: Case) -> SingleThreaded:
         def readback(*arrays: Array) -> Array:
             arrays[-1][...] = formula(np, *map(backend.download, arrays[:-1]))

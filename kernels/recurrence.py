@@ -9,7 +9,7 @@ import numpy as np
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT32, DType
-from breakeven.workloads import SweepLimits, Workload
+from breakeven.workloads import ArrayWorkload, SweepLimits
 
 from . import checks
 
@@ -36,7 +36,7 @@ def iterated(x: Array, steps: int, a: Array, b: Array) -> Array:
 
 def workload(
     name: str, axes: str, sweep: Callable[[SweepLimits, DType], list[Shape]], **details: Any
-) -> Workload:
+) -> ArrayWorkload:
     """Of shapes that are a vector's length and the steps."""
     usual: dict[str, Any] = {
         "inputs": lambda shape: [shape[:1]],
@@ -44,7 +44,7 @@ def workload(
         "dtypes": (FLOAT32,),
         "scopes": ("kernel", "resident"),
     }
-    return Workload(
+    return ArrayWorkload(
         name=name,
         axes=axes,
         sweep=sweep,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,16 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Operation
 from breakeven.core.cases import Case
-from breakeven.workloads import SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
-from .adapters import jitted, streamed, widened
+from .adapters import generic, jitted, streamed, widened
 
 
 def _to_scalar(
     name: str, reference: Callable[..., Any], inputs: int, dense: bool, **details: Any
-) -> Workload:
-    return Workload(
+) -> ArrayWorkload:
+    return ArrayWorkload(
         name=name,
         axes="N",
         inputs=lambda shape: [shape] * inputs,
@@ -49,61 +50,46 @@ DOT = _to_scalar(
 )
 WORKLOADS = (SUM, DOT)
 
+generic(SUM, lambda xp, x: xp.sum(x))
+generic(DOT, lambda xp, a, b: a @ b)
 
-@SUM.on("numpy")
+SUM.implement("numba")(partial(streamed, kernel="sum"))
+SUM.implement("cupy", impl="handwritten")(cuda.total)
+DOT.implement("numpy")(lambda backend, case: widened(backend, case, np.matmul))
+DOT.implement("numba")(partial(streamed, kernel="dot"))
+
+
+@SUM.implement("numpy")
 def _sum_numpy(backend: Backend, case: Case) -> SingleThreaded:
     reduce = np.add.reduce
     return SingleThreaded(widened(backend, case, lambda x, out: reduce(x, 0, None, out)))
 
 
-@SUM.on("numba")
-def _sum_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "sum")
-
-
-@SUM.on("torch")
+@SUM.implement("torch")
 def _sum_torch(backend: Backend, case: Case) -> Operation:
     total = backend.xp.sum
     return lambda x, out: total(x, 0, out=out)
 
 
-@SUM.on("cupy")
+@SUM.implement("cupy")
 def _sum_cupy(backend: Backend, case: Case) -> Operation:
     # Its fast path for a whole array accumulates in the array's own type.
     return widened(backend, case, lambda x, out: x.sum(out=out))
 
 
-SUM.on("cupy", impl="handwritten")(cuda.total)
-
-
-@SUM.on("jax")
-def _sum_jax(backend: Backend, case: Case) -> Operation:
-    return jitted(case, backend.xp.sum)
-
-
-@DOT.on("numpy")
-def _dot_numpy(backend: Backend, case: Case) -> Operation:
-    return widened(backend, case, np.matmul)
-
-
-@DOT.on("numba")
-def _dot_numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return streamed(case, "dot")
-
-
-@DOT.on("torch")
+@DOT.implement("torch")
 def _dot_torch(backend: Backend, case: Case) -> Operation:
     dot = backend.xp.dot
     return lambda a, b, out: dot(a, b, out=out)
 
 
-@DOT.on("cupy")
+@DOT.implement("cupy")
 def _dot_cupy(backend: Backend, case: Case) -> Operation:
     from cupy import cublas  # cupy.dot would write the products out first
 
     return widened(backend, case, cublas.dot)
 
 
-@DOT.on("jax")
+@DOT.implement("jax")
 def _dot_jax(backend: Backend, case: Case) -> Operation:
     return jitted(case, lambda a, b: backend.xp.dot(a, b, precision="highest"), inputs=2)

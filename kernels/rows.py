@@ -10,17 +10,17 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
-from breakeven.workloads import SingleThreaded, Workload
+from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
-from .adapters import jitted, torch_compiled, widened, with_threads
+from .adapters import generic, torch_compiled, widened, with_threads
 from .constants import LAYERNORM_EPSILON
 
 
 def _row_wise(
     name: str, reference: Callable[..., Any], flops: int, transcendental: bool = False, **details: Any
-) -> Workload:
-    return Workload(
+) -> ArrayWorkload:
+    return ArrayWorkload(
         name=name,
         axes="ROWSxCOLS",
         inputs=lambda shape: [shape],
@@ -36,7 +36,9 @@ def _row_wise(
 
 
 def softmax(xp: Any, x: Array) -> Array:
-    powers = xp.exp(x - xp.amax(x, axis=-1, keepdims=True))
+    # torch's max returns the indices too, and the array API standard has no amax.
+    largest = xp.amax if hasattr(xp, "amax") else xp.max
+    powers = xp.exp(x - largest(x, axis=-1, keepdims=True))
     return powers / xp.sum(powers, axis=-1, keepdims=True)
 
 
@@ -64,39 +66,36 @@ LAYERNORM = _row_wise(
 WORKLOADS = (SOFTMAX, LAYERNORM)
 
 
-def _implement(workload: Workload, formula: Callable[..., Array], into: Callable[..., Array]) -> None:
+def _implement(workload: ArrayWorkload, formula: Callable[..., Array], into: Callable[..., Array]) -> None:
     name = formula.__name__
+    generic(workload, formula)
 
-    @workload.on("numpy", "cupy", impl="unfused")
+    @workload.implement("numpy", "cupy", impl="unfused")
     def _arrays(backend: Backend, case: Case) -> Operation | SingleThreaded:
         return with_threads(backend, widened(backend, case, partial(into, backend.xp)))
 
-    @workload.on("torch", impl="unfused")
+    @workload.implement("torch", impl="unfused")
     def _torch(backend: Backend, case: Case) -> Operation:
         return partial(into, backend.xp)
 
-    @workload.on("jax", impl="unfused")
+    @workload.implement("jax", impl="unfused")
     def _jax_eager(backend: Backend, case: Case) -> Operation:
         xp, wide = backend.xp, case.dtype.accumulator.storage
         return lambda x, out: formula(xp, xp.asarray(x, wide)).astype(x.dtype)
 
-    @workload.on("torch", impl="compiled")
+    @workload.implement("torch", impl="compiled")
     def _torch_compiled(backend: Backend, case: Case) -> Operation:
         return torch_compiled(backend, partial(formula, backend.xp))
 
-    @workload.on("jax", impl="compiled")
-    def _jax(backend: Backend, case: Case) -> Operation:
-        return jitted(case, partial(formula, backend.xp))
-
-    @workload.on("numba", impl="handwritten")
+    @workload.implement("numba", impl="handwritten")
     def _numba(backend: Backend, case: Case) -> Operation | SingleThreaded:
         from .cpu import rows
 
         return rows.operation(name, case)
 
-    workload.on("cupy", impl="handwritten")(partial(cuda.rows, name=name))
+    workload.implement("cupy", impl="handwritten")(partial(cuda.rows, name=name))
     workload.also("default", "numpy", "cupy", same_as="unfused")
-    workload.also("default", "jax", same_as="compiled")
+    workload.also("compiled", "jax")
     workload.also("default", "numba", same_as="handwritten")
 
 
@@ -104,15 +103,15 @@ _implement(SOFTMAX, softmax, softmax_into)
 _implement(LAYERNORM, layernorm, layernorm_into)
 
 
-@SOFTMAX.on("torch")
-@SOFTMAX.on("torch", impl="handwritten")
+@SOFTMAX.implement("torch")
+@SOFTMAX.implement("torch", impl="handwritten")
 def _softmax_torch(backend: Backend, case: Case) -> Operation:
     fused = backend.xp.softmax
     return lambda x, out: fused(x, -1, out=out)
 
 
-@LAYERNORM.on("torch")
-@LAYERNORM.on("torch", impl="handwritten")
+@LAYERNORM.implement("torch")
+@LAYERNORM.implement("torch", impl="handwritten")
 def _layernorm_torch(backend: Backend, case: Case) -> Operation:
     # torch's fused kernel cannot write to a given tensor.
     layer_norm, row = backend.xp.nn.functional.layer_norm, case.shape[1:]

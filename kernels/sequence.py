@@ -36,18 +36,18 @@ def _in_place(backend: Backend, case: Case) -> Operation:
     return sequence
 
 
-@SEQUENCE.on("numpy", "torch", "cupy")
+@SEQUENCE.implement("numpy", "torch", "cupy")
 def _eager(backend: Backend, case: Case) -> Operation | SingleThreaded:
     return with_threads(backend, _in_place(backend, case))
 
 
-@SEQUENCE.on("jax")
+@SEQUENCE.implement("jax")
 def _jax_eager(backend: Backend, case: Case) -> Operation:
     formula = _formula(case)
     return lambda x, out: formula(backend.xp.asarray(x))
 
 
-@SEQUENCE.on("torch:cuda", "cupy", impl="graph")
+@SEQUENCE.implement("torch:cuda", "cupy", impl="graph")
 def _graph(backend: CudaBackend, case: Case) -> Operation:
     """A graph has its addresses built in, so the data is copied in and out, as it would be in use."""
     sequence, own = _in_place(backend, case), backend.poison(backend.empty(case.shape[:1]))
@@ -62,17 +62,17 @@ def _graph(backend: CudaBackend, case: Case) -> Operation:
     return replayed
 
 
-@SEQUENCE.on("torch", impl="compiled")
+@SEQUENCE.implement("torch", impl="compiled")
 def _torch_compiled(backend: Backend, case: Case) -> Operation:
     return torch_compiled(backend, _formula(case))
 
 
-@SEQUENCE.on("jax", impl="compiled")
+@SEQUENCE.implement("jax", impl="compiled")
 def _jax_compiled(backend: Backend, case: Case) -> Operation:
     return jitted(case, _formula(case))
 
 
-@SEQUENCE.on("numba", impl="compiled")
+@SEQUENCE.implement("numba", impl="compiled")
 def _numba(backend: Backend, case: Case) -> SingleThreaded:
     from .cpu import probes
 

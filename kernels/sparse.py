@@ -31,13 +31,13 @@ SPARSE = replace(
     sweep=lambda limits, dtype: [(4096 if limits.accelerator_bytes else 256,) * 3],
     dtypes=(BFLOAT16, FLOAT16, FLOAT32),
     quick_dtypes=(BFLOAT16,),
-    quick_cold=None,
+    typical_shape=None,
     in_suite=False,
     implementations={key: each for key, each in GEMM.implementations.items() if key[1] == "default"},
 )
 
 
-@SPARSE.on("torch:cuda", impl="compressed")
+@SPARSE.implement("torch:cuda", impl="compressed")
 def _torch(backend: Backend, case: Case) -> Arranged:
     torch, (_, k, n) = backend.xp, case.shape
     if not case.dtype.is_narrow or k % 64 or n % 64:

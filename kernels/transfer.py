@@ -2,16 +2,13 @@
 
 from dataclasses import replace
 
-from breakeven.backends.base import Backend
-from breakeven.core.arrays import Operation
-from breakeven.core.cases import Case
-from breakeven.workloads import Memory, Workload
+from breakeven.workloads import ANY_LIBRARY, ArrayWorkload, Memory
 
 from . import sweeps
 from .elementwise import COPY, elementwise
 
 
-def _transfer(name: str, source: Memory, destination: Memory) -> Workload:
+def _transfer(name: str, source: Memory, destination: Memory) -> ArrayWorkload:
     copy = elementwise(
         f"transfer.{name}",
         COPY.reference,
@@ -34,20 +31,10 @@ D2D.implementations.update(COPY.implementations)
 # numpy's and numba's arrays are host arrays, so each of their transfers is their plain copy.
 for library in ("numpy", "numba"):
     for pageable in (H2D, D2H):
-        pageable.on(library)(COPY.implementations[library, "default"])
+        pageable.implement(library)(COPY.implementations[library, "default"])
 
 
-@H2D.on("torch", "cupy", "jax")
-@H2D_PINNED.on("torch", "cupy", "jax")
-def _in(backend: Backend, case: Case) -> Operation:
-    return backend.copy_in
-
-
-@D2H.on("torch", "cupy", "jax")
-def _out(backend: Backend, case: Case) -> Operation:
-    return backend.copy_out
-
-
-@D2H_PINNED.on("torch", "cupy", "jax")
-def _out_pinned(backend: Backend, case: Case) -> Operation:
-    return backend.copy_out_pinned
+H2D.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)
+H2D_PINNED.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)
+D2H.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_out)
+D2H_PINNED.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_out_pinned)

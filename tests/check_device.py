@@ -17,10 +17,11 @@ from helpers import case
 from remote import TESTS, Remote
 
 import breakeven as be
+from breakeven.backends import registry
+from breakeven.backends.registry import TargetPattern
 from breakeven.core import host
 from breakeven.core.cases import format_shape
 from breakeven.core.errors import BadInput
-from breakeven.core.targets import DRIVERS, parse_target_pattern
 from breakeven.core.units import format_seconds
 from breakeven.measure import discovery
 from breakeven.output import terminal, warnings
@@ -166,11 +167,11 @@ def measure(report, targets, side, count):
 
 def accelerators(on):
     if on:
-        choices, _ = discovery.choose([parse_target_pattern(each) for each in on.split(",")], fallback=False)
+        choices, _ = discovery.choose([TargetPattern.parse(each) for each in on.split(",")], fallback=False)
         return [each.device for each in choices if each.device.target.is_accelerator], []
-    inventory = discovery.discover(driver for driver in DRIVERS if driver.kind != "cpu")
+    inventory = discovery.discover(spec for spec in registry.specs() if spec.kind != "cpu")
     # Each library's last device: code that assumes device 0 goes wrong there.
-    return list({each.target.driver.backend: each for each in inventory.devices}.values()), inventory.missing
+    return list({each.target.backend: each for each in inventory.devices}.values()), inventory.missing
 
 
 def main():
@@ -182,7 +183,7 @@ def main():
     arguments, start = parser.parse_args(), time.monotonic()
     devices, missing = accelerators(arguments.on)
     if not devices:
-        sys.exit("\n".join(["No accelerator to check.", *(f"  {each.driver}: {each}" for each in missing)]))
+        sys.exit("\n".join(["No accelerator to check.", *(f"  {each.backend}: {each}" for each in missing)]))
 
     report = Report(Path(f"check-device-{time.strftime('%Y%m%d-%H%M%S')}.txt"))
     report.say(
@@ -190,7 +191,7 @@ def main():
             f"breakeven {be.__version__}, Python {sys.version.split()[0]}, {host.system()}", devices
         )
     )
-    for remark in [*(f"{each.driver}: {each}" for each in missing), *warnings.about_machine()]:
+    for remark in [*(f"{each.backend}: {each}" for each in missing), *warnings.about_machine()]:
         report.say(wrapped(f"note  {remark}"))
     targets, side, count = [str(each.target) for each in devices], arguments.side, arguments.count
     try:

@@ -14,6 +14,12 @@ PLUGINS = Path(__file__).parent / "plugins"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shell" in item.fixturenames:
+            item.add_marker("starts_processes")
+
+
 class Shell:
     """Runs commands as a user would, in an empty folder."""
 

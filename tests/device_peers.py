@@ -4,8 +4,8 @@ import numpy as np
 from helpers import judge
 
 from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.core.errors import one_line
-from breakeven.measure.discovery import backend_class
 from breakeven.workloads.operation import BoundOperation
 
 # Each peer times this many launches at once, so that the first one's latency is as good as gone.
@@ -48,7 +48,7 @@ PEERS = {
 
 def readings(target, case):
     """Peer -> its seconds for one launch of our own operation on our own inputs, or why it has none."""
-    workload, backend = workloads.installed()[case.workload], backend_class(target.driver)(target, case.dtype)
+    workload, backend = workloads.installed()[case.workload], registry.adapter(target)(target, case.dtype)
     operation = workload.implementations[target.library, "default"](backend, case)
     work = BoundOperation(
         backend, workload, operation, judge(case).inputs, workload.output(case.shape), LAUNCHES

@@ -1,4 +1,6 @@
+import itertools
 import tempfile
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -9,11 +11,11 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import Device, Target
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.job import Job
+from breakeven.measure.options import parse_options
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.measure.worker.state import WorkerState
+from breakeven.output import run_summary
 from breakeven.results.row import Row
-from breakeven.user.reference import ReferenceRunner
-from breakeven.workloads.accuracy import ArrayChecker
 from breakeven.workloads.store import ArrayStore
 
 HASTY = SamplingBudget(stretch_s=0, sampling_s=0)
@@ -24,10 +26,10 @@ def case(workload, shape, dtype="float32", **params):
 
 
 def device(name, memory_bytes=2**36, unsupported_dtypes=None):
-    library, kind, *index = name.split(":")
-    unsupported_dtypes = unsupported_dtypes or ({"tf32": "not on a CPU"} if kind == "cpu" else {})
+    target = Target.parse(name)
+    unsupported_dtypes = unsupported_dtypes or ({"tf32": "not on a CPU"} if target.kind == "cpu" else {})
     return Device(
-        Target(library, kind, *map(int, index)),
+        target,
         "a device",
         memory_bytes,
         2**25,
@@ -41,12 +43,11 @@ def choices(*names):
 
 
 def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
-    return Job(case, device(on).target, on, scope, impl, repeat, None, device(on))
+    return Job(case, device(on), on, scope, impl, repeat)
 
 
-def fixture(file, case):
-    own, store = workloads.find(case.workload).own, ArrayStore(file.fileno())
-    return ReferenceRunner(store).case_data(own, case) if own else store.case_data(case)
+def case_data(file, case):
+    return workloads.find(case.workload).prepare(ArrayStore(file.fileno()), case)
 
 
 def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
@@ -58,23 +59,29 @@ def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
 def measure(job, budget=HASTY):
     """One pass of one job, in this process."""
     with tempfile.TemporaryFile() as file:
-        return WorkerState().measure(job, fixture(file, job.case), budget)
+        return WorkerState().measure(job, case_data(file, job.case), budget)
 
 
 def trace(job):
     with tempfile.TemporaryFile() as file:
-        return WorkerState().trace(job, fixture(file, job.case), HASTY)
+        return WorkerState().trace(job, case_data(file, job.case), HASTY)
 
 
 def measure_peak_memory(job):
     with tempfile.TemporaryFile() as file:
-        return WorkerState().measure_peak_memory(job, ArrayStore(file.fileno()).case_data(job.case))
+        return WorkerState().measure_peak_memory(job, case_data(file, job.case), HASTY)
 
 
 def judge(case):
     with tempfile.TemporaryFile() as file:
-        fixture = ArrayStore(file.fileno()).case_data(case)
-        return ArrayChecker(case, WorkerState()._inputs(case, fixture), fixture.reference)
+        worker = WorkerState()
+        worker.load(job(case), case_data(file, case))
+        return worker.checker
+
+
+def summary(rows, *named):
+    """What `breakeven run` prints at the end, for these rows."""
+    return run_summary.summary(list(rows), Path("box.csv"), parse_options(named or None))
 
 
 def implement(monkeypatch, workload, operation, library="numpy"):
@@ -84,7 +91,6 @@ def implement(monkeypatch, workload, operation, library="numpy"):
 
 OWN_SHAPES = {
     "chase": [(1, 1, 1), (1000, 1, 100), (5000, 131, 7)],
-    "batched.gemm": [(1, 1, 1, 1), (3, 7, 33, 5)],
     "peak.read": [(1, 1), (7, 129), (9001, 3)],
 }
 
@@ -100,7 +106,11 @@ def awkward_shapes(workload):
         return OWN_SHAPES[workload.name]
     if not workload.in_suite:
         by_rank = [[(1,), (7,), (2051,)], [(1, 1), (7, 129), (389, 5)], [(1, 1, 1), (3, 33, 17)]]
-    return [shape for shapes in by_rank for shape in shapes if workload.takes(shape)]
+    rank = workload.axes.count("x") + 1
+    by_rank.append([(1,) * rank, tuple(itertools.islice(itertools.cycle([3, 7, 33, 5]), rank))])
+    found = list(filter(workload.takes, by_rank[min(rank, len(by_rank)) - 1]))
+    assert found, f"no awkward shape fits {workload.name}, so its tests would check nothing"
+    return found
 
 
 def row(target="numpy:cpu", medians=(1.0, 1.01, 0.99), shape="1024", **columns):

@@ -1,15 +1,26 @@
 """Runs test code in a worker that is set up for one target, as the product's are."""
 
+import atexit
+import functools
 import os
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from breakeven.backends import registry
 from breakeven.core.dtypes import FLOAT32
 from breakeven.core.process import Worker
 from breakeven.core.targets import Device
 
 TESTS = Path(__file__).parent
 SIMULATOR = TESTS / "simulator"
+
+
+@functools.cache
+def stand_in_settings():
+    """jax's stand-ins all compile the same programs, which the real jax:cpu checks fully optimised."""
+    atexit.register(shutil.rmtree, cache := tempfile.mkdtemp(), ignore_errors=True)
+    return {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_COMPILATION_CACHE_DIR": cache}
 
 
 def python_path(*folders):
@@ -54,11 +65,12 @@ class Remote:
 
     def __call__(self, function, *arguments, dtype=FLOAT32):
         """`function(target, *arguments)`, there."""
-        settings = self.device.target.driver.environment_for(dtype)
+        settings = registry.adapter(self.device.target).spec.environment_for(dtype)
         key = tuple(settings.items())
         if key not in self.workers:
-            path = python_path(TESTS, TESTS / "backends", *[SIMULATOR] * self.simulated)
-            self.workers[key] = Worker(settings | {"PYTHONPATH": path})
+            path = python_path(TESTS, TESTS / "backends", TESTS / "kernels", *[SIMULATOR] * self.simulated)
+            shortcuts = stand_in_settings() if self.is_stand_in else {}
+            self.workers[key] = Worker(settings | shortcuts | {"PYTHONPATH": path})
             if "COVERAGE_RUN" in os.environ:
                 self.workers[key].call(_start_coverage)
         result, failure = self.workers[key].call(_guarded, function, (self.device.target, *arguments))

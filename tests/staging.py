@@ -26,7 +26,8 @@ def staged():
         record.mkdir()
         (record / "METADATA").write_text("Metadata-Version: 2.1\nName: breakeven\nVersion: 0\n")
         with (record / "entry_points.txt").open("w") as file:
-            for group, entries in settings["project"]["entry-points"].items():
+            groups = settings["project"]["entry-points"] | {"console_scripts": settings["project"]["scripts"]}
+            for group, entries in groups.items():
                 print(
                     f"[{group}]",
                     *(f"{name} = {value}" for name, value in entries.items()),

@@ -5,10 +5,10 @@ import re
 import shlex
 import shutil
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 import typer
+from helpers import summary
 from staging import CHECKOUT
 
 import breakeven as be
@@ -19,7 +19,6 @@ from breakeven.comparison.slow_nodes import Standing
 from breakeven.core.cases import SCOPES
 from breakeven.costmodel.links import Link
 from breakeven.experiments.definitions import EXPERIMENTS
-from breakeven.output import terminal
 from breakeven.placement.mix import Mix
 from breakeven.placement.model import Batch, Charge, ModelPlacement
 from breakeven.placement.operation import Decision
@@ -52,9 +51,19 @@ def example(name, language):
     ("name", "words"),
     [
         ("result-file.md", [*COLUMNS, *STATUSES]),
-        ("measuring.md", [*(x.name for x in WORKLOADS if x.in_suite or x.own), *SCOPES]),
-        ("experiments.md", [x.name for x in WORKLOADS if not (x.in_suite or x.own or x.collective)]),
-        ("clusters.md", [x.name for x in WORKLOADS if x.collective]),
+        (
+            "measuring.md",
+            [*(x.name for x in WORKLOADS if x.in_suite or x.name not in workloads.counted()), *SCOPES],
+        ),
+        (
+            "experiments.md",
+            [
+                x.name
+                for x in WORKLOADS
+                if not (x.in_suite or x.name not in workloads.counted() or x.has_ranks)
+            ],
+        ),
+        ("clusters.md", [x.name for x in WORKLOADS if x.has_ranks]),
         (
             "clusters.md",
             [
@@ -104,7 +113,9 @@ def test_the_typed_file_opens(tmp_path):
 
 @pytest.mark.parametrize(("number", "name"), [(0, "epyc-avx2-2core.csv"), (1, "epyc-2core-score.csv")])
 def test_the_readme_shows_lines_that_the_committed_rows_give(number, name):
-    printed = terminal.summary(read_rows(CHECKOUT / "results" / name), Path("results", name)).splitlines()
+    printed = (
+        summary(read_rows(CHECKOUT / "results" / name)).replace("box.csv", f"results/{name}").splitlines()
+    )
     shown = re.search("Winners.*", examples("../README.md", "text")[number], re.DOTALL)[0]
     assert set(shown.splitlines()) - set(printed) <= {"..."}
 

@@ -18,4 +18,4 @@ def busy_wait(x, out):
     return out
 
 
-BUSY_WAIT.on("numpy")(lambda backend, case: busy_wait)
+BUSY_WAIT.implement("numpy")(lambda backend, case: busy_wait)

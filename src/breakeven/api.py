@@ -7,12 +7,10 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from breakeven.core.errors import BadInput, loss_as_warning
-from breakeven.measure import discovery, engine, planning
+from breakeven import measure
+from breakeven.core.errors import BadInput
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
-from breakeven.measure.recorder import ResultRecorder
 from breakeven.output.progress import ProgressLine
-from breakeven.results import trace_file
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet, check_typed_rows, read_sheet
 from breakeven.results.writer import parse_path
@@ -49,34 +47,16 @@ def run(
     given. Bad input raises ValueError before any work; a measurement that goes wrong is a row whose
     `status` says so.
     """
-    options = parse_options(
-        workload,
-        on=on,
-        shape=shape,
-        dtype=dtype,
-        scope=scope,
-        impl=impl,
-        repeat=repeat,
-        params=params,
-        suite=suite,
-        passes=passes,
-        fallback=fallback,
-        time_limit=time_limit,
-        machine=machine,
-        ranks=ranks,
-        energy=energy,
-    )
+    given = {name: value for name, value in locals().items() if name not in ("out", "resume", "trace")}
+    options = parse_options(**given)
     if resume and out is None:
         raise BadInput("resume needs out, the file to complete")
-    path, trace_path = parse_path(out), parse_path(trace)
-    if trace_path:
-        trace_file.check_destination(trace_path, path)
-    choices, _ = discovery.choose(options.on, options.fallback)
-    recorder = ResultRecorder(planning.plan(options, choices), options)
-    if path:
-        (recorder.resume if resume else recorder.create)(path)
-    with ProgressLine(in_logs=False) as progress, loss_as_warning():
-        engine.execute(recorder, progress, trace_path)
+    path = parse_path(out)
+    with ProgressLine(in_logs=False) as progress:
+        recorder = measure.run(
+            options, progress, save=bool(path), out=path, resume=resume, trace=parse_path(trace)
+        )
+    recorder.warn_of_loss()
     return to_frame(Sheet(list(recorder.rows.values()), {}))
 
 

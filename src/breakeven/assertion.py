@@ -1,85 +1,46 @@
 """A placement as a test: it passes, fails, or is inconclusive."""
 
 import unittest
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
 from breakeven.core.cases import parse_share
 from breakeven.core.errors import BadInput
 from breakeven.core.units import three_digits
-from breakeven.costmodel.index import MissingRows, ResultIndex
+from breakeven.costmodel.index import MissingRows
 from breakeven.measure import live
 from breakeven.output import decisions
-from breakeven.output.layout import paragraphs, sections
 from breakeven.output.progress import ProgressLine
-from breakeven.placement import operation, plan
-from breakeven.placement.chain import Chain, check_chain
-from breakeven.placement.contest import Contest, rounded
+from breakeven.placement.chain import check_chain
 from breakeven.placement.eligibility import NoEligibleTarget
-from breakeven.placement.machine import FilePath, Work, index_of, parse_work
+from breakeven.placement.machine import FilePath, Machine, Work, parse_work
 from breakeven.placement.question import PlacementOptions, Step, parse_targets
-
-
-class Regret(NamedTuple):
-    """The placement's time over the best one's, with the least and the most that the intervals allow."""
-
-    ratio: float
-    least: float
-    most: float
-    evidence: str
-
-
-def _of_operation(index: ResultIndex, step: Step, on: str, options: PlacementOptions) -> Regret:
-    contest = Contest(index, step, options)
-    chosen = contest.best_on(on)
-    ours = chosen.at(step.repeat)
-    rivals = [cost.at(step.repeat) for cost in contest.standings if cost is not chosen]
-    at_least = [cost.at(step.repeat) for cost in contest.incomplete]
-    decision = operation.decide(contest)
-    return Regret(
-        ours.seconds / decision.seconds,
-        ours.low / min([ours.low, *(each.high for each in rivals)]),
-        ours.high / min([ours.high, *(each.low for each in rivals + at_least)]),
-        sections([decisions.candidates(decision.details), paragraphs(decisions.left_out(decision))]),
-    )
-
-
-def _of_chain(
-    index: ResultIndex, steps: Sequence[Step], on: Sequence[str], options: PlacementOptions
-) -> Regret:
-    chain = Chain(index, steps, options)
-    chosen = chain.cheapest(on)
-    ours, best = plan.describe(chain, chosen), plan.describe(chain, chain.cheapest())
-    tables = ["As placed:", decisions.steps(ours), "The best:", decisions.steps(best)]
-    evidence = sections([*tables, decisions.single_targets(best)])
-    least, most = chain.regret(chosen, "low", "high"), chain.regret(chosen, "high", "low")
-    return Regret(ours.seconds / best.seconds, least, most, evidence)
+from breakeven.results.frames import to_frame
+from breakeven.results.ranking import rounded
+from breakeven.results.reader import Sheet
 
 
 def _judge(
-    index: ResultIndex, work: Step | list[Step], on: list[str], options: PlacementOptions, share: float
+    machine: Machine, work: Step | list[Step], on: list[str], options: PlacementOptions, share: float
 ) -> None:
     __tracebackhide__ = True
     try:
-        if isinstance(work, Step):
-            regret = _of_operation(index, work, on[0], options)
-        else:
-            regret = _of_chain(index, work, on, options)
+        regret = machine.regret(work, on, options)
     except NoEligibleTarget as error:
-        raise AssertionError(f"on {index.machine}, {error}") from None
+        raise AssertionError(f"on {machine.name}, {error}") from None
     if rounded(regret.most) <= rounded(1 + share):
         return
     ratio, least, most = map(three_digits, regret[:3])
     subject = f"{work if isinstance(work, Step) else 'the plan'} on {', '.join(dict.fromkeys(on))}"
-    spread = f" ({least}x to {most}x)" * (least != most)
-    said = f"{subject} takes {ratio}x the best time of {index.machine}{spread}"
+    spread = "" if least == most else f" ({least}x to {most}x)"
+    said = f"{subject} takes {ratio}x the best time of {machine.name}{spread}"
     if rounded(regret.least) > rounded(1 + share):
-        raise AssertionError(f"{said}, more than {100 * share:g}% above it\n\n{regret.evidence}")
+        raise AssertionError(f"{said}, more than {100 * share:g}% above it\n\n{decisions.evidence(regret)}")
     raise unittest.SkipTest(
         f"inconclusive: {said}, and the rows cannot tell whether that is within {100 * share:g}%. "
-        f"Measure this very case, with more --passes.\n\n{regret.evidence}"
+        f"Measure this very case, with more --passes.\n\n{decisions.evidence(regret)}"
     )
 
 
@@ -92,7 +53,7 @@ def _judge_live(work: Step | list[Step], on: list[str], options: PlacementOption
     if outcome.doubt:
         raise unittest.SkipTest(f"inconclusive: {outcome.doubt}")
     try:
-        _judge(ResultIndex(outcome.rows), work, on, options, share)
+        _judge(Machine(to_frame(Sheet(outcome.rows, {}))), work, on, options, share)
     except MissingRows as error:
         raise unittest.SkipTest(f"inconclusive: {error}") from None
 
@@ -130,7 +91,7 @@ def assert_placement(
         elif results is None:
             raise BadInput("give results=, a result file to judge by, or live=True to measure here")
         else:
-            _judge(index_of(results, machine), steps, targets, parsed, share)
+            _judge(Machine(results, machine), steps, targets, parsed, share)
     except unittest.SkipTest as doubt:
         if strict:
             raise AssertionError(str(doubt)) from None

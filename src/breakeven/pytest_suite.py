@@ -10,18 +10,19 @@ from typing import Any
 
 import pytest
 
-from breakeven.core.errors import BadInput, loss_as_warning, unknown
+from breakeven import measure
+from breakeven.core.errors import BadInput, unknown
 from breakeven.core.version import __version__
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import Answer, answers
-from breakeven.measure import discovery, engine, planning, privacy
+from breakeven.measure import discovery, planning, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options, parse_options, parse_params
 from breakeven.measure.recorder import ResultRecorder
 from breakeven.output import terminal, warnings
 from breakeven.output.layout import wrapped
 from breakeven.output.progress import ProgressLine
-from breakeven.output.run_summary import run_summary
+from breakeven.output.run_summary import summary
 from breakeven.results import benchmark_json, rates
 from breakeven.results.row import Row
 from breakeven.results.writer import parse_path
@@ -93,7 +94,7 @@ class Suite:
         options = parse_options(wanted or None, **{**defaults, **self.given})
         given = {each.name: each for each in wanted if isinstance(each, UserWorkload)}
         for each in options.workloads:
-            origin = given.get(each.name) or (each.own and each.own.fingerprint)
+            origin = given.get(each.name) or each.versions
             if self._origins.setdefault(each.name, origin) != origin:
                 raise BadInput(f"two workloads are called {each.name}: give one of them another name=")
         planned = planning.plan(options, self._choose(options.on, options.fallback)[0])
@@ -161,32 +162,32 @@ class Suite:
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
             return  # it does not know yet which tests it will be given
-        self.recorder = self._recorder(selected, experiments)
-        if not self.untimed_because:
-            try:
-                self.path = self.recorder.create(self.out)
-            except BadInput as error:
-                raise pytest.UsageError(str(error)) from None
-        self.cautions = [f"skipped {missing.driver}: {missing}" for missing in self.skipped]
-        self.cautions += [f"warning: {warning}" for warning in warnings.about_machine()]
-        with ProgressLine() as progress, loss_as_warning():
-            engine.execute(self.recorder, progress)
+        self.cautions = warnings.before_a_run(self.skipped)
+        options, save = self._options_for(selected, experiments), not self.untimed_because
+        try:
+            with ProgressLine() as progress:
+                recorder = measure.run(
+                    options, progress, jobs=selected, save=save, out=self.out, on_start=self._started
+                )
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+        recorder.warn_of_loss()
         self.finished = True
 
-    def _recorder(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> ResultRecorder:
+    def _started(self, recorder: ResultRecorder, inventory: discovery.Inventory) -> None:
+        self.recorder, self.path = recorder, recorder.path
+
+    def _options_for(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Options:
         named = {each.name: each for plan in self.plans for each in plan.workloads}
         passes = 1 if self.untimed_because else self.options.passes
         options = replace(self.plans[0], passes=passes, workloads=tuple(named.values()))
         if len(selected) < len(self.jobs) or self.plans[1:]:
             options = replace(options, is_partial=True, experiments=tuple(experiments))
-        return ResultRecorder(selected, options)
+        return options
 
     def _measured(self, wanted: Sequence[Job]) -> ResultRecorder:
-        recorder = self.recorder
-        if not recorder:
-            recorder = self._recorder(wanted)
-            engine.execute(recorder, lambda step, done, left: None)
-        return recorder
+        """Under xdist nothing was measured beforehand, so each test measures its own jobs."""
+        return self.recorder or measure.run(self._options_for(wanted), jobs=wanted)
 
     def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
         wanted = self._jobs_of(experiment)
@@ -245,4 +246,5 @@ class Suite:
             )
             for caution in self.cautions:
                 terminalreporter.write_line(wrapped(caution))
-            terminalreporter.write_line("\n" + run_summary(self.recorder, self.path))
+            rows = list(self.recorder.rows.values())
+            terminalreporter.write_line("\n" + summary(rows, self.path, self.recorder.options))

@@ -13,19 +13,22 @@ import numpy as np
 import pytest
 from helpers import awkward_shapes, case, device, job, measure, measure_peak_memory, own_job, trace
 from remote import Remote
+from support import MAY_BE_REFUSED, expected_impls
 
 import breakeven as be
 from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.backends.group import RankConfig
+from breakeven.backends.registry import TargetPattern
 from breakeven.core.cases import SCOPES, Case
 from breakeven.core.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
-from breakeven.core.targets import DRIVERS, parse_target_pattern
-from breakeven.measure.discovery import backend_class, choose, discover
+from breakeven.measure.discovery import choose, discover
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.collectives import LOOPBACK
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import grouped
 from breakeven.results.trace_file import HOST
+from breakeven.workloads.spec import ANY_LIBRARY
 
 DELAY_S = 0.02
 SWEPT = [each for each in workloads.installed().values() if each.in_suite]
@@ -37,7 +40,7 @@ RIVALLED = (
     "reduction.layernorm",
 )
 EXPERIMENTAL = [
-    x for x in workloads.installed().values() if not (x.in_suite or x.collective) or x.name in RIVALLED
+    x for x in workloads.installed().values() if not (x.in_suite or x.has_ranks) or x.name in RIVALLED
 ]
 # Sizes that tensor cores and fused kernels take.
 ALIGNED = {"sparse": [(32, 64, 64)], "attention": [(2, 128, 64)]}
@@ -52,9 +55,7 @@ EXCUSES = re.compile(
 @functools.cache
 def remotes():
     if pattern := os.environ.get("BREAKEVEN_CONTRACT_ON"):
-        return [
-            Remote(choice.device) for choice in choose([parse_target_pattern(pattern)], fallback=False)[0]
-        ]
+        return [Remote(choice.device) for choice in choose([TargetPattern.parse(pattern)], fallback=False)[0]]
     on_cpu = {"tf32": "jax's CPU devices stand in"}
     simulated = [
         device("torch:cuda:1"),
@@ -62,7 +63,7 @@ def remotes():
         device("jax:cuda:1", unsupported_dtypes=on_cpu),
         device("jax:tpu:1", unsupported_dtypes=on_cpu | {"float64": "as on a TPU"}),
     ]
-    return [*map(Remote, discover(DRIVERS).devices), *(Remote(each, simulated=True) for each in simulated)]
+    return [*map(Remote, discover().devices), *(Remote(each, simulated=True) for each in simulated)]
 
 
 def pytest_generate_tests(metafunc):
@@ -76,7 +77,7 @@ def there(request):
 
 
 def backend_of(target, dtype=FLOAT32):
-    return backend_class(target.driver)(target, dtype)
+    return registry.adapter(target)(target, dtype)
 
 
 def round_trip(target, dtype):
@@ -109,14 +110,29 @@ def statuses(target, jobs):
     return {name: (each.status, each.error, each.notes) for name, each in measurements.items()}
 
 
-def sound_outcomes(there, jobs):
-    """Asserts on those of the jobs that can run, and returns how many those are."""
-    outcomes = {}
+def check_support(there, workload, jobs):
+    """Every job that can run must be right, and the impls that give a result must be the expected ones."""
+    target, outcomes = there.device.target, {}
     for dtype, own in grouped(jobs, lambda each: each.case.dtype).items():
         if dtype.name not in there.device.unsupported_dtypes:
             outcomes |= there(statuses, [each for each in own if not each.skip_reason], dtype=dtype)
     assert not {name: outcome for name, outcome in outcomes.items() if not is_sound(*outcome)}
-    return sum(status == "ok" for status, _, _ in outcomes.values())
+    expected = expected_impls(workload.name, target) & {each.impl for each in jobs}
+    working = {each.impl for each in jobs if outcomes.get(str(each), [None])[0] == "ok"}
+    excused = {impl for impl in expected if (workload.name, impl, target.library) in MAY_BE_REFUSED}
+    assert expected - excused <= working <= expected
+
+
+def test_each_workload_has_exactly_the_implementations_in_the_table(there):
+    target = there.device.target
+    for workload in (each for each in workloads.installed().values() if not each.has_ranks):
+        impls = {impl for _, impl in workload.implementations if workload.implementation(target, impl)}
+        is_pinned_on_a_cpu = workload.name.endswith("pinned") and not target.is_accelerator
+        assert is_pinned_on_a_cpu or impls == expected_impls(workload.name, target), workload.name
+        # The generic implementation would hide the loss of a tuned one.
+        if "default" in impls and workload.family not in ("transfer", "batched"):
+            generic = workload.implementations.get((ANY_LIBRARY, "default"))
+            assert workload.implementation(target) not in (generic, None), workload.name
 
 
 @pytest.mark.parametrize("workload", SWEPT, ids=lambda workload: workload.name)
@@ -130,8 +146,7 @@ def test_every_dtype_is_right_at_awkward_sizes(there, workload):
         jobs += [
             job(jobs[-1].case, on, x) for x in ("resident", "kernel") if dtype in (FLOAT32, BFLOAT16, INT8)
         ]
-    if not sound_outcomes(there, jobs):
-        pytest.skip("this target does not have the workload")
+    check_support(there, workload, jobs)
 
 
 def needs_the_real_device(there, name, impl):
@@ -149,13 +164,14 @@ def test_every_implementation_of_an_experiment_is_right(there, workload):
         [(7, 129)[-len(awkward_shapes(workload)[0]) :]] if workload.in_suite else awkward_shapes(workload)
     )
     shapes = [*awkward[-1 if there.simulated else 0 :], *ALIGNED.get(workload.name, [])]
-    for impl in sorted({impl for _, impl in workload.implementations} - {"default" * workload.in_suite}):
-        if not needs_the_real_device(there, workload.name, impl):
-            cases = [Case(workload.name, x, dtype) for dtype in workload.dtypes[:2] for x in shapes]
+    dtypes = [each for each in workload.dtypes[:2] if each.name not in there.device.unsupported_dtypes]
+    for impl in sorted({impl for _, impl in workload.implementations}):
+        is_tested_above = workload.in_suite and impl == "default"
+        if not (is_tested_above or needs_the_real_device(there, workload.name, impl)):
+            cases = [Case(workload.name, x, dtype) for dtype in dtypes for x in shapes]
             jobs += [job(each, on, "resident", impl=impl) for each in cases[-1 if there.is_stand_in else 0 :]]
             jobs += [job(cases[-1], on, scope, impl=impl) for scope in workload.scopes if scope != "resident"]
-    if not sound_outcomes(there, jobs):
-        pytest.skip("this target does not have the workload")
+    check_support(there, workload, jobs)
 
 
 @pytest.mark.parametrize("scope", ["kernel", "resident", "request", "cold"])
@@ -258,7 +274,7 @@ def test_running_out_of_memory_is_recognised(there):
 
 
 def described(target):
-    return backend_class(target.driver).devices()
+    return registry.adapter(target).devices()
 
 
 def test_the_device_describes_itself(there):
@@ -344,7 +360,7 @@ def in_one_process(target, meeting):
     assert rank.join(RankConfig(members, 0, count, meeting, None, 60)) == Measurement("ok")
     outcomes = {}
     for workload in workloads.installed().values():
-        if workload.collective and (count > 1 or not workload.collective.is_pairwise):
+        if workload.has_ranks and (count > 1 or "peer" not in workload.params):
             each = job(case(workload.name, 129 * count, ranks=count, rank=0, peer=count - 1), str(target))
             assert rank.set_up(each) == Measurement("ok")
             outcomes[workload.name] = (found := rank.measure()).status, found.notes

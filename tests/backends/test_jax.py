@@ -13,7 +13,7 @@ from jax.experimental.pallas import tpu as pallas_tpu
 from remote import Remote
 
 from breakeven import workloads
-from breakeven.backends import jax_clock
+from breakeven.backends import jax_clock, registry
 from breakeven.backends.jax_backend import JaxCpu, JaxTpu, compiled
 from breakeven.core.arrays import empty_at
 from breakeven.core.cases import Case
@@ -219,7 +219,7 @@ def test_each_download_is_of_a_fresh_array_on_the_target_s_device():
 
 
 def test_a_gpu_s_memory_is_not_taken_up_front():
-    assert Target("jax", "cuda").driver.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert registry.adapters()["jax:cuda"].spec.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
 
 def test_each_copy_and_each_loop_is_waited_for(monkeypatch):

@@ -15,9 +15,9 @@ from helpers import case, device, job, measure, measure_peak_memory, trace
 from remote import SIMULATOR, TESTS, Remote, python_path
 
 from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.core.cases import Case
 from breakeven.core.process import Worker
-from breakeven.measure.discovery import backend_class
 
 # Where `make test` puts the packages on a machine without a GPU, out of the product's sight.
 SET_ASIDE = Path(sys.prefix, "cuda-checks")
@@ -33,8 +33,8 @@ def real():
 
 def use_everything(target, log):
     os.environ["SIMULATOR_CALL_LOG"] = str(log)
-    backend_class(target.driver).devices()
-    for workload in (each for each in workloads.installed().values() if not each.collective):
+    registry.adapter(target).devices()
+    for workload in (each for each in workloads.installed().values() if not each.has_ranks):
         shape = next(filter(workload.takes, [(2, 2, 4, 4), (2, 4, 4), (4, 4), (4,), (1,)]))
         for impl, dtype in itertools.product({x for _, x in workload.implementations}, workload.dtypes[:4]):
             each = job(Case(workload.name, shape, dtype), str(target), workload.scopes[0], impl=impl)

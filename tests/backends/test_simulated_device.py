@@ -11,8 +11,8 @@ from simulator import simulated_figures as true
 
 import breakeven as be
 from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.core.dtypes import FLOAT32
-from breakeven.measure.discovery import backend_class
 from breakeven.measure.worker.state import WorkerState
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import ArrayStore
@@ -168,7 +168,7 @@ def reserved_after_a_smaller_case(target):
         session, store = WorkerState(), ArrayStore(file.fileno())
         for count in (2**20, 16):
             each = job(case("elementwise.add", count), str(target))
-            assert session.measure(each, store.case_data(each.case), HASTY).status == "ok"
+            assert session.measure(each, each.runnable.prepare(store, each.case), HASTY).status == "ok"
     return gpu.DEVICES[target.index].reserved
 
 
@@ -179,8 +179,8 @@ def test_memory_is_freed_between_cases(there):
 def is_idle_with_inputs_in_place(target):
     import simulated_gpu as gpu
 
-    backend, add = backend_class(target.driver)(target, FLOAT32), workloads.installed()["elementwise.add"]
-    BoundOperation(backend, add, None, np.ones((2, COUNT), np.float32), (COUNT,), 1).inputs_in_place()
+    backend, add = registry.adapter(target)(target, FLOAT32), workloads.installed()["elementwise.add"]
+    BoundOperation(backend, add, np.add, np.ones((2, COUNT), np.float32), (COUNT,), 1).inputs_in_place()
     return gpu.DEVICES[target.index].stream.is_idle()
 
 

@@ -1,5 +1,6 @@
 """`breakeven place`: sizes, mixes, and what only the command line has."""
 
+import dataclasses
 import json
 import shlex
 
@@ -7,6 +8,8 @@ import pytest
 from helpers import typed
 from remote import SIMULATOR
 from staging import CHECKOUT
+
+import breakeven as be
 
 EXAMPLE = CHECKOUT / "examples/placement"
 SERVER = EXAMPLE / "hypothetical-gpu.csv"
@@ -43,10 +46,22 @@ def test_json_is_alone_on_standard_output(place):
     ("gpu_times", "ranges", "crossover"),
     [
         ((3, 2, 0.5, 0.1), [(10, 100, CPU), (1000, 10000, GPU)], ("1000", "100", "1000")),
-        ((3, 0.5, 2, 0.5, 0.1), [(10, 1000, CPU), (10000, 100000, GPU)], ("10000", "1000", "10000")),
-        ((3, 3, 0.1, 3, 3), [(10, 100000, CPU)], (None, "100000", None)),
-        ((3, 1.01, 0.99, 0.5), [(10, 100, CPU), (1000, 10000, GPU)], ("1000", "10", "10000")),
-        ((3, 0.5, 2), [(10, 1000, CPU)], (None, "1000", None)),
+        (
+            (3, 0.5, 2, 0.5, 0.1),
+            [(10, 10, CPU), (100, 100, GPU), (1000, 1000, CPU), (10000, 100000, GPU)],
+            ("10000", "1000", "10000"),
+        ),
+        (
+            (3, 3, 0.1, 3, 3),
+            [(10, 100, CPU), (1000, 1000, GPU), (10000, 100000, CPU)],
+            (None, "100000", None),
+        ),
+        (
+            (3, 1.01, 0.99, 0.5),
+            [(10, 10, CPU), (100, 1000, GPU), (10000, 10000, GPU)],
+            ("1000", "10", "10000"),
+        ),
+        ((3, 0.5, 2), [(10, 10, CPU), (100, 100, GPU), (1000, 1000, CPU)], (None, "1000", None)),
         ((0.5, 2, 0.5), [(10, 10, GPU), (100, 100, CPU), (1000, 1000, GPU)], ("1000", "100", "1000")),
         ((0.5, 0.5), [(10, 100, GPU)], ("10", None, "10")),
     ],
@@ -67,8 +82,8 @@ def test_a_verdict_on_sizes_that_a_target_never_ran_says_so(place):
 
 def test_four_lucky_points_are_no_crossover(place, published):
     line, mac = "gemm --dtype float64 --on atlas,cuda", published / "mac-2013.csv"
-    (only,) = json.loads(place(f"{line} --json", results=mac).stdout)["ranges"]
-    assert only["best"] == "atlas:cpu" and list(only["exceptions"].values()) == ["cublas:cuda:0"] * 4
+    answer = json.loads(place(f"{line} --json", results=mac).stdout)
+    assert answer["ranges"][-1]["best"] == "atlas:cpu" and answer["crossovers"][0]["from"] is None
     assert "never, in the measured range" in place(line, results=mac).stdout
 
 
@@ -140,3 +155,30 @@ def test_from_a_simulated_run_through_the_suggested_command_to_a_plan(shell):
     assert shell.breakeven("", *suggested, "--passes", "1", "--out", "b.csv").returncode == 0
     plan = json.loads(shell.breakeven("place two.toml --results a.csv --results b.csv --json").stdout)
     assert plan["seconds"] == pytest.approx(2 * (2 * 64**3 / 1e9 + 4 * 64**2 / 2e7), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("line", "keywords"),
+    [
+        ("--repeat 3", {"repeat": 3}),
+        ("--mix 64x64x64=9,256x256x256=1", {"mix": {"64x64x64": 9, (256, 256, 256): 1}}),
+        ("--shape 300x700x900", {"shape": (300, 700, 900)}),
+    ],
+)
+def test_python_answers_as_the_command_does(place, line, keywords):
+    document = json.loads(place(f"gemm --dtype bf16 {line} --json").stdout)
+
+    answer = dataclasses.asdict(be.Machine(SERVER).place("gemm", dtype="bf16", **keywords))
+
+    renamed = json.loads(json.dumps(answer).replace('"first":', '"from":').replace('"last":', '"to":'))
+    assert renamed == {key: document[key] for key in answer} and document.keys() - answer.keys() <= {
+        "machine",
+        "crossovers",
+    }
+
+
+def test_a_plan_file_needs_no_suffix(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plan").write_text((EXAMPLE / "plan.toml").read_text())
+
+    assert be.Machine(SERVER).place("plan") == be.Machine(SERVER).place(EXAMPLE / "plan.toml")

@@ -6,7 +6,6 @@ import made_up
 import pytest
 from helpers import row
 
-from breakeven.comparison import loading
 from breakeven.results.merge import with_passes
 from breakeven.results.writer import ResultFile
 
@@ -188,16 +187,36 @@ def test_every_file_is_held_against_the_first(compare):
     assert [gate["passed"] for gate in done.json["gates"]] == [True, False] and done.returncode == 1
 
 
-def test_files_that_are_read_in_another_process_compare_the_same(compare, monkeypatch):
+@pytest.mark.parametrize("flags", ["--rank-by time", "--rank-by cost --price cpu=1"])
+def test_a_ranking_does_not_depend_on_the_size_of_the_files(compare, flags):
+    """Rows that have an interval and no passes once lost that interval in a file above 4 MiB."""
     files = [
-        made_up.machine("box", made_up.CPU | each, seed)
-        for seed, each in enumerate([made_up.GPU, made_up.TPU])
+        [timed(x, NOISY, machine=name)._replace(pass_medians_s="")] for name, x in (("a", 1), ("b", 1.3))
     ]
-    files[1][0] = files[1][0]._replace(status="failed", note="why")
-    here = [compare(*files, flags=f"--fail-above 10% {form}").stdout for form in ("", "--json")]
-    monkeypatch.setattr(loading, "LARGE_BYTES", 0)
-    assert [compare(*files, flags=f"--fail-above 10% {form}").stdout for form in ("", "--json")] == here
-    assert "b.csv, line 2: median_s" in compare(files[0], [row(medians=[-1.0])]).stderr
+    padded = [
+        [*rows, *(rows[0]._replace(scope="cold", repeat=n, note="x" * 10**5) for n in range(2, 50))]
+        for rows in files
+    ]
+
+    small, large = (compare(*each, flags=f"--json {flags}").json["ranking"] for each in (files, padded))
+
+    assert small == large and small[0]["outcome"] == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict", "outcome"), [(1.15, "unclear", "unclear"), (5, "slower", "win")]
+)
+def test_machines_are_ranked_by_the_rule_that_compares_their_rows(compare, factor, verdict, outcome):
+    passes = (1, 1.1, 0.9, 1.05, 0.95)  # within one run, these would show 1.15 times clearly
+    files = [
+        [timed(x, passes, machine=name, shape=str(n)) for n in range(1, 9)]
+        for name, x in (("a", 1), ("b", factor))
+    ]
+
+    found = compare(*files, flags="--json --rank-by time").json
+
+    assert {x["verdict"] for x in found["rows"]} == {verdict}
+    assert {(x["outcome"], x["decisive"]) for x in found["ranking"]} == {(outcome, outcome == "win")}
 
 
 def test_the_text_fits_100_columns_and_says_what_is_estimated(compare):

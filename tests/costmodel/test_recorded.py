@@ -8,7 +8,7 @@ from helpers import row, typed
 
 import breakeven as be
 from breakeven.core.operands import Operand, format_operands, parse_operands
-from breakeven.costmodel.recorded import described
+from breakeven.costmodel.recorded import recorded_workload
 
 
 def test_operands_read_back():
@@ -39,7 +39,7 @@ def test_counts_that_are_products_of_powers_are_found_at_any_shape():
             row(shape=f"{m}x{k}x{n}", inputs=f"{m}x{k} [{k}x{n}]", flops=flops((m, k, n)), bytes_out=4 * m)
             for m, k, n in shapes
         ]
-        found, (m, k, n) = described(rows), unseen
+        found, (m, k, n) = recorded_workload(rows), unseen
         assert found.flops(unseen) == pytest.approx(flops(unseen), rel=1e-6)
         assert (found.moving(unseen), found.inputs(unseen)[1], found.output(unseen)) == (
             [(m * k,)],
@@ -86,4 +86,4 @@ def test_it_is_a_step_of_a_plan_like_any_other():
 def test_rows_of_two_functions_under_one_name_are_refused():
     rows = typed("f 4 numpy:cpu request 1 inputs=4\nf 4x4 numpy:cpu request 1 inputs=4x4")
     with pytest.raises(ValueError, match="they are of two workloads"):
-        be.Machine(rows)
+        be.Machine(rows).place("f")

@@ -12,8 +12,8 @@ from breakeven.costmodel import roofline
 from breakeven.costmodel.index import ResultIndex
 from breakeven.experiments.definitions import EXPERIMENTS
 from breakeven.experiments.findings import answers
-from breakeven.output.page.verdicts import Verdicts
-from breakeven.results import plausibility, winners
+from breakeven.placement.survey import Survey
+from breakeven.results import plausibility
 from breakeven.results.reader import read_rows
 
 CPU, GPU = "cpu", "cuda:0"
@@ -21,7 +21,7 @@ CPU, GPU = "cpu", "cuda:0"
 EXPECTED = {
     ("roofline", CPU): ["400 GFLOP/s", "40.0 GB/s", "10.0 FLOPs a byte"],
     ("roofline", GPU): ["40.0 TFLOP/s", "2.00 TB/s", "20.0 FLOPs a byte"],
-    ("precision", CPU): ["is too close to call"],
+    ("precision", CPU): ["is about the same"],
     ("precision", GPU): ["0.01, bfloat16 (0.003), is 8.00x faster", "(0.04), is 16.0x", "are 1.50x faster"],
     ("tiles", GPU): ["257 against 256 is 3.34x slower", "naive one is 10.0x slower", "tiled one is 2.00x"],
     ("fusion", GPU): ["softmax compiled is 3.20x faster and handwritten is 4.00x faster"],
@@ -29,7 +29,7 @@ EXPECTED = {
     ("decoding", CPU): ["149 tokens a second", "compute-bound from a batch of about 20."],
     ("decoding", GPU): ["bfloat16", "compute-bound from a batch of about 160."],
     ("access", GPU): ["2.00 TB/s", "stride 4 is 4.00x slower", "random is 16.0x slower"],
-    ("branches", GPU): ["warp-aligned is too close to call and random is 2.00x slower"],
+    ("branches", GPU): ["warp-aligned is about the same and random is 2.00x slower"],
     ("latency", CPU): [
         "1.00 ns at 16.0 KiB (L1), 4.00 ns at 256 KiB (L2), 20.0 ns at",
         "100 ns at 256 MiB (memory); 16 indep",
@@ -109,7 +109,7 @@ def test_without_probes_no_cached_case_is_measured_against_itself(rows):
 def test_a_difference_within_the_noise_is_not_called_and_one_pass_is_hedged(rows):
     assert "handwritten is too close to call" in findings(modelled.rows(noise=0.7))["fusion", CPU].sentence
     single = [each._replace(pass_medians_s=repr(each.median_s)) for each in rows]
-    assert "handwritten is about 4.00x faster" in findings(single)["fusion", CPU].sentence
+    assert "handwritten is perhaps 4.00x faster" in findings(single)["fusion", CPU].sentence
 
 
 def test_a_row_that_cannot_win_is_no_evidence_and_a_fallback_is_the_cpu_s(rows):
@@ -150,13 +150,14 @@ def test_scattered_loads_give_no_memory_roof_and_a_probe_gets_no_verdict(rows):
         each for each in rows if each.workload in ("gather.random", "chase", "peak.fma", "attention")
     ]
     assert not {key for key in findings(scattered) if key[0] == "roofline"}
-    verdicts = Verdicts("modelled", scattered)
+    verdicts = Survey("modelled", scattered)
     assert not verdicts.sweeps and not verdicts.gaps
 
 
 def test_another_stride_is_no_rival():
     strides = [row(workload="gather.strided", scope="resident", params=f"stride={x}") for x in (1, 32)]
-    assert [len(each.rows) for by_size in winners.contests(strides).values() for each in by_size] == [1, 1]
+    found = Survey("box", strides).between_targets(["gather.strided"])
+    assert [len(each.entries) for _, by_size in found for each in by_size.values()] == [1, 1]
     assert not ResultSet("box", "box.csv", strides).contests
 
 
@@ -183,4 +184,4 @@ def test_a_finding_says_what_its_rows_cannot_show(rows):
 def test_an_unrelated_kernel_row_hides_no_finding():
     times = [("128x128x128", "resident"), ("129x129x129", "resident"), ("64x64x64", "kernel")]
     typed = [row("torch:cuda:0", [1e-5], shape, workload="gemm", scope=scope) for shape, scope in times]
-    assert "129 against 128 is about the same" in findings(typed)["tiles", GPU].sentence
+    assert "129 against 128 is perhaps 1.02x faster" in findings(typed)["tiles", GPU].sentence

@@ -9,7 +9,7 @@ from helpers import case, device, judge
 from remote import Remote
 
 from breakeven import workloads
-from breakeven.measure.discovery import backend_class
+from breakeven.backends import registry
 
 # Around the ends of a 16-byte load, a warp, a block and a tile; the largest make the grid stride.
 CASES = {
@@ -57,7 +57,7 @@ def there():
 
 def launch(target, sanitizers, each, impl, inputs):
     os.environ["SIMULATOR_SANITIZE"] = sanitizers
-    workload, backend = workloads.installed()[each.workload], backend_class(target.driver)(target, each.dtype)
+    workload, backend = workloads.installed()[each.workload], registry.adapter(target)(target, each.dtype)
     out = backend.poison(backend.empty(workload.output(each.shape)))
     operation = workload.implementation(target, impl)(backend, each)
     return backend.download(operation(*map(backend.upload, inputs), out))

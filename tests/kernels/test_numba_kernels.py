@@ -9,7 +9,7 @@ from breakeven import workloads
 from breakeven.core import host
 from breakeven.core.arrays import empty_at
 from breakeven.core.dtypes import FLOATS
-from breakeven.workloads import SingleThreaded
+from breakeven.workloads.operation import SingleThreaded
 
 GUARD = 64
 FUSED = ["elementwise.gelu", "reduction.softmax", "reduction.layernorm"]

@@ -44,7 +44,7 @@ def results(shell):
         ("crash", ["ok", "failed", "ok"], "the worker was killed"),
         ("exits", ["ok", "failed", "failed"], "exited with status 1: giving up"),
         ("raises", ["ok", "failed", "failed"], "RuntimeError: cannot open ~/secret"),
-        ("wrong", ["ok", "inaccurate", "inaccurate"], "above its limit"),
+        ("wrong", ["ok", "inaccurate", "inaccurate"], "not bit-exact"),
     ],
 )
 def test_a_fault_costs_its_own_row_and_exit_status_1(faulty_shell, fault, statuses, note):

@@ -3,10 +3,10 @@ import random
 import numpy as np
 import pytest
 
+from breakeven.backends.registry import TargetPattern
 from breakeven.core.cases import format_shape, parse_shape
 from breakeven.core.dtypes import DTYPES, parse_dtype
 from breakeven.core.errors import BadInput
-from breakeven.core.targets import parse_target_pattern
 from breakeven.measure.options import parse_options, parse_params
 
 
@@ -91,7 +91,7 @@ def test_shapes_round_trip():
     ("parse", "spell", "pieces"),
     [
         (parse_shape, format_shape, [*"019xX× -+._e²٣", "9" * 5000]),
-        (parse_target_pattern, str, ["torch", "jax", ":", ":cuda", ":cpu", ":gpu", ":0", "1", "-", " ", "²"]),
+        (TargetPattern.parse, str, ["torch", "jax", ":", ":cuda", ":cpu", ":gpu", ":0", "1", "-", " ", "²"]),
     ],
 )
 def test_any_text_is_understood_or_refused(parse, spell, pieces):

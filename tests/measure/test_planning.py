@@ -61,7 +61,7 @@ def test_the_full_suite_has_every_dtype_of_every_workload():
     swept = [each for each in workloads.installed().values() if each.in_suite]
     assert planned >= {(each.name, dtype) for each in swept for dtype in each.dtypes}
     assert {name for name, _ in planned} == {
-        name for name, x in workloads.installed().items() if not (x.own or x.collective)
+        name for name, x in workloads.counted().items() if not x.has_ranks
     }
 
 
@@ -75,7 +75,7 @@ def test_the_full_suite_has_every_experiment_and_the_quick_one_has_none():
     assert {(x.case, x.target) for x in plain if x.workload.stays_on_device} == {
         (x.case, x.target) for x in plain if x.scope == "request"
     }
-    assert all(job.competes and job.impl == "default" for job in jobs(*everywhere))
+    assert all(job.workload.in_suite and job.impl == "default" for job in jobs(*everywhere))
 
 
 def test_an_experiment_takes_each_device_s_own_sizes_and_the_options():

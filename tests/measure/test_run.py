@@ -21,7 +21,7 @@ def test_a_run_writes_its_rows_and_names_the_winners(shell):
         "run elementwise.triad --shape 129,300000 --on numpy,numba --passes 2 --machine box"
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("box: ") and "\n2 contests: " in done.stdout and "left" in done.stderr
+    assert done.stdout.startswith("box: ") and "\nOf 2 cases, " in done.stdout and "left" in done.stderr
     rows = be.load(shell.folder / "results/box.csv")
     assert len(rows) == 8 and set(rows.status) == {"ok"} and set(rows.source) == {"measured"}
     assert rows.eval("ci_low_s <= median_s <= ci_high_s and min_s <= median_s <= p95_s").all()
@@ -117,8 +117,8 @@ def test_each_pass_has_fresh_workers_of_one_library_and_one_runs_at_a_time(monke
     class Watched(runner.Worker):
         def call(self, function, *arguments, **keywords):
             assert {child.pid for child in psutil.Process().children()} == {*others, self._process.pid}
-            if function is state.measure:
-                served.setdefault(self, set()).add(arguments[0].target.library)
+            if function is state.perform:
+                served.setdefault(self, set()).add(arguments[1].target.library)
             return super().call(function, *arguments, **keywords)
 
     others = [child.pid for child in psutil.Process().children()]

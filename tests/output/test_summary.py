@@ -1,17 +1,15 @@
-from pathlib import Path
-
+import helpers
 import pytest
 from helpers import row
 
 from breakeven.core.units import format_bytes, format_seconds
-from breakeven.output import terminal
-from breakeven.results import rates, winners
+from breakeven.results import rates
 
 FAST, SLOW, NOISY = (1.0, 1.01, 0.99), (2.0, 2.02, 1.98), (0.5, 1.2, 3.0)
 
 
 def summary(*rows):
-    return terminal.summary(rows, Path("box.csv"))
+    return helpers.summary(rows)
 
 
 def test_winners_are_given_by_range_of_size():
@@ -19,21 +17,24 @@ def test_winners_are_given_by_range_of_size():
     rows = [row(shape=shape, medians=FAST) for shape in gpu_times]
     rows += [row("torch:cuda:0", medians, shape) for shape, medians in gpu_times.items()]
     lines = [" ".join(line.split()) for line in summary(*reversed(rows)).splitlines()]
-    assert "10–200 numpy:cpu 1.00 s ±? 2.00x faster than torch:cuda:0" in lines
-    assert "3000 numpy:cpu 1.00 s ±? too close to call: torch:cuda:0" in lines
-    assert "40000 torch:cuda:0 250 ms ±? 4.00x faster than numpy:cpu" in lines
-    assert lines[-1] == "4 contests: won by numpy:cpu (2), torch:cuda:0 (1); 1 is too close to call."
+    assert "10–200 numpy:cpu 1.00 s ±3% 2.00x faster than torch:cuda:0" in lines
+    assert "3000 numpy:cpu 1.00 s ±3% too close to call: torch:cuda:0" in lines
+    assert "40000 torch:cuda:0 250 ms ±1% 4.00x faster than numpy:cpu" in lines
+    assert (
+        lines[-1]
+        == "Of 4 cases, by request time: numpy:cpu wins 2, torch:cuda:0 wins 1, 1 is too close to call."
+    )
 
 
 def test_a_fast_kernel_does_not_win_a_slow_request():
     rows = [row(), row("torch:cuda:0", SLOW), row("torch:cuda:0", (1e-3, 1e-3), scope="kernel")]
-    assert summary(*rows).endswith("won by numpy:cpu (1).")
+    assert summary(*rows).endswith("numpy:cpu wins 1.")
 
 
 @pytest.mark.parametrize("status", ["inaccurate", "failed", "timeout"])
 def test_only_ok_rows_win(status):
-    ((contest,),) = winners.contests([row(status=status), row("jax:cpu", SLOW)]).values()
-    assert contest.best.target == "jax:cpu"
+    said = summary(row(status=status), row("jax:cpu", SLOW), row("torch:cpu", (4.0, 4.01, 3.99)))
+    assert said.endswith("jax:cpu wins 1.")
 
 
 def test_a_fallback_is_no_rival_to_itself_and_never_a_gpu():
@@ -71,6 +72,15 @@ def test_three_significant_digits():
     assert format_bytes(2**25) == "32.0 MiB"
 
 
-def test_a_rival_with_one_pass_loses_clearly_only_by_an_order_of_magnitude():
-    near, far = (winners.RowContest([row(), row("numba:cpu", [seconds])]) for seconds in (5.0, 50.0))
-    assert near.tied and not far.tied
+def test_the_implementations_of_one_target_are_ranked_too():
+    said = summary(row(), row(medians=SLOW, impl="mine"), row("jax:cpu", (4.0, 4.01, 3.99)))
+
+    assert "4.00x faster than jax:cpu" in said and "2.00x faster than numpy:cpu mine" in said
+
+
+def test_a_workload_without_requests_is_ranked_in_the_scope_that_it_has():
+    rows = [
+        row(on, medians, scope="resident") for on, medians in [("numpy:cpu", SLOW), ("torch:cuda:0", FAST)]
+    ]
+
+    assert summary(*rows).endswith("Of 1 case, by resident time: torch:cuda:0 wins 1.")

@@ -127,7 +127,7 @@ def test_the_commands_rank_targets_and_machines(command, tmp_path):
     )
     assert offers("--rank-by", "energy") == ([("big", "torch:cpu", 10)], {"small": "not metered"})
     assert (
-        "By cost, of 1 shared: small wins 1."
+        "Of 1 case, by cost: small wins 1."
         in command("compare", big, small, "--price", "big=1,small=.01", "--rank-by", "cost").stdout
     )
     assert command("compare", big, small, "--price", "huge=1").returncode == 2

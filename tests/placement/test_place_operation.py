@@ -250,16 +250,18 @@ def test_the_best_implementation_and_thread_count_are_named():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "decisive"),
+    ("ours", "theirs", "outcome"),
     [
-        ("1", "1.02", False),
-        ("1", "1.2", True),
-        ("1 ci_low_s=0.7 ci_high_s=1.4", "1.2 ci_low_s=1.1 ci_high_s=1.3", False),
-        ("1 ci_low_s=0.999 ci_high_s=1.001", "1.02 ci_low_s=1.019 ci_high_s=1.021", True),
+        ("1", "1.02", "unclear"),
+        ("1", "1.2", "win"),
+        ("1 ci_low_s=0.7 ci_high_s=1.4", "1.2 ci_low_s=1.1 ci_high_s=1.3", "unclear"),
+        ("1 ci_low_s=0.999 ci_high_s=1.001", "1.02 ci_low_s=1.019 ci_high_s=1.021", "tie"),
+        ("1 ci_low_s=0.999 ci_high_s=1.001", "1.12 ci_low_s=1.119 ci_high_s=1.121", "win"),
     ],
 )
-def test_too_close_to_call(ours, theirs, decisive):
-    assert place(f"{GEMM} {CPU} request {ours}\n{GEMM} {GPU} request {theirs}").decisive == decisive
+def test_too_close_to_call(ours, theirs, outcome):
+    decision = place(f"{GEMM} {CPU} request {ours}\n{GEMM} {GPU} request {theirs}")
+    assert (decision.outcome, decision.decisive) == (outcome, outcome == "win")
 
 
 def test_unknown_transfers_are_never_free_and_matter_only_if_they_could_decide():

@@ -88,7 +88,7 @@ def test_the_command_says_when_a_second_device_does_not_pay(command, tmp_path):
         ({"gradients": 8}, "breakeven run collective.all_reduce"),
         ({"gradients": 0.5}, "gradients must be a whole number"),
         ({"gradients": 8, "ranks": 0}, "ranks must be"),
-        ({"ranks": 2}, "ranks need gradients"),
+        ({"ranks": 2}, "ranks needs --gradients"),
         ({"gradients": 8, "stream": 2}, "stream does not go with"),
     ],
 )

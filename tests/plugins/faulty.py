@@ -26,7 +26,7 @@ def faulty(misbehave):
 
     name = f"faulty.{misbehave.__name__}"
     workload = replace(COPY, name=name, sweep=lambda limits, dtype: [(1,), (2,)], implementations={})
-    workload.on("numpy")(lambda backend, case: operation)
+    workload.implement("numpy")(lambda backend, case: operation)
     WORKLOADS.append(workload)
 
 

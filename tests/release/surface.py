@@ -40,7 +40,11 @@ MAPPINGS = ("candidates", "exceptions", "left_out", "operations", "resident", "s
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     return [
-        {"name": x.name, "kind": x.kind.name, "default": None if x.default is x.empty else repr(x.default)}
+        {
+            "name": "**" if x.kind is x.VAR_KEYWORD else x.name,
+            "kind": x.kind.name,
+            "default": None if x.default is x.empty else repr(x.default),
+        }
         for x in parameters
     ]
 

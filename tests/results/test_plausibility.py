@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import pytest
-from helpers import row
+from helpers import row, summary
 
 import breakeven as be
-from breakeven.output import terminal
 from breakeven.results.plausibility import flag_suspects
 from breakeven.results.writer import ResultFile
 
@@ -73,7 +70,7 @@ def test_device_time_far_below_host_time_is_flagged_on_a_long_job_only():
 
 def test_a_flagged_row_is_reported_and_does_not_win():
     rows = [gemm(8192, 1e-5, scope="request"), gemm(8192, 2.0, scope="request", target="numpy:cpu")]
-    said = terminal.summary(flag_suspects(rows), Path("box.csv"))
+    said = summary(flag_suspects(rows))
     assert "suspect: more FLOP/s" in said and "no rival gave" in said and "PFLOP/s" not in said
 
 

@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from breakeven.results.statistics import interval, is_faster
+from breakeven.results.statistics import interval, ratio_interval
+
+
+def is_faster(first, second):
+    return ratio_interval(first, second)[0] > 1
 
 
 def test_the_interval_is_student_s_on_the_logs():
@@ -13,9 +17,8 @@ def test_the_interval_is_student_s_on_the_logs():
     assert interval([1, 2, 4]) == pytest.approx((2 * math.exp(-reach), 2 * math.exp(reach)))
 
 
-def test_one_pass_has_no_interval_and_beats_nobody():
+def test_one_pass_has_no_interval():
     assert interval([1.0]) is None
-    assert not is_faster([1.0], [100.0, 101.0])
 
 
 def test_the_interval_covers_the_true_median_95_times_in_100():

@@ -9,12 +9,12 @@ import tempfile
 import numpy as np
 import pytest
 import torch
-from helpers import fixture, measure, own_job
+from helpers import case_data, measure, own_job
 
 import breakeven as be
 from breakeven.backends.torch_namespace import Namespace
 from breakeven.user import counting
-from breakeven.user.workload import UserCodeError
+from breakeven.user.errors import UserCodeError
 
 LIBRARIES = ("numpy:cpu", "torch:cpu", "jax:cpu")
 MATRIX = np.random.default_rng(0).standard_normal((8, 8))
@@ -145,7 +145,7 @@ def counting_calls():
 )
 def test_what_has_no_honest_time_gets_none(formula, cause):
     with tempfile.TemporaryFile() as file, pytest.raises(UserCodeError, match=cause):
-        fixture(file, own_job(of_x(formula)).case)
+        case_data(file, own_job(of_x(formula)).case)
 
 
 def test_the_error_is_that_of_the_worst_output():
@@ -194,9 +194,9 @@ def test_the_user_s_own_arrays_keep_their_values_and_whole_numbers_their_dtype()
 
     assert [each.status for each in outcomes(look_up)] == ["ok"] * 3
     with tempfile.TemporaryFile() as file:
-        made = fixture(file, own_job(look_up, dtype="bfloat16").case)
+        made = case_data(file, own_job(look_up, dtype="bfloat16").case)
         assert [each.storage for each in made.streams] == ["bfloat16", "int64", "bfloat16"]
-        assert np.array_equal(made.reference.parts[0].load(), look_up(np, table, np.arange(20) % 8, 0.5))
+        assert np.array_equal(made.reference[0].load(), look_up(np, table, np.arange(20) % 8, 0.5))
 
 
 def test_flops_are_counted_by_whichever_library_can():

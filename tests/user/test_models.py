@@ -14,7 +14,7 @@ from torch import nn
 
 import breakeven as be
 from breakeven.core.dtypes import BFLOAT16
-from breakeven.output import models
+from breakeven.output import answers, models
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet
 from breakeven.user.tracer import trace
@@ -135,7 +135,9 @@ def test_the_winner_s_changes_and_the_throughput_are_reported():
     ]
     text = " ".join(models.measured("net", rows).split())
     assert "4.00 s ±? 16.0" in text
-    assert text.endswith("from batch 1 (too close to call at 8); torch:cuda:0 in float32 from batch 64.")
+    assert text.endswith(
+        "from batch 8 (a tie: torch:cuda:0 in float32); torch:cuda:0 in float32 from batch 64."
+    )
 
 
 @pytest.mark.parametrize(
@@ -223,13 +225,14 @@ def test_an_accelerator_with_unknown_transfers_is_not_ruled_out_in_silence():
 
 def test_a_file_of_kernel_times_alone_gives_resident_times():
     rows = typed("gemm 1x100x200 cublas:cuda:0 kernel 0.003")
-    placed = be.Machine(rows).place(batched(PLAIN, 100, batches=[1]))
+    answer = be.Machine(rows).answer(batched(PLAIN, 100, batches=[1]))
+    placed = answer.result
     assert (placed.batches[0].scope, placed.batches[0].seconds, placed.break_even_batch) == (
         "resident",
         0.003,
         None,
     )
-    assert "3.00 ms ±?  ?" in models.traced(placed) and "resident times" in " ".join(placed.notes)
+    assert "3.00 ms ±?  ?" in answers.text("box", answer) and "resident times" in " ".join(placed.notes)
 
 
 def test_a_recurrent_model_is_never_decisive():
@@ -244,12 +247,13 @@ def test_the_break_even_batch_lies_where_the_winner_changes():
     for _ in range(4):
         width = generator.randint(100, 300)
         module = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 10))
-        placed = box.place(batched(module, width, batches=(1, 16, 256, 4096)), dtype="fp32")
+        answer = box.answer(batched(module, width, batches=(1, 16, 256, 4096)), dtype="fp32")
+        placed = answer.result
         assert 1 < placed.break_even_batch <= 4096
         for each in placed.batches:
             assert (each.best != "torch:cpu") == (each.batch >= placed.break_even_batch)
             assert sum(x.share for x in each.operations["torch:cpu"]) == pytest.approx(1)
-    text = models.traced(placed)
+    text = answers.text("box", answer)
     assert (
         "breaks even at a batch of about" in " ".join(text.split())
         and max(map(len, text.splitlines())) <= 100

@@ -8,8 +8,9 @@ from helpers import awkward_shapes, case, implement, job, judge, measure
 
 from breakeven import workloads
 from breakeven.core.cases import Case
+from breakeven.workloads.array import ArrayWorkload
 
-ALL = [each for each in workloads.installed().values() if not (each.own or each.collective)]
+ALL = [each for each in workloads.installed().values() if isinstance(each, ArrayWorkload)]
 
 
 def to_ten_bits(array):

@@ -1,6 +1,7 @@
 """What the engine needs from a library."""
 
 import functools
+import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,6 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
 from breakeven.backends.cpu import resident_growth
+from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.spec import BackendSpec
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
@@ -33,15 +36,27 @@ class DeviceClock(ABC):
 class Backend(ABC):
     """One library on one device, set to one precision. Constructing it starts the device."""
 
-    xp: ClassVar[Any]
+    spec: ClassVar[BackendSpec]
     synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
     immutable: ClassVar[bool] = False  # an operation returns a new array, and `empty` returns None
     caches_downloads: ClassVar[bool] = False  # an array's second download is free
 
     def __init__(self, target: Target, dtype: DType) -> None:
+        self.xp = self.import_library()
         self.target = target
         self.dtype = dtype
         self.numpy_dtype = dtype.result.numpy  # of outputs
+
+    @classmethod
+    def import_library(cls) -> Any:
+        """Import the library without starting any device, and return its array module."""
+        importlib.import_module(cls.spec.library)
+        return importlib.import_module(cls.spec.array_module or cls.spec.library)
+
+    @classmethod
+    def join_group(cls, config: RankConfig) -> Group:
+        """Connect this process to the other ranks of a collective."""
+        raise Unsupported(f"{cls.spec} has no collectives")
 
     @classmethod
     @abstractmethod
@@ -84,7 +99,7 @@ class Backend(ABC):
 
     def pin(self, host: HostArray) -> Array:
         """A copy in page-locked host memory. Raises rather than return a pageable one."""
-        raise Unsupported("a CPU has no pinned memory")
+        raise Unsupported(f"{self.spec} has no pinned memory")
 
     def poison(self, array: Array) -> Array:
         array[...] = math.nan
@@ -124,7 +139,7 @@ class Backend(ABC):
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
         """A clock for `repeat` launches, which take about `seconds` on the host."""
-        raise Unsupported("a CPU has no device clock")
+        raise Unsupported(f"{self.spec} has no device clock")
 
     def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int | None:
         """The most memory that one call holds beyond its inputs and `out`; None where that cannot be read."""

@@ -18,6 +18,7 @@ MAX_CALLS = 32
 # Device cycles of the blocking kernel: from about 0.1 ms to about 0.1 s.
 MIN_CYCLES = 200_000
 MAX_CYCLES = MIN_CYCLES * 4**5
+NVIDIA_GPU = "an NVIDIA GPU, its driver, and"
 MIN_CAPABILITIES = {INT8: (7, 5), TF32: (8, 0), FLOAT8: (8, 9)}
 
 

@@ -2,15 +2,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import cupy
-import cupyx
 import numpy as np
 
-from breakeven.backends.cuda import CudaBackend, cuda_device
+from breakeven.backends.cuda import NVIDIA_GPU, CudaBackend, cuda_device
+from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
 from breakeven.core.targets import Device, Target
+
+cupy = lazy_import("cupy", globals())
+cupyx = lazy_import("cupyx", globals())
 
 BLOCK_SOURCE = """
 extern "C" __global__ void block(long long cycles) {
@@ -23,7 +25,16 @@ extern "C" __global__ void block(long long cycles) {
 class CupyCuda(CudaBackend):
     """TF32 is chosen by CUPY_TF32, which the worker is started with."""
 
-    xp = cupy
+    spec = BackendSpec(
+        "cupy",
+        "cuda",
+        f"{NVIDIA_GPU} `pip install 'cupy-cuda13x[ctk]'` (12 for a CUDA 12 driver)",
+        packages=("cupy-cuda12x", "cupy-cuda13x"),
+        compile_caches=("CUDA_CACHE_PATH", "CUPY_CACHE_DIR"),
+        tf32_switch="CUPY_TF32",
+        has_events=True,
+        order=6,
+    )
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)

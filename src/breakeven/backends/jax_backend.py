@@ -1,3 +1,4 @@
+import functools
 import math
 import os
 import re
@@ -5,17 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module, metadata
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from breakeven.backends import libcuda, nvml
 from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.cuda import cuda_device
-from breakeven.backends.jax_clock import LoopClock
+from breakeven.backends.cuda import NVIDIA_GPU, cuda_device
+from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core import host as host_machine
 from breakeven.core.arrays import ORDINARY_OFFSET, Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Shape
@@ -23,7 +23,22 @@ from breakeven.core.dtypes import FLOAT32, FLOAT64, TF32, DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
 
-VERSIONS = {"jax": jax.__version__}
+jax = lazy_import("jax", globals())
+
+
+def jax_spec(kind: str, requires: str, environment: dict[str, str], **details: Any) -> BackendSpec:
+    """Add what is the same for jax on every kind of device."""
+    return BackendSpec(
+        "jax",
+        kind,
+        requires,
+        array_module="jax.numpy",
+        packages=("jaxlib",),
+        environment=environment | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+        compile_caches=("CUDA_CACHE_PATH", "JAX_COMPILATION_CACHE_DIR"),
+        holds_every_rank=True,
+        **details,
+    )
 
 
 def compiled(function: Callable[..., Array], inputs: int) -> Operation:
@@ -35,12 +50,12 @@ def is_exhausted(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
-_all_ready = jax.block_until_ready  # of any tuple or dict, but slower
-_poison = jax.jit(lambda array: jnp.full_like(array, math.nan), donate_argnums=0, keep_unused=True)
+@functools.cache
+def _poisoning_program() -> Operation:
+    return jax.jit(lambda array: jax.numpy.full_like(array, math.nan), donate_argnums=0, keep_unused=True)
 
 
-class _Jax(Backend):
-    xp: ClassVar[Any] = jnp
+class JaxBackend(Backend):
     immutable = True
 
     def __init__(self, target: Target, dtype: DType) -> None:
@@ -48,15 +63,23 @@ class _Jax(Backend):
         jax.config.update("jax_enable_x64", dtype == FLOAT64)
         # Left to itself, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
         jax.config.update("jax_default_matmul_precision", "highest" if dtype in (FLOAT32, FLOAT64) else None)
-        self.device = self._start()
+        self.device = self.start_device()
         jax.config.update("jax_default_device", self.device)
         self.device_memory = jax.sharding.SingleDeviceSharding(self.device, memory_kind="device")
 
-    def _start(self) -> Any:
+    @classmethod
+    def join_group(cls, config: RankConfig) -> Group:
+        from breakeven.backends.jax_group import JaxGroup
+
+        return JaxGroup(config)
+
+    def start_device(self) -> Any:
         return jax.local_devices(backend=self.target.kind)[self.target.index]
 
     def wait(self, result: Array) -> Array:
-        return result.block_until_ready() if hasattr(result, "block_until_ready") else _all_ready(result)
+        if hasattr(result, "block_until_ready"):
+            return result.block_until_ready()
+        return jax.block_until_ready(result)  # this takes tuples and dicts too, but is slower
 
     def empty(self, shape: Shape) -> None:
         return None
@@ -78,7 +101,7 @@ class _Jax(Backend):
         return self.upload(host).block_until_ready()
 
     def poison(self, array: Array) -> Array:
-        return self.wait(_poison(array))
+        return self.wait(_poisoning_program()(array))
 
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(function)
@@ -105,11 +128,13 @@ def _pool_size() -> int:
     return int(asked) if asked.isdecimal() else host_machine.visible_cores()
 
 
-class JaxCpu(_Jax):
+class JaxCpu(JaxBackend):
+    spec = jax_spec("cpu", "`pip install jax`", {"JAX_PLATFORMS": "cpu"}, order=4)
+
     @classmethod
     def devices(cls) -> list[Device]:
         jax.local_devices(backend="cpu")
-        return [cpu_device("jax", VERSIONS, _pool_size())]
+        return [cpu_device("jax", {"jax": jax.__version__}, _pool_size())]
 
     def threads(self) -> int:
         return _pool_size()
@@ -119,7 +144,7 @@ class JaxCpu(_Jax):
         return out
 
 
-class _JaxAccelerator(_Jax):
+class JaxAccelerator(JaxBackend):
     caches_downloads = True
 
     def __init__(self, target: Target, dtype: DType) -> None:
@@ -146,6 +171,8 @@ class _JaxAccelerator(_Jax):
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
+        from breakeven.backends.jax_clock import LoopClock
+
         if not hasattr(operation, "lower"):
             raise Unsupported("jax's device clock would compile these separate operations into one")
         return LoopClock(operation, inputs, out, repeat, seconds)
@@ -166,7 +193,15 @@ def _capability(gpu: Any) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", gpu.compute_capability)))
 
 
-class JaxCuda(_JaxAccelerator):
+class JaxCuda(JaxAccelerator):
+    spec = jax_spec(
+        "cuda",
+        f"{NVIDIA_GPU} `pip install 'jax[cuda13]'` (12 for a CUDA 12 driver)",
+        {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        extra_modules=("jax_plugins",),
+        order=7,
+    )
+
     @classmethod
     def devices(cls) -> list[Device]:
         # jax's own memory figure is its allocator's cap, three quarters of the card.
@@ -177,12 +212,12 @@ class JaxCuda(_JaxAccelerator):
                 libcuda.memory_bytes(index),
                 libcuda.cache_bytes(index),
                 _capability(gpu),
-                VERSIONS,
+                {"jax": jax.__version__},
             )
             for index, gpu in _gpus().items()
         ]
 
-    def _start(self) -> Any:
+    def start_device(self) -> Any:
         # Or jax would start every GPU, and `cold` would pay for them all.
         jax.config.update("jax_cuda_visible_devices", str(self.target.index))
         return _gpus()[self.target.index]
@@ -198,10 +233,19 @@ class JaxCuda(_JaxAccelerator):
         return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().marked(phase)
 
 
-class JaxTpu(_JaxAccelerator):
+class JaxTpu(JaxAccelerator):
+    spec = jax_spec(
+        "tpu",
+        "a TPU VM and `pip install 'jax[tpu]'`",
+        {"JAX_PLATFORMS": "tpu,cpu"},
+        extra_modules=("libtpu",),
+        order=8,
+    )
+
     @classmethod
     def devices(cls) -> list[Device]:
-        versions = VERSIONS | {each.name: each.version for each in metadata.distributions(name="libtpu")}
+        versions = {"jax": jax.__version__}
+        versions |= {each.name: each.version for each in metadata.distributions(name="libtpu")}
         return [
             Device(
                 Target("jax", "tpu", index),

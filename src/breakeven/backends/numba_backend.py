@@ -5,15 +5,16 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from numba import extending
 
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
+from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Operation
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device
+
+numba = lazy_import("numba", globals())
 
 
 @functools.cache  # one program serves every shape
@@ -21,7 +22,7 @@ def _compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
     """Only compiled code can be handed a module. The cache is the run's own, so it is never stale."""
     # Loading from it imports each function's module, and numba has this name for one that is not there.
     sys.modules.setdefault("<dynamic>", types.ModuleType("<dynamic>"))
-    inner = formula if extending.is_jitted(formula) else extending.register_jitable(formula)
+    inner = formula if numba.extending.is_jitted(formula) else numba.extending.register_jitable(formula)
     return numba.njit(lambda *arrays: inner(np, *arrays), cache=bool(numba.config.CACHE_DIR))
 
 
@@ -35,6 +36,10 @@ def _cause(message: str) -> str:
 
 class NumbaCpu(NumpyCpu):
     """Compiled kernels on numpy's arrays."""
+
+    spec = BackendSpec(
+        "numba", "cpu", "`pip install numba`", "numpy", compile_caches=("NUMBA_CACHE_DIR",), order=2
+    )
 
     @classmethod
     def devices(cls) -> list[Device]:

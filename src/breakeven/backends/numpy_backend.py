@@ -1,13 +1,14 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import threadpoolctl
 
 from breakeven.backends.base import Backend, Call
 from breakeven.backends.cpu import cpu_device
+from breakeven.backends.spec import BackendSpec
 from breakeven.core.arrays import Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Shape
 from breakeven.core.targets import Device
@@ -20,7 +21,7 @@ def _blas() -> dict[str, Any]:
 
 
 class NumpyCpu(Backend):
-    xp: ClassVar[Any] = np
+    spec = BackendSpec("numpy", "cpu", "`pip install numpy`", order=1)
     synchronous = True
 
     @classmethod

@@ -4,11 +4,12 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.cuda import CudaBackend, cuda_device
+from breakeven.backends.cuda import NVIDIA_GPU, CudaBackend, cuda_device
+from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.backends.torch_namespace import Namespace
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
@@ -16,7 +17,9 @@ from breakeven.core.dtypes import BFLOAT16, FLOAT8, TF32, DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
 
-VERSIONS = {"torch": str(torch.__version__)}
+torch = lazy_import("torch", globals())
+
+COMPILE_CACHES = ("CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 def _as_tensor_in(dtype: DType) -> Callable[[HostArray], Array]:
@@ -36,16 +39,32 @@ def _refuse_numpy(*arguments: object, **keywords: object) -> None:
     raise Unsupported("it hands torch's arrays to numpy: write xp for np, and pass every array as an input")
 
 
-class _Torch(Backend):
-    xp = torch
-    device: Any
+class TorchBackend(Backend):
+    """Holds what is the same on every kind of device that torch supports."""
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
+        self.device = self.start_device()
         self.torch_dtype = getattr(torch, dtype.result.storage)
         torch.backends.cuda.enable_math_sdp(True)  # whatever the job before did
         self.as_tensor = _as_tensor_in(dtype) if dtype in (BFLOAT16, FLOAT8) else torch.from_numpy
         self.as_array = _bfloat16_array if dtype == BFLOAT16 else torch.Tensor.numpy
+
+    def start_device(self) -> Any:
+        """Return the `torch.device` that holds this target's tensors."""
+        return torch.device(self.target.device)
+
+    @classmethod
+    def join_group(cls, config: RankConfig) -> Group:
+        from breakeven.backends.torch_group import TorchGroup
+
+        return TorchGroup(config, cls)
+
+    def upload(self, host: HostArray) -> Array:
+        return self.as_tensor(host).to(self.device)
+
+    def download(self, array: Array) -> HostArray:
+        return self.as_array(array.cpu())
 
     def empty(self, shape: Shape) -> Array:
         return torch.empty(shape, dtype=self.torch_dtype, device=self.device)
@@ -76,15 +95,15 @@ class _Torch(Backend):
         return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(said)
 
 
-class TorchCpu(_Torch):
+class TorchCpu(TorchBackend):
+    spec = BackendSpec("torch", "cpu", "`pip install torch`", compile_caches=COMPILE_CACHES, order=3)
     synchronous = True
-    device = torch.device("cpu")
 
     @classmethod
     def devices(cls) -> list[Device]:
         blas = re.search(r"BLAS_INFO=(\w+)", torch.__config__.show())
         kernels = f"{blas[1] if blas else ''} {torch.backends.cpu.get_cpu_capability()}".strip()
-        return [cpu_device("torch", VERSIONS, torch.get_num_threads(), kernels)]
+        return [cpu_device("torch", {"torch": str(torch.__version__)}, torch.get_num_threads(), kernels)]
 
     def threads(self) -> int:
         return torch.get_num_threads()
@@ -99,10 +118,18 @@ class TorchCpu(_Torch):
         return self.as_array(array)
 
 
-class TorchCuda(_Torch, CudaBackend):
+class TorchCuda(TorchBackend, CudaBackend):
+    spec = BackendSpec(
+        "torch",
+        "cuda",
+        f"{NVIDIA_GPU} `pip install --force-reinstall torch`",
+        compile_caches=COMPILE_CACHES,
+        has_events=True,
+        order=5,
+    )
+
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
-        self.device = torch.device("cuda", target.index)
         torch.cuda.set_device(self.device)
         self.stream = torch.cuda.current_stream(self.device)
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
@@ -116,7 +143,7 @@ class TorchCuda(_Torch, CudaBackend):
         if not torch.version.cuda:
             raise Unsupported(f"torch {torch.__version__} was built without CUDA")
         torch.cuda.init()  # raises with the driver's own reason
-        versions = VERSIONS | {"cuda": torch.version.cuda}
+        versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
         gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
         return [
             cuda_device(
@@ -129,12 +156,6 @@ class TorchCuda(_Torch, CudaBackend):
             )
             for index, gpu in enumerate(gpus)
         ]
-
-    def upload(self, host: HostArray) -> Array:
-        return self.as_tensor(host).to(self.device)
-
-    def download(self, array: Array) -> HostArray:
-        return self.as_array(array.cpu())
 
     def allocate_pinned(self, like: HostArray) -> HostArray:
         return self.as_array(torch.empty(like.shape, dtype=self.torch_dtype, pin_memory=True))

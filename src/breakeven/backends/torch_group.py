@@ -8,7 +8,7 @@ import torch
 import torch.distributed as distributed
 
 from breakeven.backends.group import Group, RankConfig
-from breakeven.backends.torch_backend import TorchCpu, TorchCuda
+from breakeven.backends.torch_backend import TorchBackend
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.dtypes import FLOAT32, DType
 
@@ -16,8 +16,9 @@ from breakeven.core.dtypes import FLOAT32, DType
 class TorchGroup(Group):
     library = distributed
 
-    def __init__(self, config: RankConfig) -> None:
+    def __init__(self, config: RankConfig, adapter: type[TorchBackend]) -> None:
         super().__init__(config)
+        self.adapter = adapter
         self.use(FLOAT32)
         patience, on_gpu = timedelta(seconds=config.limit_s), config.targets[0].is_accelerator
         if config.address:
@@ -37,7 +38,7 @@ class TorchGroup(Group):
 
     def use(self, dtype: DType) -> None:
         (target,) = self.config.targets
-        self.backend = (TorchCuda if target.is_accelerator else TorchCpu)(target, dtype)
+        self.backend = self.adapter(target, dtype)
 
     def upload(self, hosts: Sequence[HostArray]) -> Array:
         return self.backend.upload(hosts[0])

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
+from breakeven.backends.spec import lazy_import
 from breakeven.core.arrays import Array
+
+torch = lazy_import("torch", globals())
 
 ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
 MAKERS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")

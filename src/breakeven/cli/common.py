@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import Any
 
 import typer
 
@@ -10,6 +11,11 @@ FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 def comma_list(metavar: str, description: str) -> object:
     return typer.Option(metavar=f"{metavar},...", help=description, show_default=False)
+
+
+def options_of(arguments: dict[str, Any], besides: tuple[str, ...]) -> dict[str, Any]:
+    """Return a command's arguments to pass on by name, without the lists and switches that were not given."""
+    return {name: x for name, x in arguments.items() if name not in besides and x != [] and x is not False}
 
 
 def tell(text: str) -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from breakeven.cli.common import FAULT, INTERRUPTED, comma_list, tell
-from breakeven.core.errors import BadInput, RankLost
-from breakeven.output.layout import printable, wrapped
+from breakeven.cli.common import comma_list, options_of, tell
+from breakeven.core.errors import BadInput
+from breakeven.output.layout import wrapped
 
 
 def devices() -> None:
@@ -21,7 +21,7 @@ def devices() -> None:
     if inventory.missing:
         print("Missing:")
     for missing in inventory.missing:
-        print(wrapped(f"  {missing.driver}: {missing}"))
+        print(wrapped(f"  {missing.backend}: {missing}"))
     print(terminal.meters(inventory.devices))
     for warning in warnings.about_machine():
         tell(wrapped(f"warning: {warning}"))
@@ -72,70 +72,16 @@ def run(
     energy: Annotated[bool, typer.Option("--energy", help="Then meter each row, for 1 or 2 s.")] = False,
 ) -> None:
     """Measure, write a result file, and say which target wins at which sizes."""
-    from breakeven.measure import discovery, engine, planning
+    given = options_of(locals(), besides=("workloads", "param", "out", "resume", "trace"))
+    from breakeven.cli import running
     from breakeven.measure.distributed.rendezvous import is_launched
     from breakeven.measure.options import parse_options, parse_params
-    from breakeven.measure.recorder import ResultRecorder
-    from breakeven.output import terminal, warnings
-    from breakeven.output.progress import ProgressLine
-    from breakeven.output.run_summary import run_summary
-    from breakeven.results import trace_file
     from breakeven.results.writer import parse_path
 
-    parse = partial(
-        parse_options,
-        workloads or None,
-        on=on or None,
-        shape=shape or None,
-        dtype=dtype or None,
-        scope=scope or None,
-        impl=impl or None,
-        repeat=repeat or None,
-        params=parse_params(param or []),
-        suite=suite,
-        passes=passes,
-        fallback=fallback,
-        time_limit=time_limit,
-        machine=machine,
-        ranks=ranks or None,
-        energy=energy,
-    )
+    parse = partial(parse_options, workloads or None, params=parse_params(param or []), **given)
     wanted, trace_path = parse_path(out), parse_path(trace)
     if is_launched():
-        from breakeven.cli import torchrun
-
         if resume or trace:
             raise BadInput("--resume and --trace are for one machine, without torchrun")
-        raise typer.Exit(torchrun.run(partial(parse, is_launched=True), wanted))
-    options = parse()
-    if trace_path:
-        trace_file.check_destination(trace_path, wanted)
-    choices, skipped = discovery.choose(options.on, options.fallback)
-    recorder = ResultRecorder(planning.plan(options, choices), options)
-    path = (recorder.resume if resume else recorder.create)(wanted)
-    if resume:
-        started = next(iter(recorder.rows.values())).started_at
-        tell(f"resuming {path}, started {started}: {recorder.measurements_left} measurements left")
-    try:
-        print(terminal.machine(options.machine, (choice.device for choice in choices)), flush=True)
-        for missing in skipped:
-            tell(wrapped(f"skipped {missing.driver}: {missing}"))
-        for warning in warnings.about_machine():
-            tell(wrapped(f"warning: {warning}"))
-        with ProgressLine() as progress:
-            engine.execute(recorder, progress, trace_path)
-    except KeyboardInterrupt:
-        tell(
-            f"interrupted: {path} holds all that was measured. To finish, run the same command with --resume."
-        )
-        raise typer.Exit(INTERRUPTED) from None
-    except RankLost as loss:
-        tell(
-            printable(f"error: {loss}. {path} holds the rows that were finished, and --resume adds the rest.")
-        )
-        raise typer.Exit(FAULT) from None
-    if trace_path:
-        tell(printable(f"Wrote a timeline to {trace_path}. Open it in Perfetto."))
-    print("\n" + run_summary(recorder, path))
-    if any(row.is_fault for row in recorder.rows.values()):
-        raise typer.Exit(FAULT)
+        raise typer.Exit(running.under_torchrun(partial(parse, is_launched=True), wanted))
+    raise typer.Exit(running.on_this_machine(parse(), wanted, resume, trace_path))

@@ -53,7 +53,6 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:
     """Say how machines or runs differ, row by row, against the first; or in one file, which peers lag."""
-    from breakeven.comparison import loading
     from breakeven.core.cases import parse_share
 
     if markdown and as_json:
@@ -64,14 +63,13 @@ def compare(
             raise BadInput(TOO_FEW)
         return _among_peers(files[0], as_json)
     share = None if fail_above is None else parse_share("--fail-above", fail_above)
-    found = loading.one_a_file(files, machine)
 
     from breakeven.comparison import gate, machines, pairs, result_sets
     from breakeven.output import comparison_json, comparison_text
     from breakeven.placement.question import parse_placement_options
 
     threshold = pairs.DEFAULT_THRESHOLD if share is None else share
-    baseline, *others = result_sets.named(found)
+    baseline, *others = found = result_sets.named([result_sets.of_file(file, machine) for file in files])
     comparisons = [pairs.compare(baseline, other, threshold) for other in others]
     gates = [gate.gate(each, threshold, len(others)) for each in comparisons if fail_above is not None]
     options = parse_placement_options(prices=price or None, rank_by=rank_by, max_latency=max_latency)

@@ -1,31 +1,54 @@
 """Each machine's best for each request, by time, energy or cost, within a limit on latency."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from breakeven.comparison.noise import Contrast
 from breakeven.comparison.result_sets import Case, ResultSet
 from breakeven.core.errors import BadInput
-from breakeven.core.locations import selects
-from breakeven.placement.goals import HOURS_PER_MILLION_SECONDS, price_of
+from breakeven.core.targets import selects
+from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS, price_of
 from breakeven.placement.question import PlacementOptions
-from breakeven.results.estimate import Estimate, beats, in_joules, of_row, times
+from breakeven.results.estimate import POWER_SPREAD, in_joules, of_row, times
+from breakeven.results.ranking import Entry, Ranking, within_a_run
 from breakeven.results.row import Row
 
 
 class Offer(NamedTuple):
+    """One row of one machine, with what a request costs there."""
+
     side: ResultSet
-    row: Row
+    position: int  # of the row
     joules: float | None
     cost_per_million: float | None
-    score: Estimate
+    is_by_energy: bool
+
+    @property
+    def row(self) -> Row:
+        return self.side.rows[self.position]
 
 
-class Ranking(NamedTuple):
+class CaseRanking(NamedTuple):
+    """Ranks the machines in one case, each by its best target."""
+
     case: Row
-    offers: list[Offer]  # each machine's best, the best first
-    left_out: dict[str, str]
-    decisive: bool
+    ranking: Ranking[Offer]
+    left_out: dict[str, str]  # the reason, for each machine that is not ranked
+
+
+def _between_runs(first: Entry[Offer], second: Entry[Offer]) -> tuple[float, float]:
+    """Judge the noise as `compare` does for any two rows, because these are of different runs."""
+    noise = Contrast(*(each.subject.side.noise.at([each.subject.position]) for each in (first, second)))
+    if not noise.has_interval[0]:
+        return within_a_run(first, second)
+    low, high = (math.exp(each[0] - noise.log_ratio[0]) for each in noise.interval())
+    ratio, spread = (
+        second.score.seconds / first.score.seconds,
+        POWER_SPREAD**2 if first.subject.is_by_energy else 1,
+    )
+    return ratio * low / spread, ratio * high * spread
 
 
 def _fits(name: str, side: ResultSet, target: str) -> bool:
@@ -35,32 +58,29 @@ def _fits(name: str, side: ResultSet, target: str) -> bool:
     return name in owners or (owner in {"", *owners} and selects(wanted.lower(), target))
 
 
-def _offer(side: ResultSet, row: Row, price: float | None, options: PlacementOptions) -> Offer | str:
-    time = of_row(row)
-    joules = row.joules_per_op and row.joules_per_op * row.repeat
-    cost = price and price * HOURS_PER_MILLION_SECONDS * time.seconds
-    if options.max_latency and time.seconds > options.max_latency:
-        return "too slow"
-    if not (amount := {"time": time.seconds, "energy": joules, "cost": cost}[options.rank_by]):
-        return "no price" if options.rank_by == "cost" else "not metered"
-    score = (in_joules if options.rank_by == "energy" else times)(amount / time.seconds, time)
-    return Offer(side, row, joules or None, cost, score)
-
-
 def _ranking(
     case: Case, priced: Sequence[tuple[ResultSet, dict[str, float | None]]], options: PlacementOptions
-) -> Ranking:
-    offers, left_out = [], {}
+) -> CaseRanking:
+    entries, reasons, by_energy = [], dict[str, str](), options.rank_by == "energy"
     for side, prices in priced:
-        rows = [side.rows[position] for position in side.contests.get(case, [])]
-        found = [_offer(side, row, prices[row.target], options) for row in rows]
-        if valid := [each for each in found if isinstance(each, Offer)]:
-            offers.append(min(valid, key=lambda each: each.score.seconds))
-        else:
-            left_out[side.name] = str(found[0]) if found else "no valid row"
-    offers.sort(key=lambda each: each.score.seconds)
+        for position in side.contests.get(case, []):
+            row = side.rows[position]
+            time, price = of_row(row), prices[row.target]
+            joules = row.joules_per_op * row.repeat if row.joules_per_op else None
+            cost = price and price * MILLION_SECONDS_IN_HOURS * time.seconds
+            if options.max_latency and time.seconds > options.max_latency:
+                reasons.setdefault(side.name, "too slow")
+            elif amount := {"time": time.seconds, "energy": joules, "cost": cost}[options.rank_by]:
+                score = (in_joules if by_energy else times)(amount / time.seconds, time)
+                entries.append(Entry(side.name, score, Offer(side, position, joules, cost, by_energy)))
+            else:
+                reasons.setdefault(side.name, "not metered" if by_energy else "no price")
+    ranking = Ranking(entries, _between_runs)
+    left_out = {
+        x.name: reasons.get(x.name, "no valid row") for x, _ in priced if x.name not in ranking.by_name
+    }
     example = next(side.rows[side.contests[case][0]] for side, _ in priced if case in side.contests)
-    return Ranking(example, offers, left_out, all(beats(offers[0].score, x.score) for x in offers[1:]))
+    return CaseRanking(example, ranking, left_out)
 
 
 def _prices(side: ResultSet, options: PlacementOptions) -> Iterator[tuple[str, float | None]]:
@@ -69,7 +89,7 @@ def _prices(side: ResultSet, options: PlacementOptions) -> Iterator[tuple[str, f
         yield target, price_of(f"{target} of {side.name}", fitting)
 
 
-def rank(sides: Sequence[ResultSet], options: PlacementOptions) -> list[Ranking]:
+def rank(sides: Sequence[ResultSet], options: PlacementOptions) -> list[CaseRanking]:
     """The requests that at least two of the machines have."""
     for name, _ in options.prices:
         if not any(_fits(name, side, target) for side in sides for target in {x.target for x in side.rows}):

@@ -1,12 +1,11 @@
 """How far each row's time can be trusted, and so the ratio of two. All arithmetic is on logarithms."""
 
-import io
 import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
+import pyarrow.csv
 from scipy.special import stdtrit
 
 from breakeven.results.row import Row
@@ -64,9 +63,14 @@ def _column(rows: Sequence[Row], name: str) -> Array:
 
 def _of_passes(texts: Sequence[str], count: int) -> tuple[Array, ...]:
     """The trimmed mean less the median, its variance by Yuen's method, the freedom and a pass's variance."""
-    # pandas reads numbers several times faster than Python does.
-    times = pd.read_csv(io.BytesIO("\n".join(texts).encode()), sep=" ", header=None, dtype=float)
-    logs = np.sort(np.log(times.to_numpy()), axis=1)
+    # pyarrow reads numbers several times faster than Python does.
+    options = (
+        pyarrow.csv.ReadOptions(column_names=["time"]),
+        None,
+        pyarrow.csv.ConvertOptions(column_types={"time": "double"}),
+    )
+    times = pyarrow.csv.read_csv(pyarrow.BufferReader(" ".join(texts).replace(" ", "\n").encode()), *options)
+    logs = np.sort(np.log(np.from_dlpack(times["time"].combine_chunks())).reshape(-1, count), axis=1)
     if count >= MIN_FOR_STALLS:
         is_stall = logs[:, -1] - logs[:, -2] > np.maximum(
             STALL, STALL_OVER_RANGE * (logs[:, -2] - logs[:, 0])

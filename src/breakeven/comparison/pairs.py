@@ -1,5 +1,6 @@
 """One side against the baseline: row by row, best against best, and the placements that flip."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from breakeven.comparison import setups
+from breakeven.comparison.flips import Flip, find_flips
 from breakeven.comparison.noise import Array, Contrast, numbered
 from breakeven.comparison.result_sets import ResultSet, case_of
-from breakeven.results.row import IDENTITY, Row, identity_without
+from breakeven.results.ranking import deciding_scopes
+from breakeven.results.row import Row
 
 # A smaller difference is not called one, unless a gate has its own threshold.
 DEFAULT_THRESHOLD = 0.05
 # Keeps a ratio of exactly the threshold within it.
 ROUNDING = 1e-12
 VERDICTS = ("slower", "faster", "unclear", "same")
-
-_row = identity_without("machine")
 
 
 class Pair(NamedTuple):
@@ -28,10 +29,7 @@ class Pair(NamedTuple):
     low: float | None  # None without an interval
     high: float | None
     verdict: str
-
-    @property
-    def is_same_row(self) -> bool:
-        return self.before[1 : len(IDENTITY)] == self.after[1 : len(IDENTITY)]
+    is_same_row: bool  # as opposed to each side's best row
 
 
 class Family(NamedTuple):
@@ -41,11 +39,6 @@ class Family(NamedTuple):
     ratio: float
     low: float | None
     high: float | None
-
-
-class Flip(NamedTuple):
-    before: Row
-    after: Row
 
 
 def _known(values: Array, is_known: Array) -> list[float | None]:
@@ -81,7 +74,8 @@ class Pairs:
         )
         ratios = _known(quotients, self.is_timed)
         bounds = (_known(np.exp(each), self.has_interval) for each in (low, high))
-        self.all = list(map(Pair, before, after, ratios, *bounds, verdicts.tolist()))
+        same = (baseline.identities[x] == other.identities[y] for x, y in matches)
+        self.all = list(map(Pair, before, after, ratios, *bounds, verdicts.tolist(), same))
 
     def families(self, of: str, chosen: Iterable[bool]) -> Iterator[Family]:
         """Geometric means. The rows share the machine's drift, so their intervals do not shrink together."""
@@ -93,33 +87,6 @@ class Pairs:
                 ratio, low, high = (math.exp(each[members].mean()) for each in logs)
                 bounds = (low, high) if self.has_interval[members].all() else (None, None)
                 yield Family(name, of, int(members.sum()), ratio, *bounds)
-
-
-def _is_clear(side: ResultSet, duels: Sequence[tuple[int, int | None]]) -> list[bool]:
-    """Whether each winner beats the other side's choice here, or that choice is not to be had."""
-    matches = [(winner, winner if rival is None else rival) for winner, rival in duels]
-    pairs = Pairs(side, side, matches, DEFAULT_THRESHOLD).all
-    return [rival is None or pair.verdict == "slower" for (_, rival), pair in zip(duels, pairs, strict=True)]
-
-
-def _flips(
-    sides: tuple[ResultSet, ResultSet], cases: Sequence[tuple[list[int], list[int]]]
-) -> tuple[list[Flip], int]:
-    """The clear changes of winner, and how many others there are."""
-    changed = [pair for pair in cases if sides[0].rows[pair[0][0]].target != sides[1].rows[pair[1][0]].target]
-
-    def duels(here: int, there: int) -> Iterator[tuple[int, int | None]]:
-        for pair in changed:
-            choice = sides[there].rows[pair[there][0]].target
-            yield pair[here][0], next((x for x in pair[here] if sides[here].rows[x].target == choice), None)
-
-    clear = zip(_is_clear(sides[0], list(duels(0, 1))), _is_clear(sides[1], list(duels(1, 0))), strict=True)
-    flips = [
-        Flip(sides[0].rows[first[0]], sides[1].rows[second[0]])
-        for (first, second), both in zip(changed, clear, strict=True)
-        if all(both)
-    ]
-    return flips, len(changed) - len(flips)
 
 
 @dataclass(frozen=True)
@@ -136,16 +103,15 @@ class Comparison:
 
     def families(self) -> list[Family]:
         """Over the shared rows; and over best against best, by request time where there is one."""
-        timed = {pair.after.workload for pair in self.best.all if pair.after.scope == "request"}
-        deciding = (x.after.scope == "request" or x.after.workload not in timed for x in self.best.all)
+        scopes = deciding_scopes((pair.after.workload, pair.after.scope) for pair in self.best.all)
+        deciding = (pair.after.scope == scopes[pair.after.workload] for pair in self.best.all)
         shared = self.rows.families("rows", (pair.is_same_row for pair in self.rows.all))
         return sorted([*shared, *self.best.families("best", deciding)], key=lambda each: each.family)
 
 
 def compare(baseline: ResultSet, other: ResultSet, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
-    sides = baseline, other
-    waiting = {_row(row): position for position, row in enumerate(baseline.rows)}
-    partners = [waiting.pop(_row(row), None) for row in other.rows]
+    waiting = dict(zip(baseline.identities, itertools.count()))
+    partners = [waiting.pop(identity, None) for identity in other.identities]
     shared = [(first, second) for second, first in enumerate(partners) if first is not None]
     unmatched = [(baseline, baseline.rows[each]) for each in waiting.values()]
     unmatched += [(other, row) for row, partner in zip(other.rows, partners, strict=True) if partner is None]
@@ -161,12 +127,6 @@ def compare(baseline: ResultSet, other: ResultSet, threshold: float = DEFAULT_TH
         firsts, seconds = ({each[side] for each in shared} for side in (0, 1))
         lone = [match for match in best.values() if match[0] not in firsts and match[1] not in seconds]
     rows = Pairs(baseline, other, shared, threshold)
-    # `request` decides placement, and `resident` only where it is absent.
-    deciding = [
-        pair
-        for case, pair in cases.items()
-        if case[-1] == "request" or (case[-1] == "resident" and (*case[:3], 1, "request") not in cases)
-    ]
     return Comparison(
         baseline,
         other,
@@ -174,8 +134,6 @@ def compare(baseline: ResultSet, other: ResultSet, threshold: float = DEFAULT_TH
         rows,
         Pairs(baseline, other, list(best.values()), threshold),
         Pairs(baseline, other, shared + lone, threshold) if lone else rows,
-        *_flips(
-            sides, [pair for pair in deciding if not other.rows[pair[1][0]].workload.startswith("transfer.")]
-        ),
+        *find_flips(baseline, other, cases),
         unmatched,
     )

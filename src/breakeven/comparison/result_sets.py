@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,24 +12,14 @@ from breakeven import workloads
 from breakeven.comparison import setups
 from breakeven.comparison.noise import Noise, noise_of
 from breakeven.core.errors import BadInput
+from breakeven.costmodel.index import ResultIndex
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
-from breakeven.results.row import COLUMNS, IDENTITY, Row, identity_without
-
-# All that comparing reads of a row, once its side is summarised.
-CARRIED = (
-    *IDENTITY,
-    "status",
-    "median_s",
-    "note",
-    "suspect",
-    "joules_per_op",
-    "energy_meters",
-    "pass_medians_s",
-)
+from breakeven.results.row import Row, identity_without
 
 Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 case_of = identity_without("machine", "target", "requested_target", "impl", "params")
+_variant = identity_without("scope", "repeat")
 
 
 @dataclass
@@ -44,35 +33,34 @@ class ResultSet:
         return noise_of(self.rows)
 
     @functools.cached_property
+    def identities(self) -> list[tuple[Any, ...]]:
+        """Return each row's identity without its machine, by which rows are matched."""
+        return list(map(identity_without("machine"), self.rows))
+
+    @functools.cached_property
     def facts(self) -> dict[str, str]:
         return setups.facts(self.rows)
 
     @functools.cached_property
     def contests(self) -> dict[Case, list[int]]:
-        """The positions of each case's rows that can win, fastest first. A fallback is no machine's best."""
-        contests: dict[Case, list[int]] = {}
-        medians = self.noise.median.tolist()
-        # Another stride is another case, not a rival. Such rows are compared one by one.
+        """Return the positions of each case's rows that can win, fastest first.
+
+        A fallback's row is no machine's best. Rows that differ in a parameter such as the stride are
+        different cases and not rivals, so they are only compared one by one.
+        """
         varied = {name for name, each in workloads.installed().items() if each.params}
+        out = {_variant(row) for row in self.rows if not row.can_win and row.disqualifies}
+        contests: dict[Case, list[int]] = {}
         for position, row in enumerate(self.rows):
-            if row.can_win and row.requested_target == row.target and row.workload not in varied:
+            is_valid = row.can_win and not (out and _variant(row) in out)
+            if is_valid and row.requested_target == row.target and row.workload not in varied:
                 contests.setdefault(case_of(row), []).append(position)
-        for positions in contests.values():
-            positions.sort(key=medians.__getitem__)
-        return contests
+        medians = self.noise.median.tolist()
+        return {case: sorted(positions, key=medians.__getitem__) for case, positions in contests.items()}
 
-    def summarised(self) -> "ResultSet":
-        _ = self.facts, self.contests
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Whole rows would take longer to pass between processes than to read."""
-        columns = {name: list(map(operator.attrgetter(name), self.rows)) for name in CARRIED}
-        return vars(self.summarised()) | {"rows": columns}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        columns = (state["rows"].get(x, itertools.repeat(Row._field_defaults.get(x))) for x in COLUMNS)
-        vars(self).update(state, rows=list(map(Row._make, zip(*columns, strict=False))))
+    @functools.cached_property
+    def index(self) -> ResultIndex:
+        return ResultIndex(self.rows)
 
 
 def named(sides: list[ResultSet]) -> list[ResultSet]:
@@ -82,6 +70,9 @@ def named(sides: list[ResultSet]) -> list[ResultSet]:
         for side in sides:
             if side.rows and counts[side.name] > 1:
                 side.name = f"{side.rows[0].machine} ({longer(side.file)})"
+    for number, side in enumerate(sides, start=1):  # the same file may be given twice
+        if side.name in (each.name for each in sides[: number - 1]):
+            side.name += f" #{number}"
     return sides
 
 

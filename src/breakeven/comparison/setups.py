@@ -26,7 +26,7 @@ def _gibibytes(count: int | None) -> str:
 
 
 def _facts_of(row: Row) -> Iterator[tuple[str, str]]:
-    on_cpu = row.target.endswith(":cpu")
+    on_cpu = row.on_cpu
     yield from {"CPU": row.cpu_name, "cores": str(row.cpu_cores or ""), "system": row.system}.items()
     yield "memory" if on_cpu else f"{row.target} memory", _gibibytes(row.device_memory_bytes)
     if not (on_cpu and row.cpu_name):

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from scipy.special import stdtrit
 
+from breakeven.core.targets import Target
 from breakeven.results.merge import merged
 from breakeven.results.row import Row, grouped, identity_without
 
@@ -36,7 +37,7 @@ class Standing(NamedTuple):
 
 
 def _model(row: Row) -> tuple[str, ...]:
-    return *row.target.split(":")[:2], row.device_name
+    return Target.parse(row.target).backend, row.device_name
 
 
 def unfinished(rows: Sequence[Row]) -> dict[Device, int]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -13,7 +14,8 @@ from breakeven.core.errors import BadInput, unknown
 Shape = tuple[int, ...]
 
 SCOPES = ("kernel", "resident", "request", "cold")
-PLAIN_SHAPE = re.compile("[1-9][0-9]{0,17}+(?:x[1-9][0-9]{0,17}+)*+")
+# 18 digits keep every size within 64 bits.
+SHAPE = re.compile(r"\s*-?[0-9]{1,18}\s*(?:x\s*-?[0-9]{1,18}\s*)*")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,20 @@ def spelling(value: Any) -> str:
     return format_shape(value) if is_shape(value) else getattr(value, "__name__", str(value))
 
 
+def comma_items(given: object) -> list[str]:
+    """Return the items of one value, of a comma list, or of several of either."""
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [item.strip() for value in values if value is not None for item in spelling(value).split(",")]
+
+
+def parse_number(given: object) -> float:
+    """Return NaN for anything that is not a number, so that it fails every check of a range."""
+    try:
+        return float(str(given))
+    except ValueError:
+        return math.nan
+
+
 def parse_count(what: str, given: object) -> int:
     text = str(given)
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
@@ -51,10 +67,7 @@ def parse_count(what: str, given: object) -> int:
 def parse_share(what: str, given: object) -> float:
     """From "10%" or 0.1. A bare 10 could mean either, and is refused."""
     text = str(given).strip()
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = math.nan
+    share = parse_number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 <= share < (math.inf if text.endswith("%") else 1):
         raise BadInput(f"{what} must be a percentage such as 10%, or a fraction below 1, not {given!r}")
     return share
@@ -62,13 +75,9 @@ def parse_share(what: str, given: object) -> float:
 
 @functools.lru_cache(maxsize=2**12)
 def parse_shape(text: str) -> Shape:
-    if PLAIN_SHAPE.fullmatch(text):
-        return tuple(map(int, text.split("x")))
-    sizes = [size.strip() for size in re.split("[xX×]", text)]
-    # 18 digits keep every size within 64 bits.
-    if not all(re.fullmatch(r"-?[0-9]{1,18}", size) for size in sizes):
+    if not SHAPE.fullmatch(plain := text.lower().replace("×", "x")):
         raise BadInput(f"malformed shape {text!r}: write whole numbers joined by x, such as 512x512x512")
-    shape = tuple(map(int, sizes))
+    shape = tuple(map(int, plain.split("x")))
     if min(shape) < 1:
         raise BadInput(f"shape {text!r} has a size of {min(shape)}: every size must be at least 1")
     return shape

@@ -1,10 +1,8 @@
 """The faults that are expected, and so are reported without a traceback."""
 
-import contextlib
 import difflib
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 
 class BadInput(ValueError):
@@ -17,15 +15,6 @@ class Unsupported(Exception):
 
 class RankLost(Exception):
     """A rank or a link is gone, which ends the run. The message says which."""
-
-
-@contextlib.contextmanager
-def loss_as_warning() -> Iterator[None]:
-    """For a caller who wants the finished rows."""
-    try:
-        yield
-    except RankLost as loss:
-        warnings.warn(f"the run ended early: {loss}", stacklevel=1)
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
@@ -43,3 +32,8 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
 def one_line(error: BaseException) -> str:
     uncoloured = re.sub("\x1b\\[[0-9;]*m", "", f"{type(error).__name__}: {error}")
     return " ".join(uncoloured.split()).removesuffix(":")[:300]
+
+
+def describe(error: Exception) -> str:
+    """Return the message of an expected error as it is, and any other error with its type."""
+    return str(error) if isinstance(error, Unsupported) else one_line(error)

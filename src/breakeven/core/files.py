@@ -1,39 +1,30 @@
 """Reads a user's file as text, and replaces one whole or not at all."""
 
-import codecs
 import os
 from pathlib import Path
+
+import charset_normalizer
 
 from breakeven.core.errors import BadInput
 
 # About six million rows as breakeven writes them.
 MAX_BYTES = 4 * 2**30
-HEAD_BYTES = 2**16
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def _read(path: Path) -> bytes:
-    with path.open("rb", HEAD_BYTES) as file:
-        if os.fstat(file.fileno()).st_size > MAX_BYTES:
-            raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB")
-        head = file.peek()  # type: ignore[attr-defined]
-        # No text has these, and a device such as /dev/zero would never end.
-        return head if b"\0\0\0\0" in head else file.read()
-
-
-def read_text(path: Path) -> str:
+def decode(path: Path) -> charset_normalizer.CharsetMatch:
+    """Read a file. The match has its bytes as `raw` and their `encoding`, and `str` of it is the text."""
     try:
-        data = _read(path)
+        if path.is_char_device():  # such as /dev/zero, which would never end
+            raise BadInput(f"cannot read {path}: it is a device")
+        if path.stat().st_size > MAX_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB")
+        match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as plain text or CSV")
+    if match is None:
+        raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as plain text or CSV")
+    return match
 
 
 def replace(path: Path, data: bytes) -> None:

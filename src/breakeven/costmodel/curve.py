@@ -11,7 +11,7 @@ from breakeven.core.cases import Shape
 from breakeven.costmodel import trend
 from breakeven.costmodel.gaussian import Floats, GaussianProcess
 from breakeven.results.estimate import Estimate, weakest
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import CountedWorkload
 
 # Matrix units work on tiles of this side, or of one that divides it.
 TILE = 128
@@ -32,7 +32,7 @@ class Description(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)  # every target is asked about the same shapes
-def _describe(workload: Workload, shapes: tuple[Shape, ...]) -> Description:
+def _describe(workload: CountedWorkload, shapes: tuple[Shape, ...]) -> Description:
     flops, moved, outputs = (
         np.array(list(map(count, shapes)), float)
         for count in (workload.flops, workload.elements_moved, workload.output)
@@ -62,7 +62,9 @@ class Box:
 
 
 class Curve:
-    def __init__(self, workload: Workload, known: Mapping[Shape, Estimate], launch_s: float | None) -> None:
+    def __init__(
+        self, workload: CountedWorkload, known: Mapping[Shape, Estimate], launch_s: float | None
+    ) -> None:
         """`launch_s` is the same target's time for doing next to nothing, where that was measured."""
         self._workload, self._basis = workload, weakest({each.basis for each in known.values()})
         shapes = tuple(sorted(known))

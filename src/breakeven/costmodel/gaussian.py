@@ -4,9 +4,7 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.linalg.blas import dtrsv
-from scipy.optimize import minimize
+import scipy  # which imports each of its submodules on first use
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
@@ -35,8 +33,8 @@ def _distances(points: Floats) -> Floats:
 
 def _whitener(covariance: Floats) -> Floats:
     """W, such that the inverse of the covariance is WᵀW."""
-    lower = cholesky(covariance, lower=True, check_finite=False)
-    return solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
+    lower = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+    return scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
 
 
 def _tune(points: Floats, values: Floats, noises: Floats, prior: Floats) -> Floats:
@@ -58,7 +56,9 @@ def _tune(points: Floats, values: Floats, noises: Floats, prior: Floats) -> Floa
         return value, slopes + surprise
 
     limits = [(each - 4, each + 4) for each in prior]
-    return minimize(cost, prior, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": 30}).x
+    return scipy.optimize.minimize(
+        cost, prior, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": 30}
+    ).x
 
 
 class GaussianProcess:
@@ -73,6 +73,7 @@ class GaussianProcess:
         logs = np.log([*[LENGTH] * points.shape[1], AMPLITUDE, NOISE])
         if count >= MIN_TUNING:
             # On matrices this small, numpy's and scipy's thread pools only fight each other.
+            _ = scipy.linalg  # its BLAS must be loaded before it can be limited
             with threadpool_limits(1, user_api="blas"):
                 logs = _tune(points[some], values[some], noises[some], logs)
         self._lengths, (self._signal, noise) = np.exp(logs[:-2]), np.exp(2 * logs[-2:])
@@ -123,7 +124,7 @@ class GaussianProcess:
         smooth = self._signal * np.exp(-_distances(self._points[nearest]))
         lower = np.linalg.cholesky(smooth + np.diag(self._noises[nearest]))
         likeness, values = (
-            dtrsv(lower, each, lower=True)
+            scipy.linalg.blas.dtrsv(lower, each, lower=True)
             for each in (*self._likeness(point[None], nearest), self._values[nearest])
         )
         return np.ravel(self._posterior(likeness[None], values))

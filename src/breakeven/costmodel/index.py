@@ -1,5 +1,6 @@
 """One machine's rows, arranged for questions: who can run what, and what moving data costs."""
 
+import functools
 import itertools
 import math
 import re
@@ -7,24 +8,27 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
 from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.core.cases import Shape, format_shape, parse_shape
 from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput
-from breakeven.core.locations import HOST, Location, location_of, selects
-from breakeven.core.targets import DRIVERS
+from breakeven.core.targets import HOST, Location, Target, location_of, selects
 from breakeven.costmodel.profile import Profile
-from breakeven.costmodel.recorded import described
+from breakeven.costmodel.recorded import recorded_workload
+from breakeven.costmodel.roofline import LAUNCH_BOUND_ELEMENTS, Roofline, by_device
 from breakeven.results.estimate import ZERO, Estimate, as_estimated
 from breakeven.results.merge import credit_fallbacks_to_cpu, one_machine
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import Row, grouped, seconds
 from breakeven.user.workload import DECLARED
-from breakeven.workloads import Workload, parse_workload
+from breakeven.workloads import parse_workload
+from breakeven.workloads.spec import CountedWorkload
 
 UPLOAD, DOWNLOAD = "transfer.h2d", "transfer.d2h"
-# A row that moves no more elements than this is all launch.
-LAUNCH_BOUND_ELEMENTS = 4096
+
+_memory = attrgetter("target", "device_memory_bytes")
 
 
 class MissingRows(BadInput):
@@ -44,52 +48,62 @@ class ResultIndex:
         self.rows = credit_fallbacks_to_cpu(one_machine(rows, machine))
         self.machine = self.rows[0].machine
         self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
-        self.memory_bytes: dict[str, int] = {}
+        sizes = {
+            (self.locations[target].device, size) for target, size in set(map(_memory, self.rows)) if size
+        }
+        self.memory_bytes = dict(sorted(sizes, reverse=True))  # the least that any library reports
         self._launch_times: dict[str, dict[str, float]] = defaultdict(dict)
         self._by_workload: dict[str, list[Row]] = defaultdict(list)
         self._profiles: dict[str, list[Profile]] = {}
         self._links: dict[tuple[str, str], Profile | None] = {}
         own = grouped((row for row in self.rows if row.inputs), attrgetter("workload"))
-        built_in = {name: each for name, each in workloads.installed().items() if not each.own}
-        self.known = built_in | {name: described(rows) for name, rows in own.items()}
-        for row in self.rows:
-            self._index(row)
+        self.known, self.unplaceable = dict(workloads.counted()), dict[str, BadInput]()
+        for name, members in own.items():
+            try:
+                self.known[name] = recorded_workload(members)
+            except BadInput as error:
+                self.unplaceable[name] = error
+        for name, members in grouped(self.rows, attrgetter("workload")).items():
+            if name in self.known:
+                self._add(self.known[name], members)
         self.workloads = sorted(self._by_workload)
 
-    def _index(self, row: Row) -> None:
-        if size := row.device_memory_bytes:
-            device = self.locations[row.target].device
-            self.memory_bytes[device] = min(size, self.memory_bytes.get(device, size))
-        workload, shape = self.known.get(row.workload), parse_shape(row.shape)
-        if not workload:
-            return
-        if not workload.takes(shape):
-            raise BadInput(f"the row {row.description} is wrong: that workload's shapes are {workload.axes}")
-        self._by_workload[row.workload].append(row)
-        computes = workload.stays_on_device and workload.in_suite
-        if (
-            row.can_win
-            and row.median_s
-            and computes
-            and workload.elements_moved(shape) <= LAUNCH_BOUND_ELEMENTS
-        ):
-            idle = self._launch_times[row.target]
-            idle[row.scope] = min(row.median_s, idle.get(row.scope, math.inf))
+    def _add(self, workload: CountedWorkload, rows: list[Row]) -> None:
+        self._by_workload[workload.name] = rows
+        for text, members in grouped(rows, attrgetter("shape")).items():
+            if not workload.takes(shape := parse_shape(text)):
+                raise BadInput(
+                    f"the row {members[0].description} is wrong: that workload's shapes are {workload.axes}"
+                )
+            if (
+                workload.stays_on_device
+                and workload.in_suite
+                and workload.elements_moved(shape) <= LAUNCH_BOUND_ELEMENTS
+            ):
+                for row in (row for row in members if row.can_win):
+                    times = self._launch_times[row.target]
+                    times[row.scope] = min(seconds(row), times.get(row.scope, math.inf))
 
-    def workload(self, name: object) -> Workload:
+    @functools.cached_property
+    def rooflines(self) -> dict[str, Roofline]:
+        return {device: Roofline(rows) for device, rows in by_device(self.rows).items()}
+
+    def workload(self, name: object) -> CountedWorkload:
         wanted = str(name).strip().lower()
         if wanted in self.known:
             return self.known[wanted]
+        if wanted in self.unplaceable:
+            raise self.unplaceable[wanted]
         if rows := [row for row in self.rows if row.workload == wanted]:
             cause = f"{rows[0].status}: {rows[0].note}" if rows[0].is_given_up else "they state no inputs"
             raise BadInput(f"the rows of {wanted} cannot be placed ({cause})")
         if wanted in workloads.installed() or wanted in DECLARED:
             raise self.missing(f"{wanted} rows", [wanted])
-        return parse_workload(name, others=self.known)
+        return self.known[parse_workload(name, others=self.known).name]
 
     def _argument(self, name: str) -> str:
         """What `breakeven run` takes for this workload."""
-        if any(name in (each.name, each.family) for each in workloads.installed().values()):
+        if workloads.is_installed(name):
             return name
         given = " ".join({row.options for row in self._by_workload[name]})
         files = re.findall(rf"(?:'([^']+\.py)|([^\s']+\.py)):{re.escape(name)}(?![\w.-])", given)
@@ -165,7 +179,7 @@ class ResultIndex:
         more: Iterable[str] = (),
     ) -> str:
         on = list(on)
-        runnable = all(any(f"{each}:".startswith(f"{driver}:") for driver in DRIVERS) for each in on)
+        runnable = all(Target.parse(each).backend in registry.adapters() for each in on)
         flags = {
             "--shape": shape and format_shape(shape),
             "--dtype": dtype,
@@ -176,16 +190,9 @@ class ResultIndex:
             ["breakeven", "run", *map(self._argument, names), *words, *more, "--machine", self.machine]
         )
 
-    def missing(
-        self,
-        what: str,
-        names: Iterable[str] = (),
-        shape: Shape | None = None,
-        dtype: str | None = None,
-        on: Iterable[str] = (),
-        more: Iterable[str] = (),
-    ) -> MissingRows:
-        command = self.command(names, shape, dtype, on, more)
+    def missing(self, what: str, *arguments: Any, **keywords: Any) -> MissingRows:
+        """Return the error for rows that are not there. The other arguments are those of `command`."""
+        command = self.command(*arguments, **keywords)
         return MissingRows(
             f"{self.machine} has no {what}. Measure there, and add that file's rows: {command}"
         )

@@ -5,27 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
-from breakeven.core.dtypes import parse_dtype
-from breakeven.results.rates import ranks
-from breakeven.results.row import Row, grouped, split_pairs
+from breakeven.results.row import Row, grouped
 
 ALL_REDUCE = "collective.all_reduce"
 # A latency needs a size below this, and a bandwidth one above. Each must be this share of some time.
 TELLING_BYTES, TELLING_SHARE = 2**20, 0.25
 
 
-def size_of(row: Row) -> int:
-    return row.size * parse_dtype(row.dtype).itemsize
-
-
 def seconds_of(row: Row) -> float:
     return (row.median_s or math.inf) / row.repeat
-
-
-def spans_nodes(row: Row) -> bool:
-    return split_pairs(row.params).get("nodes", "1") != "1"
 
 
 def _terms(count: int, size: float) -> tuple[float, float]:
@@ -48,15 +38,18 @@ class Link:
 
 def _fit(rows: Sequence[Row]) -> Link:
     """By relative error, or the largest size would decide the latency too."""
-    shares = np.array([np.divide(_terms(ranks(row), size_of(row)), seconds_of(row)) for row in rows])
-    sizes = list(map(size_of, rows))
+    shares = np.array(
+        [np.divide(_terms(row.param("ranks"), row.size_bytes), seconds_of(row)) for row in rows]
+    )
+    sizes = [row.size_bytes for row in rows]
     is_shown = [min(sizes) < TELLING_BYTES, max(sizes) >= TELLING_BYTES]
     scales = np.where(is_shown, shares.max(0), math.inf)
-    costs = nnls(shares / scales, np.ones(len(rows)))[0] / scales
+    costs = scipy.optimize.nnls(shares / scales, np.ones(len(rows)))[0] / scales
     latency, per_byte = np.where((shares * costs).max(0) >= TELLING_SHARE, costs, 0).tolist()
     if not (latency or per_byte):  # times that no ring would give
         latency = min(1 / shares[:, 0])
-    between, counts = "nodes" if spans_nodes(rows[0]) else "devices", sorted(set(map(ranks, rows)))
+    between = "nodes" if rows[0].param("nodes") > 1 else "devices"
+    counts = sorted({row.param("ranks") for row in rows})
     return Link(rows[0].target, between, latency or None, 1 / per_byte if per_byte else None, counts)
 
 
@@ -66,11 +59,11 @@ def all_reduces(rows: Iterable[Row]) -> list[Row]:
         for row in rows
         if row.workload == ALL_REDUCE
         and row.can_win
-        and ranks(row) > 1
+        and row.param("ranks") > 1
         and row.scope in ("kernel", "resident")
     ]
 
 
 def links(rows: Iterable[Row]) -> list[Link]:
-    groups = grouped(all_reduces(rows), lambda row: (row.target, spans_nodes(row)))
+    groups = grouped(all_reduces(rows), lambda row: (row.target, (row.param("nodes") > 1)))
     return [_fit(groups[key]) for key in sorted(groups)]

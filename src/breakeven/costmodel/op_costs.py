@@ -26,7 +26,7 @@ class NoUsableRows(Exception):
 
 
 def _moved(piece: WorkloadCall) -> int:
-    return workloads.installed()[piece.workload].elements_moved(piece.shape)
+    return workloads.counted()[piece.workload].elements_moved(piece.shape)
 
 
 class OpCostModel:
@@ -42,7 +42,7 @@ class OpCostModel:
     def _profile(self, piece: WorkloadCall, dtype: DType) -> Profile | None:
         """A model runs the library's own kernel, on all its threads."""
         workload = self.index.known.get(piece.workload)
-        if not workload or workload.doubt(piece.shape):
+        if not workload or workload.unpredictable_reason(piece.shape):
             return None
         ours = [x for x in self.index.profiles(workload.name) if (x.target, x.dtype) == (self.target, dtype)]
         for profile in sorted(ours, key=lambda each: (each.impl != "default", bool(each.params))):

@@ -8,12 +8,12 @@ import numpy as np
 
 from breakeven.core.cases import Shape, format_shape, parse_shape
 from breakeven.core.dtypes import parse_dtype
-from breakeven.core.locations import location_of
+from breakeven.core.targets import location_of
 from breakeven.costmodel.curve import Curve
 from breakeven.results import estimate
 from breakeven.results.estimate import Estimate, of_row
 from breakeven.results.row import Row
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import CountedWorkload
 
 # An unmeasured shape is given the worst error of this many measured neighbours.
 ERROR_WITNESSES = 3
@@ -51,7 +51,9 @@ def _slope(rows: dict[int, Row]) -> Estimate:
 
 
 class Profile:
-    def __init__(self, workload: Workload, rows: Iterable[Row], launch_times: dict[str, float]) -> None:
+    def __init__(
+        self, workload: CountedWorkload, rows: Iterable[Row], launch_times: dict[str, float]
+    ) -> None:
         """`idle_s` is the target's time, by scope, for next to no work."""
         self.workload, self.launch_times = workload, launch_times
         self.valid: dict[str, dict[Shape, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
@@ -68,14 +70,8 @@ class Profile:
         self.target, self.impl, self.params = row.target, row.impl, row.params
         self.dtype, self.location = parse_dtype(row.dtype), location_of(row.target)
         self.is_accelerator = self.location.device != "cpu"
-        deciding = {"request", "resident"} if self.valid.keys() & {"request", "resident"} else None
-        self._faults = {
-            shape: row
-            for shape, row in faulty
-            if row.status == "inaccurate"
-            or not deciding
-            or (row.scope in deciding and (row.repeat == 1 or row.is_fault))
-        }
+        can_decide = self.valid.keys() & {"request", "resident"}
+        self._faults = {shape: row for shape, row in faulty if row.disqualifies or not can_decide}
         self.shapes = {*self._faults, *(shape for by_shape in self.valid.values() for shape in by_shape)}
         self._tried, self._checked = Neighbourhood(self.shapes), Neighbourhood(self._errors)
         slopes = {shape: self._measured_marginal_time(shape) for shape in self.shapes}
@@ -143,6 +139,17 @@ class Profile:
         low = max(seconds - (ours.seconds - ours.low), min(slope.low, seconds * ours.low / ours.seconds))
         return Estimate(seconds, low, seconds + (ours.high - ours.seconds), basis)
 
+    def repeated(self, shape: Shape, first: Estimate, count: int) -> Estimate:
+        """Return the time of `count` operations in a row, of which the first takes `first`.
+
+        This is the one cost formula. Each further operation costs the slope of the `repeat` rows, or else
+        the `resident` time, or else anything up to the first one's.
+        """
+        if count == 1:
+            return first
+        further = self.marginal_time(shape) or self.resident_time(shape) or estimate.at_most(first)
+        return estimate.total(first, estimate.times(count - 1, further))
+
     def watts(self, scope: str, shape: Shape) -> float | None:
         """What the nearest metered row drew, in this scope if there is one."""
         for each in (scope, "request", "resident"):
@@ -161,11 +168,9 @@ class Profile:
         """Against FP64. Where a row has only a limit, that."""
         if shape in self.shapes or not self._errors:
             return self._errors.get(shape)
-        limit = self.workload.error_limit
         witnesses = self._checked.nearest(shape, ERROR_WITNESSES)
         return max(
-            self._errors[each] * max(1, limit(shape, self.dtype) / limit(each, self.dtype))
-            for each in witnesses
+            self._errors[each] * self.workload.error_growth(shape, each, self.dtype) for each in witnesses
         )
 
     def exclusion_reason(self, shape: Shape) -> str | None:

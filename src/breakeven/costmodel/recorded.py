@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput
 from breakeven.core.operands import parse_operands
 from breakeven.results.row import Row
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import CountedWorkload
 
 
 def _count(known: Mapping[Shape, float]) -> Callable[[Shape], int]:
@@ -33,14 +34,22 @@ def _count(known: Mapping[Shape, float]) -> Callable[[Shape], int]:
     return count
 
 
-def _doubt(shapes: Sequence[Shape], shape: Shape) -> str | None:
-    for position, sizes in enumerate(map(set, zip(*shapes, strict=True))):
-        if len(sizes) == 1 and shape[position] not in sizes:
-            return f"size {position + 1} is {min(sizes)} in every row, so they do not say what another costs"
-    return None
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RecordedWorkload(CountedWorkload):
+    """The user's workload as a result file knows it. Its counts are fitted to its rows."""
+
+    measured: Sequence[Shape]
+
+    def unpredictable_reason(self, shape: Shape) -> str | None:
+        for position, sizes in enumerate(map(set, zip(*self.measured, strict=True))):
+            if len(sizes) == 1 and shape[position] not in sizes:
+                return (
+                    f"size {position + 1} is {min(sizes)} in every row, so they do not say what another costs"
+                )
+        return None
 
 
-def described(rows: Sequence[Row]) -> Workload:
+def recorded_workload(rows: Sequence[Row]) -> CountedWorkload:
     """Of rows that state their `inputs`."""
     name, by_shape = rows[0].workload, {}
     for row in sorted(rows, key=lambda row: (row.flops is not None, row.dtype == FLOAT32.name)):
@@ -61,16 +70,13 @@ def described(rows: Sequence[Row]) -> Workload:
         for position in range(len(first))
     ]
     output = elements("bytes_out")
-    return Workload(
+    return RecordedWorkload(
         name=name,
         axes="x".join("N" * len(shapes[0])),
         inputs=lambda shape: [(count(shape),) for count in inputs],
         output=lambda shape: (output(shape),),
         flops=_count({shape: row.flops or 0 for shape, row in by_shape.items()}),
-        sweep=lambda limits, dtype: shapes,
-        reference=lambda *inputs: None,
-        error_limit=lambda shape, dtype: 1,  # only its growth with size is asked for
         resident=tuple(position for position, each in enumerate(first) if each.is_resident),
-        doubt=functools.partial(_doubt, shapes),
+        measured=shapes,
         in_suite=False,
     )

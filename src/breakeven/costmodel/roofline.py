@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from breakeven import workloads
-from breakeven.costmodel.index import LAUNCH_BOUND_ELEMENTS
+from breakeven.core.targets import Target
 from breakeven.results import caches, rates
-from breakeven.results.row import Row, grouped
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, seconds
 
 MEMORY = "memory"
 ARITHMETIC_PROBES = ("peak.fma", "gemm")
@@ -19,6 +18,10 @@ ARITHMETIC_PROBES = ("peak.fma", "gemm")
 MIN_FLOPS, MIN_ACCELERATOR_FLOPS = 2**24, 2**32
 # A case this near to its target's shortest call is bound by that.
 LAUNCH_MULTIPLE = 2
+# A row that moves no more elements than this is all launch.
+LAUNCH_BOUND_ELEMENTS = 4096
+# This many FLOPs per byte stand in for the ridge where the rows do not show it.
+USUAL_RIDGE = 10
 
 
 class Roof(NamedTuple):
@@ -31,12 +34,8 @@ class Standing(NamedTuple):
     share: float  # of the attainable rate
 
 
-def device_of(row: Row) -> str:
-    return row.target.partition(":")[2] or row.target
-
-
 def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    return dict(sorted(grouped(rows, device_of).items()))
+    return dict(sorted(grouped(rows, lambda row: Target.parse(row.target).device).items()))
 
 
 def intensity(row: Row) -> float | None:
@@ -71,14 +70,14 @@ def _rereads(row: Row) -> bool:
 
 def _rereads_first_level(row: Row) -> bool:
     """A GPU's first-level caches can hold more than its second, but keep nothing from launch to launch."""
-    return (row.workload, row.impl) == ("peak.read", "default") and device_of(row) != "cpu"
+    return (row.workload, row.impl) == ("peak.read", "default") and not row.on_cpu
 
 
 class Roofline:
     """`peaks` is by dtype. `bandwidths` is by level, nearest first, and has only those that were probed."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self.levels = caches.levels(rows)
+        self.levels, self._cache_bytes = caches.levels(rows), min(map(rates.cache_bytes, rows))
         self.rows = rows = list(filter(_is_in_place, rows))
         self.peaks = self._peaks(rows)
         self.bandwidths = self._cache_bandwidths([row for row in rows if row.workload == "peak.read"])
@@ -87,6 +86,8 @@ class Roofline:
             best = max(past_cache, key=_byte_rate)
             self.bandwidths[MEMORY] = Roof(_byte_rate(best), best)
         streams = sorted((rates.footprint(x), _byte_rate(x)) for x in rows if not _rereads_first_level(x))
+        plain = [(rates.footprint(row), _byte_rate(row)) for row in rows if _streams(row)]
+        self._largest_stream_rate = max(plain, default=(0, 0.0))[1]  # stands in for an unknown memory roof
         self._footprints = [footprint for footprint, _ in streams]
         self._best_from = list(itertools.accumulate((rate for _, rate in reversed(streams)), max))[::-1]
         self._shortest_s: dict[tuple[str, str], float] = defaultdict(lambda: math.inf)
@@ -101,7 +102,7 @@ class Roofline:
             row
             for row in rows
             if row.workload in ARITHMETIC_PROBES
-            and rates.counts(row)[0] >= (MIN_FLOPS if device_of(row) == "cpu" else MIN_ACCELERATOR_FLOPS)
+            and rates.counts(row)[0] >= (MIN_FLOPS if row.on_cpu else MIN_ACCELERATOR_FLOPS)
             and (intensity(row) or 0) > rates.COMPUTE_BOUND
         ]
         slowest_first = sorted(probes, key=_flop_rate)
@@ -126,14 +127,20 @@ class Roofline:
         peak, memory = self.peaks.get(dtype), self.bandwidths.get(MEMORY)
         return peak.rate / memory.rate if peak and memory else None
 
-    def _bandwidth(self, row: Row) -> float | None:
-        """The best that anything reached with half this footprint or more, where the caches were probed."""
-        if rates.is_past_cache(row):
+    def is_compute_bound(self, dtype: str, flops_per_byte: float, footprint: int) -> bool:
+        """Return whether arithmetic limits such work, rather than the memory or cache that holds it."""
+        peak, memory = self.peaks.get(dtype), self.bandwidths.get(MEMORY)
+        bandwidth = self._bandwidth(footprint) or (memory.rate if memory else self._largest_stream_rate)
+        ridge = peak.rate / bandwidth if peak and bandwidth else USUAL_RIDGE
+        return flops_per_byte > rates.COMPUTE_BOUND and flops_per_byte >= ridge
+
+    def _bandwidth(self, footprint: int) -> float | None:
+        """Return the best that anything reached with half this footprint or more, if the rows show that."""
+        if footprint >= rates.CACHE_MULTIPLE * self._cache_bytes:
             return self.bandwidths[MEMORY].rate if MEMORY in self.bandwidths else None
-        if not self.bandwidths.keys() - {MEMORY}:
-            return None
-        start = bisect.bisect_left(self._footprints, rates.footprint(row) / 2)
-        return max([_byte_rate(row), *self._best_from[start : start + 1]])
+        start = bisect.bisect_left(self._footprints, footprint / 2)
+        was_probed = self.bandwidths.keys() - {MEMORY} and start < len(self._footprints)
+        return self._best_from[start] if was_probed else None
 
     def standing(self, row: Row) -> Standing | None:
         """None for a request, whose time is not the device's alone; and where a roof is unknown."""
@@ -141,16 +148,22 @@ class Roofline:
         if not _is_in_place(row) or (flops and row.dtype not in self.peaks):
             return None
         computing_s = flops and flops / self.peaks[row.dtype].rate
-        if bandwidth := self._bandwidth(row):
-            moving_s = moved / bandwidth
+        if bandwidth := self._bandwidth(footprint := rates.footprint(row)):
+            moving_s = moved / max(bandwidth, _byte_rate(row))
         elif (intensity(row) or 0) >= (self.ridge(row.dtype) or math.inf):
             moving_s = 0.0
         else:
             return None
         least_s, call_s = max(computing_s, moving_s), self._shortest_s[row.target, row.scope] * row.repeat
-        holder = next((x.name for x in self.levels if rates.footprint(row) <= x.total), MEMORY)
+        holder = next((x.name for x in self.levels if footprint <= x.total), MEMORY)
         is_launch = least_s < call_s < math.inf and seconds(row) <= LAUNCH_MULTIPLE * call_s
-        bound = "launch" if is_launch else "compute" if computing_s >= moving_s else holder
+        bound = (
+            "launch"
+            if is_launch
+            else "compute"
+            if self.is_compute_bound(row.dtype, flops / moved, footprint)
+            else holder
+        )
         return Standing(bound, least_s / seconds(row))
 
 

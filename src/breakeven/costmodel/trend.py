@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import leastsq
+import scipy
 
 from breakeven.costmodel.gaussian import Floats
 
@@ -51,4 +51,4 @@ def fit(flops: Floats, moved: Floats, seconds: Floats) -> Roofline:
         return np.concatenate([softened, shifts * pulls])
 
     # With full output, it does not warn when the rows leave a cost open.
-    return roofline(leastsq(misses, np.zeros(len(start)), ftol=1e-4, full_output=True)[0])
+    return roofline(scipy.optimize.leastsq(misses, np.zeros(len(start)), ftol=1e-4, full_output=True)[0])

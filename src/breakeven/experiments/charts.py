@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from breakeven.core.units import format_bytes, format_rate, format_seconds
 from breakeven.experiments.device_rows import fastest
-from breakeven.results.row import Row, grouped
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, seconds
 
 
 class Axis(NamedTuple):

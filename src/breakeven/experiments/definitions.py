@@ -16,7 +16,9 @@ from breakeven.experiments.design import (
     whole_sweep,
 )
 from breakeven.results.rates import CACHE_MULTIPLE
-from breakeven.workloads import SweepLimits, Workload, installed
+from breakeven.workloads import find
+from breakeven.workloads.array import ArrayWorkload
+from breakeven.workloads.spec import SweepLimits
 
 FAMILY = "experiment"
 FUSIONS = ("unfused", "compiled", "handwritten")
@@ -31,26 +33,26 @@ READBACKS = ("readback.sum", "readback.argmax", "readback.topk")
 HOST_CLOCK = ("resident",)
 
 
-def _saturating(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _saturating(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     if limits.accelerator_bytes:
         return [(8192 if limits.accelerator_bytes >= 2**33 else 2048,) * 3]
     is_quick = dtype in (FLOAT32, FLOAT64) or dtype.name in limits.native
     return [(2048 if is_quick else 256,) * 3]
 
 
-def _for_every_precision(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _for_every_precision(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     """One shape for all dtypes, so on a CPU one that the slowest can finish."""
     return [(4096 if limits.accelerator_bytes else 512,) * 3]
 
 
-def _round_tile_edges(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _round_tile_edges(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     if dtype != FLOAT32 and not (limits.accelerator_bytes or dtype.name in limits.native):
         return []
     edges = (128, 256, 1024, 4096) if limits.accelerator_bytes else (128, 256, 512)
     return [(edge + step,) * 3 for edge in edges for step in TILE_STEPS]
 
 
-def _decoding(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _decoding(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     if dtype != FLOAT32 and not limits.accelerator_bytes:
         return []
     sides = itertools.count(1024, 1024)
@@ -58,13 +60,13 @@ def _decoding(gemm: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     return [(batch, side, side) for batch in BATCHES]
 
 
-def _more_and_more_lanes(fma: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _more_and_more_lanes(fma: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     steps = fma.sweep(limits, dtype)[0][1]
     return [(2**power, steps) for power in range(7, 23)]
 
 
-def _one_batch(transfer: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
-    return [(rows * width,) for _, rows, width in installed()["pipeline.whole"].sweep(limits, dtype)]
+def _one_batch(transfer: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    return [(rows * width,) for _, rows, width in find("pipeline.whole").sweep(limits, dtype)]
 
 
 EXPERIMENTS = (

@@ -6,17 +6,18 @@ from typing import TypeAlias
 
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT32, DType
-from breakeven.workloads import SweepLimits, Workload
+from breakeven.workloads.array import ArrayWorkload
+from breakeven.workloads.spec import SweepLimits
 
 # The shapes for one device, whose own cache and memory are in the Reach.
-Shapes: TypeAlias = Callable[[Workload, SweepLimits, DType], list[Shape]]
+Shapes: TypeAlias = Callable[[ArrayWorkload, SweepLimits, DType], list[Shape]]
 
 
-def whole_sweep(workload: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def whole_sweep(workload: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     return workload.sweep(limits, dtype)
 
 
-def largest(workload: Workload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def largest(workload: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     return [max(workload.sweep(limits, dtype), key=workload.elements_moved)]
 
 

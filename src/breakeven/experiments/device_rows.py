@@ -7,22 +7,13 @@ from breakeven.core.cases import Shape, parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.units import three_digits
 from breakeven.results import rates
-from breakeven.results.row import Key, Row, grouped, split_pairs
-from breakeven.results.statistics import is_faster
-from breakeven.results.winners import seconds
-
-# Without passes to judge by, a smaller ratio gets no direction.
-ALIKE = 1.05
+from breakeven.results.estimate import of_row, times
+from breakeven.results.ranking import UNCLEAR, Entry, Ranking
+from breakeven.results.row import Key, Row, grouped, seconds
 
 
 def shape(row: Row) -> Shape:
     return parse_shape(row.shape)
-
-
-def param(row: Row, key: str) -> int:
-    """0 where the row has none."""
-    value = split_pairs(row.params).get(key, "")
-    return int(value) if value.isascii() and value.isdecimal() and len(value) < 10 else 0
 
 
 def flops(row: Row) -> int:
@@ -51,14 +42,13 @@ def largest_case(rows: Iterable[Row], is_complete: Callable[[list[Row]], bool]) 
 
 
 def speed(row: Row, reference: Row, work: Callable[[Row], float] = lambda row: 1) -> str:
-    """How the row's speed compares, for the same work: "2.10x faster", or "too close to call"."""
-    ours, theirs = ([each / work(x) for each in x.pass_medians] for x in (row, reference))
-    ratio = (seconds(reference) / work(reference)) / (seconds(row) / work(row))
-    said = f"{three_digits(ratio)}x faster" if ratio >= 1 else f"{three_digits(1 / ratio)}x slower"
-    if min(len(ours), len(theirs)) < 2:
-        return f"about {said}" if max(ratio, 1 / ratio) > ALIKE else "about the same"
-    is_clear = is_faster(ours, theirs) if ratio >= 1 else is_faster(theirs, ours)
-    return said if is_clear else "too close to call"
+    """Say how the row's speed compares with the reference's for the same work, as in "2.10x faster"."""
+    sides = {"faster": row, "slower": reference}
+    ranking = Ranking(Entry(word, times(1 / work(each), of_row(each)), each) for word, each in sides.items())
+    said = f"{three_digits(ranking.margin or 1)}x {ranking.best.name}"
+    if ranking.outcome == UNCLEAR:
+        return f"perhaps {said}" if any(x.score.is_one_pass for x in ranking.entries) else "too close to call"
+    return said if ranking.decisive else "about the same"
 
 
 def listed(parts: Iterable[str]) -> str:
@@ -88,4 +78,4 @@ class DeviceRows:
 
     def _of(self, names: Iterable[str], with_pools: bool) -> list[Row]:
         rows = (row for name in names for row in self._by_workload.get(name, []))
-        return [row for row in rows if bool(param(row, "threads")) == with_pools]
+        return [row for row in rows if bool(row.param("threads")) == with_pools]

@@ -1,1 +1,15 @@
-"""From cases to rows: scopes, sampling, the error check and the worker processes."""
+"""Turns options into rows. `run` is the only way to start a run."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from breakeven.measure.entry import run as run
+
+
+def __getattr__(name: str) -> object:
+    # Every worker imports this package too, and must not pay for the engine and its statistics.
+    if name != "run":
+        raise AttributeError(name)
+    from breakeven.measure.entry import run
+
+    return run

@@ -1,27 +1,28 @@
 """Finds the devices, each library in a process of its own, and matches them with what was asked for."""
 
-import importlib
 import importlib.util
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from breakeven.backends.base import Backend
+from breakeven.backends import registry
+from breakeven.backends.registry import TargetPattern
+from breakeven.backends.spec import BackendSpec
 from breakeven.core import host
-from breakeven.core.errors import BadInput, Unsupported, one_line
+from breakeven.core.errors import BadInput, Unsupported, describe
 from breakeven.core.process import Worker, WorkerDied
-from breakeven.core.targets import DRIVERS, BackendSpec, Device, TargetPattern
-
-HARDWARE = {"cpu": "", "cuda": "an NVIDIA GPU, its driver, and ", "tpu": "a TPU VM and "}
+from breakeven.core.targets import Device
 
 
 @dataclass(frozen=True)
 class Missing:
-    driver: BackendSpec
+    """A back end that cannot be used on this machine, and the reason."""
+
+    backend: BackendSpec
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.reason}. It needs {HARDWARE[self.driver.kind]}{self.driver.install}"
+        return f"{self.reason}. It needs {self.backend.requires}"
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,6 @@ class Inventory:
 class SelectedDevice:
     device: Device
     requested: str  # differs from the device's target on a fallback
-
-
-def backend_class(driver: BackendSpec) -> type[Backend]:
-    module, _, name = driver.backend.rpartition(".")
-    return getattr(importlib.import_module(f"breakeven.backends.{module}"), name)
 
 
 def thread_environment(threads: int | None) -> dict[str, str]:
@@ -54,46 +50,43 @@ def thread_environment(threads: int | None) -> dict[str, str]:
     }
 
 
-def _describe(driver: BackendSpec) -> list[Device] | str:
+def _describe(spec: BackendSpec) -> Inventory:
+    """List the back end's devices. This runs in a worker, because it imports the library."""
     try:
-        return backend_class(driver).devices() or "no device was found"
-    except Unsupported as error:
-        return str(error)
+        if devices := registry.adapters()[str(spec)].devices():
+            return Inventory(devices, [])
+        reason = "no device was found"
     except Exception as error:
-        return one_line(error)
+        reason = describe(error)
+    return Inventory([], [Missing(spec, reason)])
 
 
-def _probe(driver: BackendSpec) -> list[Device] | str:
-    if not importlib.util.find_spec(driver.library):
-        return f"{driver.library} is not installed"
-    if not all(map(importlib.util.find_spec, driver.needs)):
-        return f"{driver.library}'s {driver.kind.upper()} support is not installed"
-    with Worker(driver.environment | thread_environment(None)) as worker:
-        try:
-            return worker.call(_describe, driver)
-        except WorkerDied as error:
-            return str(error)
+def _probe(spec: BackendSpec) -> Inventory:
+    try:
+        if not importlib.util.find_spec(spec.library):
+            raise Unsupported(f"{spec.library} is not installed")
+        if not all(map(importlib.util.find_spec, spec.extra_modules)):
+            raise Unsupported(f"{spec.library}'s {spec.kind.upper()} support is not installed")
+        with Worker(spec.environment | thread_environment(None)) as worker:
+            return worker.call(_describe, spec)
+    except (Unsupported, WorkerDied) as error:
+        return Inventory([], [Missing(spec, str(error))])
 
 
-def discover(drivers: Iterable[BackendSpec] = DRIVERS) -> Inventory:
-    drivers = list(drivers)
+def discover(specs: Iterable[BackendSpec] | None = None) -> Inventory:
+    """Find the devices of these back ends, or of all of them."""
     with ThreadPoolExecutor(host.usable_cores()) as pool:
-        findings = list(zip(drivers, pool.map(_probe, drivers), strict=True))
-    return Inventory(
-        devices=[device for _, found in findings if isinstance(found, list) for device in found],
-        missing=[Missing(driver, found) for driver, found in findings if isinstance(found, str)],
-    )
-
-
-def _stand_in(pattern: TargetPattern) -> TargetPattern:
-    return TargetPattern(pattern.drivers[0].fallback or pattern.library, "cpu")
+        found = list(pool.map(_probe, registry.specs() if specs is None else specs))
+    return Inventory([x for each in found for x in each.devices], [x for each in found for x in each.missing])
 
 
 def _absence(pattern: TargetPattern, inventory: Inventory) -> str:
     for missing in inventory.missing:
-        if missing.driver in pattern.drivers:
+        if missing.backend in pattern.specs:
             return str(missing)
-    present = [str(each.target) for each in inventory.devices if each.target.driver in pattern.drivers]
+    present = [
+        str(each.target) for each in inventory.devices if each.target.backend in map(str, pattern.specs)
+    ]
     return f"this machine has only {', '.join(present)}"
 
 
@@ -103,8 +96,8 @@ def _grant(pattern: TargetPattern, fallback: bool, inventory: Inventory) -> list
     ]:
         return found
     problem = f"{pattern} is not available: {_absence(pattern, inventory)}"
-    stand_in = _stand_in(pattern)
-    if stand_in.drivers[0] in pattern.drivers:
+    stand_in = pattern.cpu_fallback
+    if stand_in.specs[0] in pattern.specs:
         raise BadInput(problem)
     if not fallback:
         raise BadInput(f"{problem}. With --fallback cpu, {stand_in} runs in its place")
@@ -124,7 +117,7 @@ def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[Sele
         if not inventory.devices:
             raise BadInput(f"no target works here: {inventory.missing[0].reason}")
         return [SelectedDevice(each, str(each.target)) for each in inventory.devices], inventory.missing
-    wanted = [*patterns, *(map(_stand_in, patterns) if fallback else [])]
-    inventory = discover(driver for driver in DRIVERS if any(driver in pattern.drivers for pattern in wanted))
+    wanted = [*patterns, *(each.cpu_fallback for each in patterns if fallback)]
+    inventory = discover(spec for spec in registry.specs() if any(spec in each.specs for each in wanted))
     choices = [choice for pattern in patterns for choice in _grant(pattern, fallback, inventory)]
     return list({choice.requested: choice for choice in choices}.values()), []

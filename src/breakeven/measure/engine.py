@@ -1,57 +1,36 @@
 """Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
 
-import functools
-import math
 import random
-import tempfile
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
-from breakeven.core import host
 from breakeven.core.cases import format_shape
-from breakeven.core.errors import RankLost
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
-from breakeven.core.units import format_bytes
 from breakeven.measure.distributed.collectives import CollectiveRunner
+from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import Rendezvous
 from breakeven.measure.job import Job
-from breakeven.measure.recorder import ResultRecorder
-from breakeven.measure.runner import Progress, Runner, batches
-from breakeven.measure.traces import collect_traces
-from breakeven.measure.worker import energy, state
-from breakeven.measure.worker.state import Measurement
-from breakeven.results import trace_file
+from breakeven.measure.runner import Runner, batches
+from breakeven.measure.worker import energy
+from breakeven.measure.worker.state import Failure, Measurement, WorkerState
+from breakeven.results.row import Row
+from breakeven.results.trace_file import Span
 
-# Per element of a case: a float64 original or reference, and a few copies in the dtype.
-HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
 # glibc then gives freed memory back at once. Otherwise a call would reuse its pages, unseen.
 KEEPING_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
 
-
-def _memory_shortage(job: Job, available: int) -> str | None:
-    shape, itemsize = job.case.shape, job.case.dtype.itemsize
-    elements = job.workload.elements_in(shape) + job.workload.elements_out(shape)
-    # An operation that overwrites its input needs one for each launch.
-    is_in_place = job.workload.collective and job.workload.collective.is_in_place
-    spare = math.prod(shape) * job.repeat * itemsize if is_in_place else 0
-    on_host = elements * (HOST_BYTES + HOST_COPIES * itemsize) + spare * (not job.target.is_accelerator)
-    needs = {"host": (max(1, len(job.members)) * on_host, available)}
-    if job.target.is_accelerator and job.device.memory_bytes:
-        needs["device"] = elements * DEVICE_COPIES * itemsize + spare, job.device.memory_bytes
-    for place, (need, have) in needs.items():
-        if need > have:
-            return f"needs about {format_bytes(need)} of {place} memory, and there is {format_bytes(have)}"
-    return None
+# Of one request. More would be a file that no viewer opens.
+MAX_LAUNCHES = 10_000
+LEAST_LIKE_A_REQUEST_FIRST = ("cold", "kernel", "resident", "request")
 
 
 class Engine(Runner):
     def run(self, rendezvous: Rendezvous | None = None) -> None:
-        shortage = functools.partial(_memory_shortage, available=host.available_bytes())
         for job in self.recorder.rows:
             if job.skip_reason:
                 self.give_up([job], "unsupported", job.skip_reason)
-            elif not job.members and (lack := shortage(job)):
+            elif not job.is_distributed and (lack := job.memory_shortage(self.host_bytes)):
                 self.give_up([job], "out_of_memory", lack)
         self.prepare(self._due(self.options.passes))
         for number in range(1, self.options.passes + 1):
@@ -62,51 +41,43 @@ class Engine(Runner):
         self._measure_peak_memory()
         if self.options.energy:
             self._meter()
-        together = [job for job in self.recorder.rows if job.members]
-        CollectiveRunner(self, None, shortage).run(
-            [job for job in together if job.target.driver.holds_every_rank]
-        )
+        together = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
+        CollectiveRunner(self, None).run([job for job in together if job.backend.holds_every_rank])
         if rendezvous:
             rendezvous.gather(None)  # a node that is still measuring would be disturbed
-        CollectiveRunner(self, rendezvous, shortage).run(together)
+        CollectiveRunner(self, rendezvous).run(together)
+
+    def _valid_rows(self, *scopes: str) -> dict[Job, Row]:
+        rows = self.recorder.rows.items()
+        return {
+            job: row for job, row in rows if row.can_win and job.scope in scopes and not job.is_distributed
+        }
 
     def _meter(self) -> None:
-        wanted = [
-            job
-            for job, row in self.recorder.rows.items()
-            if job.scope in energy.SCOPES and row.can_win and not (job.members or row.joules_per_op)
-        ]
-        jobs = [job for job in wanted if not job.device.no_energy_reason]
-        answers = self.ask_untimed("metering", state.meter, jobs, allowance_s=energy.ALLOWANCE_S)
-        causes = {}
-        for job in wanted:
-            found = job.device.no_energy_reason or answers.get(job, "its worker ended early")
-            if isinstance(found, str):
-                causes[str(job.target)] = found
+        rows = {job: row for job, row in self._valid_rows(*energy.SCOPES).items() if not row.joules_per_op}
+        causes = {job.target: job.device.no_energy_reason for job in rows if job.device.no_energy_reason}
+        jobs = [job for job in rows if job.target not in causes]
+        powers = self.ask_untimed("metering", WorkerState.measure_power, jobs, allowance_s=energy.ALLOWANCE_S)
+        for job, power in powers.items():
+            if isinstance(power, Failure):
+                causes[job.target] = power.reason
             else:
-                self.recorder.amend(
-                    job, **found.columns((self.recorder.rows[job].median_s or 0) / job.repeat)
-                )
+                self.recorder.amend(job, **power.columns((rows[job].median_s or 0) / job.repeat))
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
     def _measure_peak_memory(self) -> None:
-        jobs = [
-            job
-            for job, row in self.recorder.rows.items()
-            if job.workload.measures_peak_memory
-            and job.scope == "resident"
-            and row.can_win
-            and row.peak_bytes is None
-        ]
-        for job, peak in self.ask_untimed(
-            "weighing", state.measure_peak_memory, jobs, KEEPING_NOTHING
-        ).items():
-            self.recorder.amend(job, peak_bytes=peak)
+        rows = self._valid_rows("resident").items()
+        jobs = [job for job, row in rows if job.runnable.measures_peak_memory and row.peak_bytes is None]
+        peaks = self.ask_untimed("measuring memory", WorkerState.measure_peak_memory, jobs, KEEPING_NOTHING)
+        for job, peak in peaks.items():
+            self.recorder.amend(job, peak_bytes=None if isinstance(peak, Failure) else peak)
 
     def _due(self, number: int) -> list[Job]:
         """Of the jobs that take one worker."""
-        return [job for job in self.recorder.rows if not job.members and self.recorder.is_due(job, number)]
+        return [
+            job for job in self.recorder.rows if not job.is_distributed and self.recorder.is_due(job, number)
+        ]
 
     def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
         """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
@@ -134,11 +105,12 @@ class Engine(Runner):
 
     def _measure(self, worker: Worker, job: Job) -> Measurement:
         try:
-            return self.ask(worker, state.measure, job)
+            answer = self.ask(worker, WorkerState.measure, job)
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
         except WorkerDied as error:
             return Measurement("failed", [str(error)])
+        return Measurement("failed", [answer.reason]) if isinstance(answer, Failure) else answer
 
     def _spare_larger(self, slow: Job) -> None:
         def alike(job: Job) -> object:
@@ -152,20 +124,22 @@ class Engine(Runner):
         ]
         self.give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
 
-
-def execute(
-    recorder: ResultRecorder,
-    progress: Progress,
-    trace: Path | None = None,
-    rendezvous: Rendezvous | None = None,
-) -> None:
-    """Measure all that the ledger still lacks."""
-    with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
-        engine = Engine(recorder, progress, Path(folder), arrays.fileno())
-        try:
-            engine.run(rendezvous)
-        except RankLost:
-            recorder.abandon()
-            raise
-        if trace:
-            trace_file.write(collect_traces(engine), trace)
+    def collect_traces(self) -> dict[Row, list[Span]]:
+        """One request for each case and contender that has a valid row."""
+        valid = {
+            job: row for job, row in self.recorder.rows.items() if row.can_win and not job.is_distributed
+        }
+        ordered = sorted(valid, key=lambda job: LEAST_LIKE_A_REQUEST_FIRST.index(job.scope))
+        rows = {replace(job, scope="request"): valid[job] for job in ordered}
+        too_long = {
+            job: Failure(f"it has more than {MAX_LAUNCHES} launches")
+            for job in rows
+            if job.repeat > MAX_LAUNCHES
+        }
+        outcomes = too_long | self.ask_untimed(
+            "tracing", WorkerState.trace, [x for x in rows if x not in too_long]
+        )
+        for job, outcome in outcomes.items():
+            if isinstance(outcome, Failure):
+                warnings.warn(f"{rows[job].description} is not in the trace: {outcome.reason}", stacklevel=1)
+        return {rows[job]: spans for job, spans in outcomes.items() if not isinstance(spans, Failure)}

@@ -1,31 +1,36 @@
 """What one row of the result measures."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import ClassVar
 
 from breakeven import workloads
+from breakeven.backends import registry
+from breakeven.backends.spec import BackendSpec
 from breakeven.core import host
 from breakeven.core.cases import Case, format_shape
 from breakeven.core.targets import Device, Target
-from breakeven.workloads import Memory, Workload
-from breakeven.workloads.collective import Collective, Layout
+from breakeven.core.units import format_bytes
+from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.workloads.spec import ANY_LIBRARY, Memory, Workload
 
-# More would time the scheduler, and exhaust the memory.
-RANKS_A_CORE = 4
+# A case needs, for each element, a float64 original or reference and a few copies in its own dtype.
+HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
 
 
 @dataclass(frozen=True)
 class Job:
+    """One case on one target, in one scope. Each job becomes one row."""
+
+    is_distributed: ClassVar[bool] = False  # several ranks run it together
+
     case: Case
-    target: Target
+    device: Device
     requested: str
     scope: str
     impl: str
     repeat: int
-    threads: int | None
-    device: Device = field(compare=False)
+    threads: int | None = None
     cores: int | None = None  # the physical ones that its threads are held to
-    members: tuple[Target, ...] = field(default=(), compare=False)  # of a collective: this node's ranks
-    competes: bool = field(default=True, compare=False)  # false for one that only serves an experiment
 
     def __str__(self) -> str:
         """Also the pytest id, so it holds only what `-k` can match."""
@@ -40,9 +45,17 @@ class Job:
         return "-".join(parts + [text for text, shown in details.items() if shown])
 
     @property
+    def target(self) -> Target:
+        return self.device.target
+
+    @property
     def params(self) -> dict[str, int]:
         pool = {"cores": self.cores, "threads": self.threads}
         return dict(self.case.params) | {key: value for key, value in pool.items() if value}
+
+    @property
+    def backend(self) -> BackendSpec:
+        return registry.adapter(self.target).spec
 
     @property
     def cpus(self) -> list[int]:
@@ -53,10 +66,30 @@ class Job:
         return workloads.find(self.case.workload)
 
     @property
+    def runnable(self) -> RunnableWorkload:
+        """Return the workload of a job that is not distributed."""
+        return workloads.find(self.case.workload)
+
+    @property
     def size(self) -> tuple[int, ...]:
-        if self.workload.own:
-            return self.case.shape
-        return self.workload.flops(self.case.shape), self.workload.elements_moved(self.case.shape)
+        return self.runnable.size(self.case.shape)
+
+    def memory_needs(self) -> tuple[int, int]:
+        """Return the bytes that it needs on the host, and on an accelerator."""
+        elements, itemsize = self.workload.planned_elements(self.case.shape), self.case.dtype.itemsize
+        return elements * (HOST_BYTES + HOST_COPIES * itemsize), elements * DEVICE_COPIES * itemsize
+
+    def memory_shortage(self, host_bytes: int) -> str | None:
+        """Return why the job would not fit in memory, or None if it would."""
+        device_bytes = self.device.memory_bytes if self.target.is_accelerator else None
+        for place, need, have in zip(
+            ("host", "device"), self.memory_needs(), (host_bytes, device_bytes), strict=True
+        ):
+            if have is not None and need > have:
+                return (
+                    f"needs about {format_bytes(need)} of {place} memory, and there is {format_bytes(have)}"
+                )
+        return None
 
     @property
     def skip_reason(self) -> str | None:
@@ -67,28 +100,16 @@ class Job:
         if on_cpu and Memory.PINNED in (workload.source, workload.destination):
             return "a CPU has no pinned memory"
         if not workload.implementation(self.target, self.impl):
-            others = ", ".join(sorted(key for key, impl in workload.implementations if impl == self.impl))
-            lack = f"{self.target.driver} has no {self.impl} implementation of this workload"
+            libraries = {
+                key for (key, impl), x in workload.implementations.items() if x and impl == self.impl
+            }
+            others = ", ".join(sorted(libraries - {ANY_LIBRARY}))
+            lack = f"{self.target.backend} has no {self.impl} implementation of this workload"
             return f"{lack} (try {others})" if others else lack
-        if workload.collective and (hindrance := self._hindrance_to_ranks(workload.collective)):
-            return hindrance
         if self.cores and not self.cpus:
             return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":
             return "a CPU has no device clock: use the resident scope"
-        if self.scope == "kernel" and not (workload.stays_on_device or self.target.driver.has_events):
+        if self.scope == "kernel" and not (workload.stays_on_device or self.backend.has_events):
             return f"{self.target.library} has no device clock for a transfer"
         return self.device.unsupported_dtypes.get(dtype.name)
-
-    def _hindrance_to_ranks(self, collective: Collective) -> str | None:
-        layout = Layout.of(self.case)
-        if self.scope != "resident":
-            return "ranks are timed in the resident scope only"
-        if layout.ranks < 2:
-            return f"it needs two ranks, and {self.target.driver} has one here"
-        if not self.members:
-            lack = "one device" if self.target.is_accelerator else f"1/{RANKS_A_CORE} of a core"
-            return f"this machine does not have {lack} for each rank"
-        if collective.is_chunked and layout.length % layout.ranks:
-            return f"{layout.ranks} ranks do not divide {layout.length} elements"
-        return None

@@ -3,19 +3,19 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from breakeven import workloads
+from breakeven.backends.registry import TargetPattern
 from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import FLOATS, parse_dtype
 from breakeven.core.errors import BadInput
-from breakeven.core.locations import selects
-from breakeven.core.targets import parse_target_pattern
-from breakeven.measure import discovery, engine, planning
+from breakeven.core.targets import selects
+from breakeven.measure import discovery, planning
 from breakeven.measure.discovery import SelectedDevice
+from breakeven.measure.entry import run
 from breakeven.measure.job import Job
 from breakeven.measure.options import DEFAULT_PASSES, parse_options
-from breakeven.measure.recorder import ResultRecorder
 from breakeven.measure.runner import Progress
 from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.row import Row
@@ -51,10 +51,8 @@ def _storage(dtype: str) -> str:
     return dtype if parse_dtype(dtype) in FLOATS else "float32"
 
 
-def _run(planned: Iterable[Job], passes: int, progress: Progress) -> dict[Job, Row]:
-    recorder = ResultRecorder(list(dict.fromkeys(planned)), replace(parse_options(), passes=passes))
-    engine.execute(recorder, progress)
-    return recorder.rows
+def _run(planned: Iterable[Job], passes: int, progress: Progress) -> list[Row]:
+    return list(run(parse_options(passes=passes), progress, jobs=list(dict.fromkeys(planned))).rows.values())
 
 
 def _said(row: Row) -> str:
@@ -80,7 +78,7 @@ def measure(
     steps: Sequence[Step], on: Sequence[str], placement: PlacementOptions, progress: Progress
 ) -> LiveResult:
     """`on` has each step's target."""
-    patterns = {name: parse_target_pattern(name) for name in on}
+    patterns = {name: TargetPattern.parse(name) for name in on}
     try:
         placed = {name: discovery.choose([pattern], fallback=True)[0] for name, pattern in patterns.items()}
     except BadInput as absence:
@@ -98,7 +96,7 @@ def measure(
         pairs = zip(steps, on, strict=True)
         planned = (job for step, name in pairs for job in _jobs(step, placed[name], "request", [step.repeat]))
         return _check(
-            list(_run(planned, 1, progress).values()),
+            _run(planned, 1, progress),
             placement.max_error,
             f"{'; '.join(doubts)}: no time was judged",
         )
@@ -108,4 +106,4 @@ def measure(
     ]
     timed = [job for step in steps for job in _jobs(step, everyone, "resident,request", {1, step.repeat})]
     copies = [job for step in steps for job in _transfers(step, everyone)]
-    return LiveResult(list(_run([*timed, *copies], DEFAULT_PASSES, progress).values()))
+    return LiveResult(_run([*timed, *copies], DEFAULT_PASSES, progress))

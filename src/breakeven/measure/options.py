@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from breakeven import workloads
+from breakeven.backends.registry import TargetPattern
 from breakeven.core import host
 from breakeven.core.cases import (
     Shape,
+    comma_items,
     format_shape,
     is_shape,
     parse_count,
@@ -21,11 +23,10 @@ from breakeven.core.cases import (
 )
 from breakeven.core.dtypes import DType, parse_dtype
 from breakeven.core.errors import BadInput, unknown
-from breakeven.core.targets import TargetPattern, parse_target_pattern
 from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment, select_experiments
 from breakeven.experiments.design import Experiment
 from breakeven.measure import selection
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import Workload
 
 T = TypeVar("T")
 # One value, a comma list, or several of either. numpy's shapes and dtypes are values too.
@@ -94,7 +95,7 @@ class Options:
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
             "--fallback ": ["cpu"] * self.fallback,
         }
-        names = [(each.own and each.own.argument) or each.name for each in self.workloads]
+        names = [each.argument for each in self.workloads]
         lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
         return " ".join(
             [
@@ -111,8 +112,7 @@ class Options:
 def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
     if values is None:
         return ()
-    given = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    items = [item.strip() for value in given for item in spelling(value).split(",")]
+    items = comma_items(values)
     if not items or not all(items):
         raise BadInput(f"an empty {what} in {values!r}")
     return tuple(dict.fromkeys(map(parse, items)))
@@ -125,7 +125,7 @@ def _param(key: str, text: str) -> int:
 def _members(name: str, has_ranks: bool) -> list[Workload]:
     """A family of ordinary workloads starts several ranks only where some were asked for."""
     members = workloads.select([name], others=[FAMILY])
-    return members if has_ranks else [each for each in members if not each.collective] or members
+    return members if has_ranks else [each for each in members if not each.has_ranks] or members
 
 
 def _params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
@@ -216,7 +216,7 @@ def parse_options(
     has_ranks = is_launched or (isinstance(params, Mapping) and "ranks" in params)
     named = [_members(name, has_ranks) for name in names if not is_experiment(name)]
     chosen = _fitting([*([each] for each in own), *named], shapes, used)
-    involved = [*chosen, *used] or [each for each in workloads.installed().values() if not each.collective]
+    involved = [*chosen, *used] or [each for each in workloads.installed().values() if not each.has_ranks]
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
     if fallback not in (None, "cpu"):
@@ -226,7 +226,7 @@ def parse_options(
     return Options(
         workloads=tuple(chosen),
         experiments=experiments,
-        on=_each("target", on, parse_target_pattern),
+        on=_each("target", on, TargetPattern.parse),
         shapes=shapes,
         dtypes=_each("dtype", dtype, parse_dtype),
         scopes=_each("scope", scope, parse_scope),

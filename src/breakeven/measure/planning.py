@@ -1,8 +1,8 @@
 """Expands options into jobs, one for each row of the result."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from breakeven import workloads
@@ -17,13 +17,13 @@ from breakeven.measure.distributed.jobs import collective_jobs
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.results.rates import LARGE_CACHE_BYTES
-from breakeven.workloads import SweepLimits, Workload
+from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.workloads.spec import SweepLimits, Workload
 
 # For an accelerator that does not report its memory.
 ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
 # A short operation needs many repeats to stand out from the wait; a long one would only take long.
 MANY_REPEATS, FEW_REPEATS = 32, 4
-LONG_FLOPS, LONG_ELEMENTS = 2**32, 2**24
 
 Pool: TypeAlias = tuple[int | None, int | None]  # threads, and the physical cores that they are held to
 
@@ -33,36 +33,16 @@ def _variants(workload: Workload, shape: Shape, dtype: DType, options: Options) 
     return (Case(workload.name, shape, dtype, params) for params in itertools.product(*axes))
 
 
-def _cold_shapes(workload: Workload, dtype: DType, given: list[Shape], limits: SweepLimits) -> list[Shape]:
-    """A cold row costs a process, and says much the same at every size."""
-    if workload.own:
-        shapes = given or list(workload.own.shapes)
-        return shapes if limits.full else [min(shapes, key=math.prod)]
-    typical = workload.quick_cold or (workload.full_cold if limits.full else None)
-    return [typical] if typical and not given and dtype == workload.quick_dtypes[0] else []
-
-
-def _impls(case: Case, options: Options) -> Sequence[str]:
-    """Whoever writes an implementation wants it to race."""
-    workload = workloads.find(case.workload)
-    written = [impl for _, impl in workload.implementations] if workload.own else []
-    return options.impls or list(dict.fromkeys(["default", *written]))
-
-
-def _cases(options: Options, limits: SweepLimits) -> Iterator[tuple[Case, Sequence[str]]]:
-    """Each case, with its scopes."""
-    for workload in (each for each in options.swept if not each.collective):
-        given = [shape for shape in options.shapes if workload.takes(shape)]
-        if options.shapes and not given and not options.workloads:
-            continue
-        suite_dtypes = workload.dtypes if limits.full else workload.quick_dtypes
-        # Whoever names a shape wants that one case, not the quick suite's second dtype too.
-        is_one_case = given and not (limits.full or workload.own)
-        for dtype in options.dtypes or (suite_dtypes[:1] if is_one_case else suite_dtypes):
-            for shape in given or dict.fromkeys(workload.sweep(limits, dtype)):
-                cold = shape in _cold_shapes(workload, dtype, given, limits)
-                scopes = options.scopes or (*workload.scopes, *["cold"] * cold)
-                yield from ((case, scopes) for case in _variants(workload, shape, dtype, options))
+def _cases(workload: RunnableWorkload, options: Options, limits: SweepLimits) -> Iterator[tuple[Case, str]]:
+    """Yield each case of the workload in each of its scopes."""
+    named = [shape for shape in options.shapes if workload.takes(shape)]
+    if options.shapes and not named and not options.workloads:
+        return
+    for dtype in options.dtypes or workload.suite_dtypes(named, limits.full):
+        for shape in named or dict.fromkeys(workload.suite_shapes(limits, dtype)):
+            cold = ["cold"] if shape in workload.cold_shapes(named, dtype, limits.full) else []
+            scopes = options.scopes or (*workload.scopes, *cold)
+            yield from itertools.product(_variants(workload, shape, dtype, options), scopes)
 
 
 def _core_ladder() -> list[Pool]:
@@ -84,26 +64,25 @@ def _pools(device: Device, options: Options, by_cores: bool = False) -> Sequence
     return [(count, count) for count in cores] if cores else _core_ladder()
 
 
-def _repeats(
-    case: Case, scope: str, choice: SelectedDevice, options: Options, limits: SweepLimits
-) -> Sequence[int]:
-    """An accelerator's second `resident` row gives the cost of each further operation.
+def _repeats(job: Job, options: Options, limits: SweepLimits) -> Sequence[int]:
+    """Add a second `resident` row on an accelerator, which gives the cost of each further operation.
 
-    One `request` row, on every target, then checks that arithmetic against the clock.
+    One repeated `request` row on every target then checks that arithmetic against the clock.
     """
-    workload = workloads.find(case.workload)
+    workload, case = job.runnable, job.case
     if options.repeats or options.scopes or "request" not in workload.scopes:
         return options.repeats or [1]
-    gives_slope = scope == "resident" and choice.device.target.is_accelerator
-    is_typical = (case.shape, case.dtype) == (workload.quick_cold, workload.quick_dtypes[0])
-    checks = scope == "request" and limits.accelerator_bytes and is_typical
-    is_long = workload.flops(case.shape) > LONG_FLOPS or workload.elements_moved(case.shape) > LONG_ELEMENTS
-    return [1, FEW_REPEATS if is_long or workload.own else MANY_REPEATS] if gives_slope or checks else [1]
+    gives_slope = job.scope == "resident" and job.target.is_accelerator
+    is_typical = (case.shape, case.dtype) == (workload.typical_shape, workload.quick_dtypes[0])
+    checks = job.scope == "request" and limits.accelerator_bytes and is_typical
+    return (
+        [1, MANY_REPEATS if workload.is_short(case.shape) else FEW_REPEATS] if gives_slope or checks else [1]
+    )
 
 
 def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
     """Leave out what cannot run, unless something that was named would then go unanswered."""
-    ordinary = [each for each in workloads.installed().values() if not each.collective]
+    ordinary = [each for each in workloads.installed().values() if not each.has_ranks]
     left_out = {each.family for each in ordinary if each not in options.workloads}
     axes: list[tuple[object, Callable[[Job], object]]] = [
         (
@@ -115,8 +94,8 @@ def _worth_a_row(jobs: list[Job], options: Options) -> list[Job]:
         (options.scopes, lambda job: job.scope),
         (options.impls, lambda job: job.impl),
         (options.params.get("cores"), lambda job: job.cores),
-        (options.params.get("ranks"), lambda job: job.workload.collective and job.params["ranks"]),
-        (options.shapes, lambda job: job.workload.collective and (job.case.workload, job.case.shape)),
+        (options.params.get("ranks"), lambda job: job.params.get("ranks")),
+        (options.shapes, lambda job: job.is_distributed and (job.case.workload, job.case.shape)),
     ]
     possible = [job for job in jobs if not job.skip_reason]
     answered = [(value_of, set(map(value_of, possible))) for named, value_of in axes if named]
@@ -145,13 +124,16 @@ def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator
         if choice.device.target.is_accelerator
     ]
     limits = _host_limits(options, min(memories, default=0))
-    return (
-        Job(case, choice.device.target, choice.requested, scope, impl, repeat, threads, choice.device, cores)
-        for case, scopes in _cases(options, limits)
-        for choice, scope, impl in itertools.product(choices, scopes, _impls(case, options))
-        for repeat in _repeats(case, scope, choice, options, limits)
-        for threads, cores in _pools(choice.device, options)
-    )
+    for workload in (each for each in options.swept if isinstance(each, RunnableWorkload)):
+        impls = options.impls or workload.suite_impls()
+        for (case, scope), choice, impl in itertools.product(
+            _cases(workload, options, limits), choices, impls
+        ):
+            job = Job(case, choice.device, choice.requested, scope, impl, 1)
+            for repeat, (threads, cores) in itertools.product(
+                _repeats(job, options, limits), _pools(job.device, options)
+            ):
+                yield replace(job, repeat=repeat, threads=threads, cores=cores)
 
 
 def _device_limits(device: Device, options: Options) -> SweepLimits:
@@ -169,24 +151,13 @@ def _arm_scopes(arm: Arm, workload: Workload, impl: str) -> Sequence[str]:
 
 
 def _arm_jobs(arm: Arm, choice: SelectedDevice, options: Options) -> Iterator[Job]:
-    device, workload = choice.device, workloads.installed()[arm.workload]
+    device, workload = choice.device, workloads.find(arm.workload)
     given = [shape for shape in options.shapes if workload.takes(shape)]
     impls = [impl for impl in arm.impls if impl in (options.impls or arm.impls)]
     for dtype in options.dtypes or arm.dtypes:
         own = arm.shapes(workload, _device_limits(device, options), dtype)
         yield from (
-            Job(
-                case,
-                device.target,
-                choice.requested,
-                scope,
-                impl,
-                repeat,
-                threads,
-                device,
-                cores,
-                competes=False,
-            )
+            Job(case, device, choice.requested, scope, impl, repeat, threads, cores)
             for shape in own and (given or own)
             for case, impl in itertools.product(_variants(workload, shape, dtype, options), impls)
             for scope in options.scopes or _arm_scopes(arm, workload, impl)

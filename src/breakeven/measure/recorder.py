@@ -1,6 +1,7 @@
 """Turns jobs and their measurements into rows."""
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
@@ -9,19 +10,16 @@ from typing import Any
 import numpy as np
 
 from breakeven.core.cases import Case
-from breakeven.core.errors import BadInput
+from breakeven.core.errors import BadInput, RankLost
 from breakeven.measure import blank_rows, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.worker.state import Measurement
 from breakeven.results import merge, plausibility, rates, reader, writer
 from breakeven.results.row import Row
-from breakeven.workloads.store import CaseData
 
 # What a resumed run must share with the one that it completes.
 UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
-# The user's code may compile for this long. Further passes would take most of the run, and change no verdict.
-SLOW_START_S = 3
 
 
 class ResultRecorder:
@@ -32,13 +30,13 @@ class ResultRecorder:
         self.rows = blank_rows.blank_rows(jobs, options)
         self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # those of this sitting
         self.file: writer.ResultFile | None = None
+        self.loss: RankLost | None = None  # why the run ended early
         self._earlier: dict[Job, Row] = {}
 
-    def create(self, out: Path | None) -> Path:
+    def create(self, out: Path | None) -> None:
         self.file = writer.create(out, self.options.machine)
-        return self.file.path
 
-    def resume(self, out: Path | None) -> Path:
+    def resume(self, out: Path | None) -> None:
         path = out or self._latest_default()
         if not path or not path.exists():
             raise BadInput(
@@ -58,7 +56,6 @@ class ResultRecorder:
                     run_id=first.run_id, started_at=first.started_at
                 )
         self.file = writer.ResultFile(path, self._earlier.values())
-        return path
 
     def _latest_default(self) -> Path | None:
         """The newest with these options; or else the newest, whose refusal will say what differs."""
@@ -68,6 +65,10 @@ class ResultRecorder:
                 if all(row.options == str(self.options) for row in reader.read_sheet(path).rows):
                     return path
         return next(iter(files), None)
+
+    @property
+    def path(self) -> Path | None:
+        return self.file.path if self.file else None
 
     @property
     def measurements_left(self) -> int:
@@ -89,15 +90,15 @@ class ResultRecorder:
         return None
 
     def is_due(self, job: Job, pass_number: int) -> bool:
+        """Return whether the job has yet to take this pass."""
         row = self.rows[job]
-        is_slow_start = job.scope == "cold" and (row.median_s or 0) > SLOW_START_S
-        is_enough = is_slow_start and job.workload.own and self.options.suite == "quick"
+        is_quick_cold = job.scope == "cold" and self.options.suite == "quick"
+        is_enough = is_quick_cold and row.median_s and row.median_s > job.runnable.max_repeated_cold_s
         return not (row.is_given_up or is_enough) and (row.passes or 0) < pass_number
 
-    def describe(self, case: Case, data: CaseData, flops: int | None = None) -> None:
-        """Give the rows of a user's case their counts."""
-        counts = blank_rows.own_counts(case, data, flops)
-        self.rows |= {job: row._replace(**counts) for job, row in self.rows.items() if job.case == case}
+    def describe(self, case: Case, **columns: Any) -> None:
+        """Give all the rows of a case the counts that its preparation has revealed."""
+        self.rows |= {job: row._replace(**columns) for job, row in self.rows.items() if job.case == case}
 
     def record(self, job: Job, measurement: Measurement) -> None:
         row = self.rows[job]
@@ -120,12 +121,17 @@ class ResultRecorder:
         if self.file:
             self.file.save(self.rows[job])
 
-    def abandon(self) -> None:
+    def abandon(self, loss: RankLost) -> None:
         """Mark the rows that never began. The file is left without them, so that --resume adds them."""
+        self.loss = loss
         untried = [job for job, row in self.rows.items() if row.status == "ok" and not row.passes]
         self.rows |= {
             x: self.rows[x]._replace(status="failed", note="not tried: a rank was lost") for x in untried
         }
+
+    def warn_of_loss(self) -> None:
+        if self.loss:
+            warnings.warn(f"the run ended early: {self.loss}", stacklevel=1)
 
     def amend(self, job: Job, **columns: Any) -> None:
         self.rows[job] = self.rows[job]._replace(**columns)

@@ -1,7 +1,6 @@
 """What the workers of one run share: the inputs and references, the compile caches, and their budgets."""
 
 import contextlib
-import math
 import operator
 import os
 import random
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from breakeven import workloads
+from breakeven.backends import registry
+from breakeven.core import host
 from breakeven.core.cases import Case
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.discovery import thread_environment
@@ -19,7 +20,7 @@ from breakeven.measure.job import Job
 from breakeven.measure.recorder import ResultRecorder
 from breakeven.measure.worker import preparing, state
 from breakeven.measure.worker.sampling import SamplingBudget
-from breakeven.measure.worker.state import Measurement
+from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results.row import grouped
 from breakeven.workloads import store
 
@@ -27,15 +28,9 @@ T = TypeVar("T")
 
 # Told before each step: what it is, how many are done, how many are left.
 Progress = Callable[[str, int, int], None]
+Task = Callable[[WorkerState, Job, store.CaseData, SamplingBudget], T]
 
-COMPILE_CACHES = (
-    "CUDA_CACHE_PATH",
-    "CUPY_CACHE_DIR",
-    "JAX_COMPILATION_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-)
+COMPILE_CACHES = {name for spec in registry.specs() for name in spec.compile_caches}
 BUDGETS = {
     "quick": SamplingBudget(stretch_s=0.002, sampling_s=0.006),
     "full": SamplingBudget(stretch_s=0.003, sampling_s=0.015),
@@ -46,21 +41,11 @@ ACCELERATOR_STRETCH_S = 0.02
 FIRST_DOUBT_S = 1.0
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
-# The user's code runs three times in float64, within this many time limits.
-REFERENCE_LIMITS = 2
 COUNTER_START_S = 10  # to import a library that counts FLOPs
 
 
 def _environment(job: Job) -> dict[str, str]:
-    return job.target.driver.environment_for(job.case.dtype) | thread_environment(job.threads)
-
-
-def _turn_to_prepare(job: Job) -> tuple[object, ...]:
-    """From the last: built-in cases, largest first for the store; then the user's, smallest first."""
-    shape = job.case.shape
-    if job.workload.own:
-        return 0, job.case.workload, -math.prod(shape), shape
-    return 1, math.prod(job.workload.inputs(shape)[0])
+    return job.backend.environment_for(job.case.dtype) | thread_environment(job.threads)
 
 
 def _is_as_large(case: Case, other: Case) -> bool:
@@ -69,8 +54,8 @@ def _is_as_large(case: Case, other: Case) -> bool:
 
 def _introduce(worker: Worker, jobs: Iterable[Job]) -> None:
     for workload in {job.workload for job in jobs}:
-        if workload.own and workload.name not in workloads.installed():
-            worker.call(workloads.adopt, workload.own)
+        if workload.name not in workloads.installed():
+            worker.call(workloads.adopt, workload)
 
 
 def batches(jobs: Iterable[Job], shuffler: random.Random) -> list[list[Job]]:
@@ -93,7 +78,7 @@ class Runner:
         self.recorder, self.progress, self.folder, self.descriptor = recorder, progress, folder, descriptor
         self.options = recorder.options
         self.case_data: dict[Case, store.CaseData] = {}
-        self.done = 0
+        self.done, self.host_bytes = 0, host.available_bytes()
         self._uncountable: set[str] = set()
 
     def announce(self, step: str) -> None:
@@ -106,13 +91,14 @@ class Runner:
                 self.recorder.record(job, Measurement(status, [note]))
 
     def prepare(self, wanted: Iterable[Job]) -> None:
-        in_order = sorted((job for job in wanted if job.case not in self.case_data), key=_turn_to_prepare)
-        waiting = grouped(in_order, lambda job: job.case)
+        jobs = [job for job in wanted if job.case not in self.case_data]
+        jobs.sort(key=lambda job: job.runnable.preparation_order(job.case.shape), reverse=True)
+        waiting = grouped(jobs, lambda job: job.case)  # these are taken from the end
         while waiting:
             # jax may count FLOPs there, and needs no accelerator for that.
             with Worker(thread_environment(None) | {"JAX_PLATFORMS": "cpu"}, [self.descriptor]) as worker:
                 with contextlib.suppress(WorkerDied):  # and the next call says why
-                    _introduce(worker, [jobs[0] for jobs in waiting.values()])
+                    _introduce(worker, jobs)
                 while waiting and self._prepare_next(worker, waiting):
                     pass
 
@@ -120,10 +106,10 @@ class Runner:
         """Returns whether the worker is still there."""
         case, jobs = waiting.popitem()
         self.announce("making inputs and FP64 references")
-        limit = REFERENCE_LIMITS * self.options.time_limit if jobs[0].workload.own else START_LIMIT_S
+        limits = jobs[0].runnable.reference_time_limits
+        limit = limits * self.options.time_limit if limits else START_LIMIT_S
         try:
-            if jobs[0].workload.own:
-                worker.call(preparing.unpack, case)
+            worker.call(preparing.load, case)
             outcome = worker.call(preparing.prepare, self.descriptor, case, limit=limit)
         except WorkerTimedOut as error:
             larger = [each for each in waiting if _is_as_large(each, case)]
@@ -133,23 +119,23 @@ class Runner:
         except WorkerDied as error:
             self.give_up(jobs, "failed", f"while making the inputs and reference, {error}")
             return False
-        if not isinstance(outcome, store.CaseData):
-            self.give_up(jobs, *outcome)
+        if isinstance(outcome, Measurement):
+            self.give_up(jobs, outcome.status, *outcome.notes)
             return True
         self.case_data[case] = outcome
-        return self._describe(worker, case, outcome) if outcome.findings else True
+        return self._describe(worker, case, outcome) if outcome.columns else True
 
     def _describe(self, worker: Worker, case: Case, data: store.CaseData) -> bool:
         """Code that stops the counter loses only its count."""
-        self.recorder.describe(case, data)
+        self.recorder.describe(case, **data.columns)
         if case.workload not in self._uncountable:
             limit = self.options.time_limit + COUNTER_START_S
             try:
-                flops = worker.call(preparing.count_flops, self.descriptor, limit=limit)
+                flops = worker.call(preparing.count_flops, self.descriptor, case, limit=limit)
             except WorkerDied:
                 self._uncountable.add(case.workload)
                 return False
-            self.recorder.describe(case, data, flops)
+            self.recorder.describe(case, flops=flops)
         return True
 
     def point_caches(self, cold: bool) -> Path:
@@ -168,7 +154,6 @@ class Runner:
     def worker(self, first: Job, settings: dict[str, str] | None = None) -> Worker:
         caches = self.point_caches(cold=first.scope == "cold")
         environment = _environment(first) | {name: str(caches / name) for name in COMPILE_CACHES}
-        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         return Worker(environment | (settings or {}), [self.descriptor])
 
     def start(self, worker: Worker, batch: Sequence[Job]) -> None:
@@ -178,33 +163,28 @@ class Runner:
         _introduce(worker, batch)
         worker.call(state.start, first)
 
-    def ask(
-        self,
-        worker: Worker,
-        task: Callable[[Job, store.CaseData, SamplingBudget], T],
-        job: Job,
-        allowance_s: float = 0,
-    ) -> T:
+    def ask(self, worker: Worker, task: Task[T], job: Job, allowance_s: float = 0) -> T | Failure:
+        """Have the worker call a method of its WorkerState for this job."""
         budget = BUDGETS[self.options.suite]
         if job.target.is_accelerator:
             budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
         elif job in self.recorder.rows:
             known_s = self.recorder.rows[job].min_s
             budget = replace(budget, known_s=known_s) if known_s else replace(budget, doubt_s=FIRST_DOUBT_S)
-        limit = self.options.time_limit + allowance_s + COMPILER_START_S * (job.impl == "compiled")
-        return worker.call(task, job, self.case_data[job.case], budget, limit=limit)
+        limit = self.options.time_limit + allowance_s + (COMPILER_START_S if job.impl == "compiled" else 0)
+        return worker.call(state.perform, task, job, self.case_data[job.case], budget, limit=limit)
 
     def ask_untimed(
         self,
         step: str,
-        task: Callable[[Job, store.CaseData, SamplingBudget], T],
+        task: Task[T],
         jobs: Sequence[Job],
         settings: dict[str, str] | None = None,
         allowance_s: float = 0,
-    ) -> dict[Job, T]:
+    ) -> dict[Job, T | Failure]:
         """In workers that time nothing. One that dies leaves its remaining jobs without an answer."""
         self.prepare(jobs)
-        answers = {}
+        answers: dict[Job, T | Failure] = dict.fromkeys(jobs, Failure("its worker ended early"))
         for batch in batches((job for job in jobs if job.case in self.case_data), random.Random()):
             with self.worker(batch[0], settings) as worker, contextlib.suppress(WorkerDied):
                 self.start(worker, batch)

@@ -9,7 +9,7 @@ from breakeven.core.errors import BadInput
 from breakeven.experiments.definitions import FAMILY
 from breakeven.user import files
 from breakeven.user.workload import DECLARED, UserWorkload
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import Workload
 
 # Loading may download a model, and so gets this many time limits.
 LOADING_LIMITS = 10
@@ -27,10 +27,9 @@ def _items(given: Any) -> Iterator[Any]:
 
 
 def _adopted(definitions: list[UserWorkload]) -> list[Workload]:
-    taken = {FAMILY, *(x for each in workloads.installed().values() for x in (each.name, each.family))}
     names = [each.name for each in definitions]
     for name in names:
-        if name in taken:
+        if name == FAMILY or workloads.is_installed(name):
             raise BadInput(f"{name} is a built-in workload: give yours another, as in name='my_{name}'")
         if names.count(name) > 1:
             raise BadInput(f"two workloads are called {name}: give one of them another name=")
@@ -42,15 +41,14 @@ def _adopted(definitions: list[UserWorkload]) -> list[Workload]:
 def split(given: Any, time_limit: float) -> tuple[list[Workload], list[Any]]:
     """Functions and models, by themselves, by name or by file; and the other names."""
     own: list[UserWorkload] = []
-    others, installed = [], workloads.installed()
+    others = []
     for each in dict.fromkeys(_items(given)):
         name = str(each).lower()
-        is_built_in = any(name in (x.name, x.family) for x in installed.values())
         if isinstance(each, UserWorkload):
             own.append(each)
         elif isinstance(each, str) and files.is_file(each):
             own += files.with_file(each, files.packed, LOADING_LIMITS * time_limit)
-        elif name in DECLARED and not is_built_in:
+        elif name in DECLARED and not workloads.is_installed(name):
             own.append(DECLARED[name])
         elif callable(each):
             kind = getattr(each, "__name__", type(each).__name__)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from breakeven.comparison.gate import Gate
-from breakeven.comparison.machines import Offer, Ranking
+from breakeven.comparison.machines import CaseRanking, Offer
 from breakeven.comparison.pairs import Comparison, Pair
 from breakeven.results.row import IDENTITY, Row
 
@@ -29,7 +29,7 @@ def _named(row: Row, file: str) -> dict[str, Any]:
 
 
 def _pair(pair: Pair, file: str) -> dict[str, Any]:
-    before, after, *outcome = pair
+    before, after, *outcome, _ = pair
     values = *_name(after), *outcome, before.target, before.status, after.suspect or before.suspect, file
     return dict(zip(PAIR_KEYS, values, strict=True))
 
@@ -47,10 +47,11 @@ def _offer(offer: Offer) -> dict[str, Any]:
     return _named(offer.row, offer.side.file) | amounts
 
 
-def ranked(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+def ranked(rankings: Sequence[CaseRanking]) -> list[dict[str, Any]]:
     return [
         {name: getattr(each.case, name) for name in ("workload", "shape", "dtype", "repeat")}
-        | {"offers": list(map(_offer, each.offers)), "decisive": each.decisive, "left_out": each.left_out}
+        | {"offers": list(map(_offer, each.ranking.subjects)), "left_out": each.left_out}
+        | {"decisive": each.ranking.decisive, "outcome": each.ranking.outcome}
         for each in rankings
     ]
 

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from breakeven.comparison.gate import Gate
-from breakeven.comparison.machines import Ranking
+from breakeven.comparison.machines import CaseRanking
 from breakeven.comparison.pairs import VERDICTS, Comparison, Pair
 from breakeven.core.units import format_joules, format_money, format_seconds, three_digits
+from breakeven.output.decisions import DOUBTS, tally
 from breakeven.output.layout import fitted, printable, sections, wrapped
+from breakeven.results.ranking import Tally
 from breakeven.results.row import Row, label
 
 T = TypeVar("T")
@@ -164,24 +166,21 @@ def blocks(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
     yield from _gate(gate) if gate else ()
 
 
-def _ranked_lines(each: Ranking) -> Iterator[tuple[str, ...]]:
-    for offer in each.offers:
-        verdict = ("best" if each.decisive else "too close") * (offer is each.offers[0])
+def _ranked_lines(each: CaseRanking) -> Iterator[tuple[str, ...]]:
+    for place, offer in enumerate(each.ranking.subjects):
+        verdict = "" if place else DOUBTS[each.ranking.outcome] or "best"
         amounts = format_joules(offer.joules) if offer.joules else "", format_money(offer.cost_per_million)
         time = format_seconds(offer.row.median_s or 0)
         yield each.case.case, offer.side.name, label(offer.row), time, *amounts, verdict
     yield from ((each.case.case, name, "", "", "", "", why) for name, why in each.left_out.items())
 
 
-def ranked(rankings: Sequence[Ranking], measure: str) -> Iterator[Block]:
+def ranked(rankings: Sequence[CaseRanking], measure: str) -> Iterator[Block]:
     heading = "Case", "Machine", "Target", "Request", "Energy", "Cost of a million", "Verdict"
     lines = [line for each in rankings for line in _ranked_lines(each)]
     yield _listed(f"Each machine's best, by {measure}", heading, lines, tuple)
-    wins = Counter(each.offers[0].side.name for each in rankings if each.offers and each.decisive)
-    parts = [f"{name} wins {count}" for name, count in wins.most_common()]
-    parts += [f"{len(rankings) - wins.total()} undecided"] * (wins.total() < len(rankings))
-    text = f"By {measure}, of {len(rankings)} shared: {', '.join(parts)}."
-    meters = sorted({x.row.energy_meters for each in rankings for x in each.offers if x.joules})
+    text = tally(Tally.of(each.ranking for each in rankings), measure)
+    meters = sorted({x.row.energy_meters for each in rankings for x in each.ranking.subjects if x.joules})
     yield Block(text + f" The energies are from different meters: {', '.join(meters)}." * bool(meters[1:]))
 
 

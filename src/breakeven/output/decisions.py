@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
 
 from breakeven.core.units import (
     format_error,
@@ -10,6 +9,7 @@ from breakeven.core.units import (
     format_money,
     format_seconds,
     format_time,
+    plural,
     three_digits,
 )
 from breakeven.output.layout import Lines, fitted, paragraphs, sections, table, wrapped
@@ -18,20 +18,16 @@ from breakeven.placement.cost import Parts
 from breakeven.placement.mix import Mix, Service
 from breakeven.placement.operation import Candidate, Decision
 from breakeven.placement.plan import Plan
-from breakeven.placement.sizes import Crossover, Range
+from breakeven.placement.regret import Regret
+from breakeven.placement.sizes import Crossover, Range, Sizes
+from breakeven.placement.survey import Survey
+from breakeven.results.estimate import Timed
+from breakeven.results.ranking import TIE, UNCLEAR, WIN, Tally
 from breakeven.results.row import label
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
+DOUBTS = {WIN: "", TIE: "a tie", UNCLEAR: "too close to call"}
 BETTER = {"time": "faster", "energy": "thriftier with energy", "cost": "cheaper"}
-
-
-class Timed(Protocol):
-    @property
-    def seconds(self) -> float: ...
-    @property
-    def low(self) -> float: ...
-    @property
-    def high(self) -> float: ...
 
 
 def _time(timed: Timed) -> str:
@@ -98,17 +94,19 @@ def _break_evens(contest: Contest, decision: Decision) -> Iterator[str]:
         yield f"From a cold start, {decision.best} is ahead from request {count}."
 
 
-def _verdict(decision: Decision) -> str:
-    best, time = decision.best, format_seconds(decision.seconds)
-    if not decision.margin:
-        said = f"{best} takes {time} ({decision.basis}), and has no rival."
-    elif decision.decisive:
-        said = f"{best} wins: {time} ({decision.basis}), {three_digits(decision.margin)}x "
-        said += f"{BETTER[decision.rank_by]} than {decision.runner_up}."
+def _verdict(contest: Contest, decision: Decision) -> str:
+    ranking, best = contest.ranking, decision.best
+    time = f"{format_seconds(decision.seconds)} ({decision.basis})"
+    if rival := ranking.closest_rival:
+        lead = three_digits(ranking.by_name[rival].score.seconds / ranking.best.score.seconds)
+        measure = "" if decision.rank_by == "time" else f" in {decision.rank_by}"
+        said = {
+            WIN: f"{best} wins: {time}, {lead}x {BETTER[decision.rank_by]} than {rival}.",
+            TIE: f"A tie: {best} takes {time}, and {rival} is within 10% of it{measure}.",
+            UNCLEAR: f"Too close to call: {best} leads with {time}, {lead}x ahead of {rival}{measure}.",
+        }[decision.outcome]
     else:
-        said = f"Too close to call: {best} leads with {time} ({decision.basis}), "
-        said += f"{three_digits(decision.margin)}x ahead of {decision.runner_up}"
-        said += "." if decision.rank_by == "time" else f" in {decision.rank_by}."
+        said = f"{best} takes {time}, and has no rival."
     return wrapped(said) + "\n" + wrapped(f"Why: {decision.reason}.")
 
 
@@ -124,32 +122,39 @@ def operation(contest: Contest, decision: Decision, crossovers: Iterable[Crossov
             paragraphs([*left_out(decision), *decision.notes]),
             paragraphs(_break_evens(contest, decision)),
             crossings(crossovers),
-            _verdict(decision),
+            _verdict(contest, decision),
         ]
     )
-
-
-def _exceptions(ranges: Iterable[Range]) -> Iterator[str]:
-    for each in ranges:
-        for target in dict.fromkeys(each.exceptions.values()):
-            shapes = [shape for shape, ahead in each.exceptions.items() if ahead == target]
-            listed = ", ".join(shapes[:4]) + f" and {len(shapes) - 4} more" * (len(shapes) > 4)
-            yield f"Amid the sizes of {each.best}, {target} is ahead at {listed}: too isolated to act on."
 
 
 def span(sizes: Range) -> str:
     return "–".join(dict.fromkeys([sizes.first, sizes.last]))
 
 
-def by_size(ranges: Sequence[Range], crossovers: Iterable[Crossover]) -> str:
+def by_size(sizes: Sizes) -> str:
     lines: Lines = [("  Sizes", "Best", "Dtype", "Time at the last", "Basis", "")]
-    for series, members in itertools.groupby(ranges, lambda each: each.series):
-        lines += [series] * bool(series)
-        for each in members:
-            sizes, doubt = span(each), "too close" * (not each.decisive)
-            lines.append((f"  {sizes}", each.best, each.dtype, _time(each), each.basis, doubt))
-    verdict = crossings(crossovers) or "With one target or one size, nothing flips."
-    return sections([table(lines), paragraphs(_exceptions(ranges)), verdict])
+    for series, members in itertools.groupby(sizes.ranges, lambda each: each.series):
+        lines += [series] if series else []
+        lines += [(f"  {span(x)}", x.best, x.dtype, _time(x), x.basis, DOUBTS[x.outcome]) for x in members]
+    return sections(
+        [table(lines), crossings(sizes.crossovers) or "With one target or one size, nothing flips."]
+    )
+
+
+def tally(counts: Tally, measure: str) -> str:
+    parts = [f"{name} wins {count}" for name, count in counts.wins.most_common()]
+    if counts.ties:
+        parts.append("1 is a tie" if counts.ties == 1 else f"{counts.ties} are ties")
+    if counts.unclear:
+        parts.append(f"{counts.unclear} {'is' if counts.unclear == 1 else 'are'} too close to call")
+    cases = plural(counts.wins.total() + counts.ties + counts.unclear, "case")
+    return f"Of {cases}, by {measure}: {', '.join(parts)}."
+
+
+def headline(survey: Survey) -> str:
+    if not any(counts := survey.tally()):
+        return "No case has a request time on two targets, so there is no winner to name."
+    return tally(counts, "request time")
 
 
 def _service(name: str, service: Service) -> tuple[str, ...]:
@@ -160,7 +165,7 @@ def _service(name: str, service: Service) -> tuple[str, ...]:
 def mixed(mix: Mix) -> str:
     routes: Lines = [("Shape", "Share", "Best", "Dtype", "Time", "Basis", "")]
     for each in mix.routes:
-        share, doubt = f"{three_digits(100 * each.share)}%", "too close" * (not each.decisive)
+        share, doubt = f"{three_digits(100 * each.share)}%", DOUBTS[each.outcome]
         routes.append((each.shape, share, each.best, each.dtype, _time(each), each.basis, doubt))
     policies = {"routed by size": mix.routed} | {f"all on {name}": each for name, each in mix.single.items()}
     services: Lines = [("Policy", "Mean", "p95", "Requests/s", "Basis")]
@@ -200,3 +205,11 @@ def planned(plan: Plan) -> str:
     targets = ", ".join(dict.fromkeys(step.target for step in plan.steps))
     verdict = f"The plan takes {_time(plan)} ({plan.basis}), transfers included, on {targets}."
     return sections([steps(plan), single_targets(plan), paragraphs(plan.notes), wrapped(verdict)])
+
+
+def evidence(regret: Regret) -> str:
+    """Return the tables that show why an asserted placement is not the best."""
+    if isinstance(best := regret.best, Decision):
+        return sections([candidates(best.details), paragraphs(left_out(best))])
+    assert regret.placed
+    return sections(["As placed:", steps(regret.placed), "The best:", steps(best), single_targets(best)])

@@ -13,7 +13,7 @@ from breakeven.core.units import (
     format_time,
     three_digits,
 )
-from breakeven.costmodel.links import Link, links, size_of
+from breakeven.costmodel.links import Link, links
 from breakeven.output.layout import Lines, paragraphs, sections, table
 from breakeven.placement.scaling import Point, Scaling, ScalingCurve
 from breakeven.results.row import Row, grouped, split_pairs
@@ -44,7 +44,7 @@ def _line(row: Row) -> tuple[str, ...]:
         if row.can_win
         else row.status.replace("ok", "suspect")
     )
-    return f"  {row.target}{pair}", format_bytes(size_of(row)), time, *rates, format_error(row.error)
+    return f"  {row.target}{pair}", format_bytes(row.size_bytes), time, *rates, format_error(row.error)
 
 
 def collectives(rows: Sequence[Row]) -> str:

@@ -1,26 +1,30 @@
 """A model by batch size, as text: measured whole, or placed from its trace."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from breakeven.core.units import format_error, format_seconds, format_share, format_time, three_digits
+from breakeven.output.decisions import DOUBTS
 from breakeven.output.layout import Lines, paragraphs, sections, table, wrapped
 from breakeven.placement.model import Batch, ModelPlacement
-from breakeven.results.row import Row, grouped, label
-from breakeven.results.winners import RowContest, seconds
+from breakeven.results.ranking import Ranking, group_sizes, rank_rows
+from breakeven.results.row import Row, grouped, label, seconds
 
 MAX_OPERATIONS = 6
 SCOPES = ("cold", "resident", "request")
 
 
-def _changes(winners: Iterable[tuple[int, str, bool]]) -> str:
-    """Of each batch size, its winner, and whether that is beyond the noise."""
-    runs = [list(run) for _, run in itertools.groupby(winners, lambda each: each[1])]
-    parts = []
-    for run in runs:
-        where = f"from batch {run[0][0]}" if runs[1:] else "at every batch size"
-        close = ", ".join(str(batch) for batch, _, is_clear in run if not is_clear)
-        parts.append(f"{run[0][1]} {where}" + f" (too close to call at {close})" * bool(close))
+def _changes(rankings: Mapping[int, Ranking[Any]]) -> str:
+    """Say which entry is fastest from which batch size on."""
+    groups, parts = group_sizes(rankings), []
+    for batches in groups:
+        last, where = (
+            rankings[batches[-1]],
+            f"from batch {batches[0]}" if groups[1:] else "at every batch size",
+        )
+        doubt = "" if last.decisive else f" ({DOUBTS[last.outcome]}: {last.closest_rival})"
+        parts.append(f"{last.best.name} {where}{doubt}")
     return f"Fastest: {'; '.join(parts)}."
 
 
@@ -44,14 +48,15 @@ def measured(name: str, rows: Sequence[Row]) -> str:
     if not any(row.scope == "request" and row.repeat == 1 for row in rows):
         return ""
     lines: Lines = [("  Target", "Dtype", *map(str.title, SCOPES), "Items/s", "Error")]
-    winners = []
+    rankings = {}
     for batch, members in sorted(grouped((x for x in rows if x.repeat == 1), lambda x: int(x.shape)).items()):
         lines += [f"{name}, batch {batch}", *_measured_lines(batch, members)]
-        valid = {(label(x), x.dtype): x for x in members if x.scope == "request" and x.can_win}
-        if len(valid) > 1:
-            contest = RowContest(sorted(valid.values(), key=seconds))
-            winners.append((batch, f"{label(contest.best)} in {contest.best.dtype}", not contest.tied))
-    return "\n".join([table(lines), *[wrapped(_changes(winners))] * bool(winners)])
+        ranking = rank_rows(
+            (x for x in members if x.scope == "request"), lambda x: f"{label(x)} in {x.dtype}"
+        )
+        if ranking.rivals:
+            rankings[batch] = ranking
+    return f"{table(lines)}\n{wrapped(_changes(rankings))}" if rankings else table(lines)
 
 
 def _targets(batch: Batch) -> Iterator[tuple[str, ...]]:
@@ -74,14 +79,14 @@ def _operations(batches: Sequence[Batch]) -> str:
     return f"Where the fastest target's time goes:\n{table(lines)}"
 
 
-def _verdict(placed: ModelPlacement) -> str:
-    said = _changes((each.batch, each.best, each.decisive) for each in placed.batches)
+def _verdict(placed: ModelPlacement, rankings: Mapping[int, Ranking[Any]]) -> str:
+    said = _changes(rankings)
     if placed.break_even_batch and placed.break_even_batch > placed.batches[0].batch:
         said += f" An accelerator breaks even at a batch of about {placed.break_even_batch}."
     return wrapped(said + " All times are estimated.")
 
 
-def traced(placed: ModelPlacement) -> str:
+def traced(placed: ModelPlacement, rankings: Mapping[int, Ranking[Any]]) -> str:
     times = [line for batch in placed.batches for line in _targets(batch)]
     left_out = {target: why for batch in reversed(placed.batches) for target, why in batch.left_out.items()}
     return sections(
@@ -91,6 +96,6 @@ def traced(placed: ModelPlacement) -> str:
             paragraphs(
                 [*(f"{target} is left out: {why}." for target, why in left_out.items()), *placed.notes]
             ),
-            _verdict(placed),
+            _verdict(placed, rankings),
         ]
     )

@@ -1,10 +1,11 @@
 """What would distort a measurement: each with its evidence and its remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import psutil
 
 from breakeven.core import host
+from breakeven.measure.discovery import Missing
 
 HARMFUL_SETTINGS = {
     "OPENBLAS_CORETYPE": "forces numpy's BLAS kernel, which can halve its GEMM speed",
@@ -40,3 +41,9 @@ def about_machine() -> Iterator[str]:
         yield "the cache size is not reported, so the sweeps may not pass it. Add a larger --shape."
     if (busy := psutil.cpu_percent(interval=0.2)) > BUSY_PERCENT:
         yield f"other programs are using {busy:.0f}% of the CPU, which skews times. Stop them first."
+
+
+def before_a_run(missing: Iterable[Missing]) -> list[str]:
+    """Return a line for each back end that is skipped, and for each warning about the machine."""
+    skipped = [f"skipped {each.backend}: {each}" for each in missing]
+    return [*skipped, *(f"warning: {each}" for each in about_machine())]

@@ -1,9 +1,7 @@
 """What holds an operation back on a target, and what would help."""
 
 from breakeven.costmodel.index import ResultIndex
-from breakeven.costmodel.profile import Profile
 from breakeven.placement.cost import Cost, Parts
-from breakeven.results.rates import COMPUTE_BOUND, counts
 
 REMEDIES = {
     "transfer": "keep the data on the device between operations",
@@ -12,32 +10,17 @@ REMEDIES = {
     "compute": "only a lower precision or more arithmetic units will help",
     "work": "cut its arithmetic or its bytes: with no count of FLOPs, the rows do not say which",
 }
-# FLOPs a byte, for a file that has no rows on both sides of the ridge.
-USUAL_RIDGE = 10
-
-
-def _ridge(index: ResultIndex, profile: Profile) -> float:
-    """The target's best FLOP/s in this dtype, over its bytes a second at its largest streaming row."""
-    peak, largest = 0.0, (0, 0.0)
-    for row in index.rows:
-        workload = index.known.get(row.workload)
-        if row.target != profile.target or not (row.can_win and row.median_s and workload):
-            continue
-        if row.scope not in ("kernel", "resident") or not workload.stays_on_device:
-            continue
-        (flops, moved), per_second = counts(row), row.repeat / row.median_s
-        if flops <= COMPUTE_BOUND * moved:
-            largest = max(largest, (moved.bit_length(), moved * per_second))
-        elif row.dtype == profile.dtype.name:
-            peak = max(peak, flops * per_second)
-    return max(COMPUTE_BOUND, peak / largest[1]) if peak and largest[1] else USUAL_RIDGE
 
 
 def bound(index: ResultIndex, cost: Cost, parts: Parts) -> tuple[str, float]:
     """A key of REMEDIES, and its share of the time."""
     profile, shape = cost.profile, cost.shape
     intensity = profile.workload.flops(shape) / profile.workload.bytes_moved(shape, profile.dtype)
-    is_dense = intensity > COMPUTE_BOUND and intensity >= _ridge(index, profile)
+    roofline, footprint = (
+        index.rooflines[profile.location.device],
+        profile.workload.footprint(shape, profile.dtype),
+    )
+    is_dense = roofline.is_compute_bound(profile.dtype.name, intensity, footprint)
     seconds = dict.fromkeys(REMEDIES, 0.0) | {"transfer": parts.upload + parts.download}
     seconds["launch"] += parts.launch or 0
     is_uncounted = not intensity and not profile.workload.implementations

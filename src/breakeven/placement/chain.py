@@ -11,14 +11,14 @@ from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput
-from breakeven.core.locations import HOST, Location, selects
+from breakeven.core.targets import HOST, Location, selects
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.placement import planner
 from breakeven.placement.eligibility import Eligibility, NoEligibleTarget, eligibility, footprint
 from breakeven.placement.question import PlacementOptions, Step
-from breakeven.results.estimate import ZERO, Estimate, as_estimated, at_most, times, total
-from breakeven.workloads import Workload
+from breakeven.results.estimate import ZERO, Estimate, as_estimated, times, total
+from breakeven.workloads.spec import CountedWorkload
 
 
 class Alternative(NamedTuple):
@@ -58,7 +58,7 @@ class Assignment:
         return total(*self.paid.values())
 
 
-def _counts(workload: Workload, shape: Shape) -> tuple[int, int]:
+def _counts(workload: CountedWorkload, shape: Shape) -> tuple[int, int]:
     """The elements of its first input, and of its output."""
     return math.prod(next(iter(workload.moving(shape)), (0,))), workload.elements_out(shape)
 
@@ -87,11 +87,11 @@ def check_chain(steps: Sequence[Step], index: ResultIndex | None = None) -> None
             raise BadInput(f"step {number} is {step!r}, not a breakeven.Step")
     counts: dict[Step, tuple[int, int]] = {}
     for number, step in enumerate(steps, start=1):
-        built_in = workloads.installed().get(step.workload)
+        built_in = workloads.counted().get(step.workload)
         try:
             if step not in counts and index:
                 counts[step] = _counts(*step.resolve(index))
-            elif step not in counts and built_in and not built_in.own:
+            elif step not in counts and built_in:
                 counts[step] = _counts(built_in, parse_shape(step.shape))
         except BadInput as error:
             raise type(error)(f"step {number}: {error}") from None
@@ -166,19 +166,14 @@ class Chain:
             round_trip = as_estimated(request)
         if round_trip and self.options.move_every_step:
             return HOST, times(repeat, round_trip), ZERO, ZERO
-        marginal_time = (
-            (profile.marginal_time(shape) if repeat > 1 else None)
-            or first
-            or (round_trip and at_most(round_trip))
-        )
-        if round_trip and marginal_time and not (enter and first and leave):
-            return HOST, total(round_trip, times(repeat - 1, marginal_time)), ZERO, ZERO
-        if not (first and marginal_time):
+        if round_trip and not (enter and first and leave):
+            return HOST, profile.repeated(shape, round_trip, repeat), ZERO, ZERO
+        if not first:
             what = f"resident time of {profile.workload.name} on {profile.target}"
             raise self.index.missing(what, [profile.workload.name], shape, profile.dtype.name)
         if self.options.move_every_step:
             raise self.index.missing_transfers([home])
-        return home, total(first, times(repeat - 1, marginal_time)), enter, leave
+        return home, profile.repeated(shape, first, repeat), enter, leave
 
     def _moves(self, price: Price) -> list[list[planner.Move]]:
         return [

@@ -5,8 +5,9 @@ import math
 from breakeven.core.cases import Shape
 from breakeven.costmodel.index import ResultIndex
 from breakeven.costmodel.profile import Profile
-from breakeven.placement.contest import Contest, least_count, rounded
+from breakeven.placement.contest import Contest, least_count
 from breakeven.results.estimate import Estimate, of_row
+from breakeven.results.ranking import rounded
 
 
 def start(index: ResultIndex, ours: Profile, shape: Shape) -> Estimate | None:

@@ -4,12 +4,12 @@ import bisect
 from collections.abc import Callable, Iterable
 
 from breakeven.core.cases import parse_shape
-from breakeven.core.locations import selects
+from breakeven.core.targets import selects
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement.cost import Cost
 from breakeven.placement.eligibility import NoEligibleTarget, eligibility
 from breakeven.placement.question import PlacementOptions, Step
-from breakeven.results.estimate import beats
+from breakeven.results.ranking import Entry, Ranking
 
 # Every count up to the first is tried, and then doublings up to the second.
 EVERY_COUNT, MAX_COUNT = 64, 2**30
@@ -25,21 +25,9 @@ def least_count(holds: Callable[[int], bool]) -> int | None:
     return None
 
 
-def rounded(seconds: float) -> float:
-    """So that a tie is not decided by the rounding of a sum."""
-    return float(f"{seconds:.12g}")
-
-
-def ranked(costs: Iterable[Cost], repeat: int) -> list[Cost]:
-    """Each target's best contender, the best first. A tie goes to the CPU, then to the finer dtype."""
-
-    def rank(cost: Cost) -> tuple[float, bool, float]:
-        return rounded(cost.score(repeat).seconds), cost.profile.is_accelerator, cost.profile.dtype.roundoff
-
-    best: dict[str, Cost] = {}
-    for cost in sorted(costs, key=rank):
-        best.setdefault(cost.profile.target, cost)
-    return list(best.values())
+def ranked(costs: Iterable[Cost], repeat: int) -> Ranking[Cost]:
+    """Rank the targets, each by its best implementation and dtype."""
+    return Ranking(Entry(x.profile.target, x.score(repeat), x, x.profile.dtype.name) for x in costs)
 
 
 class Contest:
@@ -56,9 +44,12 @@ class Contest:
         costs = self._within_the_goal(costs)
         self.costs = [cost for cost in costs if cost.is_complete]
         self.incomplete = [cost for cost in costs if not cost.is_complete]
-        self.standings = ranked(self.costs, step.repeat)
+        self.ranking = ranked(self.costs, step.repeat)
+        self.standings = self.ranking.subjects
         # A contender with an unknown term is harmless only if it loses even without that term.
-        if not (front := ranked([*self.standings[:1], *self.incomplete], step.repeat)[0]).is_complete:
+        if not (
+            front := ranked([*self.standings[:1], *self.incomplete], step.repeat).best.subject
+        ).is_complete:
             raise self.missing_for(front)
 
     def _within_the_goal(self, costs: list[Cost]) -> list[Cost]:
@@ -93,13 +84,6 @@ class Contest:
                 raise self.missing_for(cost)
         raise self.eligibility.refusal(self.index, self.step, self.dtype, wanted)
 
-    def beats(self, first: Cost, second: Cost) -> bool:
-        return beats(first.score(self.step.repeat), second.score(self.step.repeat))
-
-    @property
-    def is_decisive(self) -> bool:
-        return all(self.beats(self.standings[0], rival) for rival in self.standings[1:])
-
     @property
     def knows_every_count(self) -> bool:
         """Whether finding no break-even means that there is none."""
@@ -113,4 +97,4 @@ class Contest:
             has_accelerator and all(cost.has_other_counts for cost in self.costs)
         ):
             return None
-        return least_count(lambda repeat: ranked(self.costs, repeat)[0].profile.is_accelerator)
+        return least_count(lambda repeat: ranked(self.costs, repeat).best.subject.profile.is_accelerator)

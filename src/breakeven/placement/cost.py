@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 from breakeven.core.cases import Shape
-from breakeven.core.locations import HOST, Location
+from breakeven.core.targets import HOST, Location
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
 from breakeven.costmodel.profile import Profile
-from breakeven.placement.goals import HOURS_PER_MILLION_SECONDS
+from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS
 from breakeven.placement.question import PlacementOptions
-from breakeven.results.estimate import BASES, ZERO, Estimate, as_estimated, at_most, in_joules, times, total
+from breakeven.results.estimate import BASES, ZERO, Estimate, as_estimated, in_joules, times, total
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,10 @@ class Cost:
             self.once = as_estimated(request)  # which uploads the weights too
         self.slope = profile.marginal_time(shape)
         self.is_marginal_time_known = bool(self.slope or self.resident_time) or options.move_every_step
-        self.marginal_time = self.slope or self.resident_time or at_most(self.once)
+
+    @property
+    def error(self) -> float | None:
+        return self.profile.error(self.shape)
 
     def _request(self, added_up: Estimate | None) -> Estimate | None:
         """The `request` time, unless the sum of its parts is the better answer."""
@@ -92,7 +95,7 @@ class Cost:
     def computed_request(self, repeat: int) -> Estimate:
         if self.options.move_every_step:
             return times(repeat, self.once)
-        return total(self.once, times(repeat - 1, self.marginal_time))
+        return self.profile.repeated(self.shape, self.once, repeat)
 
     def measured_request(self, repeat: int) -> Estimate | None:
         applies = self.is_request and repeat > 1 and not self.options.move_every_step
@@ -117,7 +120,7 @@ class Cost:
         """Requests, with the device kept busy."""
         price = self.options.price(self.profile.target)
         return (
-            times(price * HOURS_PER_MILLION_SECONDS / self.options.stream, self.at(repeat)) if price else None
+            times(price * MILLION_SECONDS_IN_HOURS / self.options.stream, self.at(repeat)) if price else None
         )
 
     def joules(self, repeat: int) -> Estimate | None:
@@ -167,7 +170,7 @@ class Cost:
         first = min(self.resident_time.seconds, self.once.seconds)
         overhead = self.once.seconds - first
         upload, download = self._moving(overhead)
-        busy = first + (launches - 1) * self.marginal_time.seconds
+        busy = self.profile.repeated(self.shape, self.once, launches).seconds - overhead
         kernel, idle = self.profile.time("kernel", self.shape), self.profile.launch_times.get("resident")
         compute = min(busy, launches * (kernel.seconds if kernel else max(0.0, first - (idle or 0))))
         launch = busy - compute if kernel or idle else None

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from breakeven.backends import registry
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.core.errors import BadInput
+from breakeven.core.targets import Target
 from breakeven.costmodel.index import ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.placement.question import Step
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import CountedWorkload
 
 
 class NoEligibleTarget(BadInput):
@@ -50,10 +52,10 @@ def _exclusion_reason(
     return f"its error in {profile.dtype}, {error:.2g}, is above {max_error:g}" if error > max_error else None
 
 
-def _could_run(workload: Workload, dtype: str | None, target: str) -> bool:
-    library = target.partition(":")[0]
-    on_cpu_in_tf32 = dtype == "tf32" and target.endswith(":cpu")
-    return (library, "default") in workload.implementations and not on_cpu_in_tf32
+def _could_run(workload: CountedWorkload, dtype: str | None, name: str) -> bool:
+    target = Target.parse(name)
+    has_dtype = dtype != "tf32" or target.is_accelerator
+    return has_dtype and target.backend in registry.adapters() and bool(workload.implementation(target))
 
 
 def eligibility(
@@ -61,8 +63,8 @@ def eligibility(
 ) -> Eligibility:
     """With no dtype, every dtype of the file competes. Raises if nobody is left."""
     workload, shape = step.resolve(index)
-    if doubt := workload.doubt(shape):
-        raise index.missing(f"rows near {step}: {doubt}", [step.workload], shape, dtype)
+    if unpredictable_reason := workload.unpredictable_reason(shape):
+        raise index.missing(f"rows near {step}: {unpredictable_reason}", [step.workload], shape, dtype)
     profiles = [each for each in index.profiles(step.workload) if each.target in targets]
     chosen = [each for each in profiles if dtype in (None, each.dtype.name)]
     if not chosen:

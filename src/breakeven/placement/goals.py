@@ -5,19 +5,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from breakeven.core.cases import comma_items, parse_number
 from breakeven.core.errors import BadInput, unknown
 
 MEASURES = ("time", "energy", "cost")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
 # Turns seconds, at a price for each hour, into the cost of a million.
-HOURS_PER_MILLION_SECONDS = 1e6 / 3600
-
-
-def _number(given: object) -> float:
-    try:
-        return math.nan if isinstance(given, bool) else float(str(given))
-    except ValueError:
-        return math.nan
+MILLION_SECONDS_IN_HOURS = 1e6 / 3600
 
 
 def parse_measure(given: object) -> str:
@@ -30,7 +24,7 @@ def parse_latency(given: object) -> float:
     """From seconds, or from text with a unit."""
     match = re.fullmatch(rf"(.*?)\s*({'|'.join(SECONDS)})?", str(given).strip(), re.DOTALL)
     assert match
-    if not 0 < (seconds := _number(match[1]) * SECONDS[match[2] or "s"]) < math.inf:
+    if not 0 < (seconds := parse_number(match[1]) * SECONDS[match[2] or "s"]) < math.inf:
         raise BadInput(f"the latency limit must be a time above 0, such as 5ms or 0.005, not {given!r}")
     return seconds
 
@@ -40,16 +34,15 @@ def parse_prices(given: Mapping[str, Any] | Iterable[str]) -> tuple[tuple[str, f
     if isinstance(given, Mapping):
         pairs = [(str(name), amount) for name, amount in given.items()]
     else:
-        texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        pairs = [item.rpartition("=")[::2] for text in texts for item in str(text).split(",")]
+        pairs = [item.rpartition("=")[::2] for item in comma_items(given)]
     prices: dict[str, float] = {}
     for name, amount in pairs:
-        if not (name.strip() and 0 < _number(amount) < 1e100):
+        if not (name.strip() and 0 < parse_number(amount) < 1e100):
             raise BadInput(
                 f"malformed price {f'{name}={amount}'.lstrip('=')!r}: write a name and its price an hour, "
                 "above 0 and with a decimal point, as in cuda=2.50"
             )
-        if prices.setdefault(name.strip(), _number(amount)) != _number(amount):
+        if prices.setdefault(name.strip(), parse_number(amount)) != parse_number(amount):
             raise BadInput(f"{name.strip()} has two prices")
     return tuple(prices.items())
 

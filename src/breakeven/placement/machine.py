@@ -1,53 +1,62 @@
-"""Questions about one machine, answered from its rows."""
+"""The one dispatcher of placement questions, for the command line, Python and `assert_placement`."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
-from breakeven.core.cases import Shape, parse_scope, spelling
+from breakeven.core.cases import Shape, comma_items, parse_count, parse_scope, spelling
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
-from breakeven.placement import operation, plan, prediction
+from breakeven.placement import operation, plan, prediction, regret, sizes, tracing
 from breakeven.placement.chain import Chain, check_chain
 from breakeven.placement.contest import Contest
+from breakeven.placement.mix import parse_mix, place_mix
 from breakeven.placement.model import place_model
 from breakeven.placement.plan_file import read_plan
-from breakeven.placement.question import (
-    PlacementOptions,
-    Step,
-    parse_gradients,
-    parse_placement_options,
-    parse_ranks,
-)
+from breakeven.placement.question import PlacementOptions, Step, parse_gradients, parse_placement_options
 from breakeven.placement.scaling import scale
-from breakeven.placement.tracing import traced
 from breakeven.results.estimate import Estimate
 from breakeven.results.frames import from_frame
+from breakeven.results.ranking import Ranking
 from breakeven.results.reader import read_rows
-from breakeven.user.model import Model
+from breakeven.results.row import Row
+from breakeven.user import files
+from breakeven.user.trace import Trace
+from breakeven.user.workload import UserWorkload
 from breakeven.workloads import parse_shape_of
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Work: TypeAlias = Step | Iterable[Step] | FilePath
 
 
-def index_of(rows: pd.DataFrame | FilePath, machine: str | None) -> ResultIndex:
-    if isinstance(rows, str | os.PathLike):
-        return ResultIndex(read_rows(Path(rows).expanduser()), machine)
-    if not isinstance(rows, pd.DataFrame):
-        raise BadInput(f"the rows must be a DataFrame or a result file's path, not {type(rows).__name__}")
-    return ResultIndex(from_frame(rows), machine)
+def _read(source: pd.DataFrame | FilePath | Sequence[FilePath]) -> list[Row]:
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise BadInput(f"the rows must be a DataFrame or a result file's path, not {type(source).__name__}")
+    return [row for path in paths for row in read_rows(Path(path).expanduser())]
 
 
-def parse_work(work: Work, **given: Any) -> tuple[Step | list[Step], PlacementOptions]:
+def _refuse(situation: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise BadInput(f"--{name} does not go with {situation}")
+
+
+def parse_work(
+    work: Work, dtype: str | None = None, /, **given: Any
+) -> tuple[Step | list[Step], PlacementOptions]:
     """What is given here overrides a plan file's own settings."""
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(work, str | os.PathLike):
-        steps, settings = read_plan(Path(work).expanduser())
+        steps, settings = read_plan(Path(work).expanduser(), dtype)
         return steps, parse_placement_options(**settings | given)
     if isinstance(work, Step):
         return work, parse_placement_options(**given)
@@ -56,18 +65,38 @@ def parse_work(work: Work, **given: Any) -> tuple[Step | list[Step], PlacementOp
     return list(work), parse_placement_options(**given)
 
 
-class Machine:
-    """`rows` come from `run` or `load`, or are a result file's path. Of several machines, name one.
+@dataclass(frozen=True)
+class Answer:
+    """Holds a result, and what the command line needs to know of its question in order to show it."""
 
-    Bad input raises ValueError. So does a question that the rows cannot answer, with the command that
-    would measure what is missing.
+    result: Any
+    subject: str
+    options: PlacementOptions
+    contest: Contest | None = None  # for one operation
+    by_batch: Mapping[int, Ranking[None]] | None = None  # for a traced model
+
+    @property
+    def crossovers(self) -> list[sizes.Crossover]:
+        """Return those around one operation. They take a contest at every size, so only commands ask."""
+        return sizes.crossovers_around(self.contest) if self.contest else []
+
+
+class Machine:
+    """Answers placement questions about one machine, from its rows alone.
+
+    `rows` are a DataFrame from `run` or `load`, a result file's path, or a list of such paths. If they are
+    of several machines, name one. Bad input raises ValueError. So does a question that the rows cannot
+    answer, and its message ends with the command that would measure what is missing.
     """
 
-    def __init__(self, rows: pd.DataFrame | FilePath, machine: str | None = None) -> None:
-        self._index = index_of(rows, machine)
+    def __init__(
+        self, rows: pd.DataFrame | FilePath | Sequence[FilePath], machine: str | None = None
+    ) -> None:
+        self._index = ResultIndex(_read(rows), machine)
+        self.name = self._index.machine
 
     def __repr__(self) -> str:
-        return f"<Machine {self._index.machine}: {', '.join(self._index.locations)}>"
+        return f"<Machine {self.name}: {', '.join(self._index.locations)}>"
 
     def predict(
         self,
@@ -93,8 +122,11 @@ class Machine:
 
     def place(
         self,
-        work: Work | Model,
+        work: Work | UserWorkload,
         *,
+        shape: str | int | Shape | None = None,
+        mix: Mapping[Any, float] | None = None,
+        repeat: int | None = None,
         dtype: Any = None,
         on: str | Iterable[str] | None = None,
         max_error: float | None = None,
@@ -109,36 +141,79 @@ class Machine:
         gradients: float | None = None,
         ranks: int | Iterable[int] | None = None,
     ) -> Any:
-        """A Step is one operation; a list of them, or a plan file, is a chain; a model is traced.
+        """Say where the work belongs.
 
-        `dtype` is a model's, as steps state their own.
-        The keywords are the options of `breakeven place`, and the answer's attributes are its JSON keys.
+        A Step is one operation. A list of steps, or a plan file's path, is a chain. A model is traced. A
+        workload or its name is placed at one `shape`, for a `mix` of frequencies by shape, or else over its
+        ranges of size. The keywords are the options of `breakeven place`, and the attributes of the answer
+        are its JSON keys.
         """
-        given = {
-            "among": on,
-            "max_error": max_error,
-            "data_on": data_on,
-            "result_on": result_on,
-            "move_every_step": move_every_step,
-            "resident_weights": resident_weights,
-            "stream": stream,
-            "prices": prices,
-            "rank_by": rank_by,
-            "max_latency": max_latency,
-        }
-        if ranks is not None if gradients is None else isinstance(work, Model):
-            raise BadInput("ranks need gradients, and gradients need steps")
-        if isinstance(work, Model):
-            options = parse_placement_options(**given)
-            trace = traced(work, options, None if dtype is None else spelling(dtype))
-            return place_model(self._index, trace, options.among)
-        if dtype is not None:
-            raise BadInput("dtype is for a model: give it to each Step")
-        steps, options = parse_work(work, **given)
+        keywords = {name: value for name, value in locals().items() if name not in ("self", "on")}
+        return self.answer(among=on, **keywords).result
+
+    def answer(self, work: Any, **given: Any) -> Answer:
+        """Answer any kind of question. It takes the keywords of `place`, with `among` for `on`."""
+        names = "shape", "mix", "repeat", "dtype", "gradients", "ranks"
+        shape, mix, repeat, dtype, gradients, ranks = (given.pop(name, None) for name in names)
+        options = parse_placement_options(**given)
+        dtype = None if dtype is None else parse_dtype(spelling(dtype)).name
+        if ranks is not None and gradients is None:
+            raise BadInput("--ranks needs --gradients, the elements that the ranks all-reduce")
+        subject = functools.partial(tracing.subject, options=options, dtype=dtype, batch=shape)
+        if isinstance(work, UserWorkload):
+            work = subject([work])
+        elif isinstance(work, str) and files.is_file(work):
+            work = files.with_file(work, subject)
+        if isinstance(work, Trace):
+            _refuse("a traced model", mix=mix, repeat=repeat, gradients=gradients)
+            placed, rankings = place_model(self._index, work, options.among)
+            return Answer(placed, f"{work.name}, {work.dtype}, traced", options, by_batch=rankings)
+        if not isinstance(work, str) or self._is_plan_file(work):
+            is_file = isinstance(work, str | os.PathLike)
+            stated = {"shape": shape, "mix": mix, "repeat": repeat, "dtype": None if is_file else dtype}
+            _refuse("a plan or a Step, as each step states its own", **stated)
+            steps, options = parse_work(work, dtype, **given)
+            return self._of_steps(steps, os.fspath(work) if is_file else "", options, gradients, ranks)
+        count = 1 if repeat is None else parse_count("repeat", repeat)
+        title = work if count == 1 else f"{work}, {count} repeats"
+        if mix is not None:
+            _refuse("--mix", shape=shape, stream=given.get("stream"), gradients=gradients)
+            shares = [(Step(work, each, dtype, count), share) for each, share in parse_mix(mix)]
+            return Answer(place_mix(self._index, shares, options), f"a mix of {title}", options)
+        if shape is not None:
+            return self._of_steps(Step(work, shape, dtype, count), "", options, gradients, ranks)
+        price = None if given.get("rank_by") else given.get("prices")
+        _refuse("a range of sizes: give --shape", gradients=gradients, price=price)
+        found = sizes.sweeps(self._index, self._index.workload(work), dtype, count, options)
+        ranges, crossovers = (
+            [x for each in found for x in each.ranges()],
+            [x for each in found for x in each.crossovers()],
+        )
+        return Answer(sizes.Sizes(ranges, crossovers), title, options)
+
+    def _is_plan_file(self, text: str) -> bool:
+        is_workload = text.strip().lower() in self._index.known
+        return not is_workload and (text.lower().endswith(".toml") or "/" in text or Path(text).is_file())
+
+    def _of_steps(
+        self, work: Step | list[Step], file: str, options: PlacementOptions, gradients: Any, ranks: Any
+    ) -> Answer:
         if gradients is not None:
-            check_chain(steps := [steps] if isinstance(steps, Step) else steps)
-            return scale(self._index, steps, parse_gradients(gradients), parse_ranks(ranks), options)
-        if isinstance(steps, Step):
-            return operation.decide(Contest(self._index, steps, options))
-        chain = Chain(self._index, steps, options)
-        return plan.describe(chain, chain.cheapest())
+            check_chain(steps := [work] if isinstance(work, Step) else work)
+            counts = [parse_count("ranks", each) for each in comma_items(ranks)]
+            scaling = scale(self._index, steps, parse_gradients(gradients), counts, options)
+            return Answer(scaling, f"{len(steps)} steps" if steps[1:] else str(steps[0]), options)
+        if isinstance(work, Step):
+            contest = Contest(self._index, work, options)
+            return Answer(operation.decide(contest), str(work), options, contest)
+        try:
+            chain = Chain(self._index, work, options)
+            return Answer(plan.describe(chain, chain.cheapest()), file, options)
+        except BadInput as error:
+            raise type(error)(f"{file}: {error}" if file else str(error)) from None
+
+    def regret(self, work: Step | list[Step], on: Sequence[str], options: PlacementOptions) -> regret.Regret:
+        """Compare a placement, with one target for each step, with the best one."""
+        if isinstance(work, Step):
+            return regret.of_operation(Contest(self._index, work, options), on[0])
+        return regret.of_chain(Chain(self._index, work, options), on)

@@ -1,15 +1,17 @@
 """A mix of shapes, each with its frequency: one target for all, or each shape to its own."""
 
 import itertools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from breakeven.core.cases import comma_items, parse_number
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement.contest import Contest
 from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.estimate import Estimate, times, total
+from breakeven.results.ranking import Placed
 
 TAIL = 0.95
 
@@ -27,16 +29,10 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Route:
+class Route(Placed):
     shape: str
     share: float
-    best: str
     dtype: str
-    seconds: float
-    low: float
-    high: float
-    basis: str
-    decisive: bool
 
 
 @dataclass(frozen=True)
@@ -47,18 +43,23 @@ class Mix:
     routes: list[Route]
 
 
-def parse_mix(texts: Iterable[str]) -> list[tuple[str, float]]:
-    """From SHAPE=FREQUENCY,... Counts, shares and percentages all do."""
+def parse_mix(given: Mapping[Any, Any] | Iterable[str]) -> list[tuple[Any, float]]:
+    """Parse a dict of frequencies by shape, or comma lists of SHAPE=FREQUENCY.
+
+    A frequency may be a count, a share or a percentage.
+    """
+    entries = (
+        given.items() if isinstance(given, Mapping) else [x.partition("=")[::2] for x in comma_items(given)]
+    )
     pairs = []
-    for item in ",".join(texts).split(","):
-        shape, _, text = item.partition("=")
-        try:
-            frequency = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
-        except ValueError:
-            frequency = math.nan
+    for shape, text in ((shape, str(frequency).strip()) for shape, frequency in entries):
+        frequency = parse_number(text.removesuffix("%")) / (100 if "%" in text else 1)
         if not 0 < frequency < 1e100:
-            raise BadInput(f"malformed mix entry {item!r}: write a shape and its frequency, as in 1024=90")
+            entry = f"{shape}={text}".removesuffix("=")
+            raise BadInput(f"malformed mix entry {entry!r}: write a shape and its frequency, as in 1024=90")
         pairs.append((shape, frequency))
+    if not pairs:
+        raise BadInput("a mix needs at least one shape")
     return pairs
 
 
@@ -87,17 +88,13 @@ def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: 
     fastest = [next(iter(each.values())) for each in by_target]
     routes = [
         Route(
-            contest.step.shape,
-            share,
-            contest.standings[0].profile.target,
-            contest.standings[0].profile.dtype.name,
-            time.seconds,
-            time.low,
-            time.high,
-            time.basis,
-            contest.is_decisive,
+            shape=x.step.shape,
+            share=share,
+            dtype=x.ranking.best.dtype,
+            **x.ranking.verdict(),
+            **time.fields(),
         )
-        for contest, share, time in zip(contests, shares, fastest, strict=True)
+        for x, share, time in zip(contests, shares, fastest, strict=True)
     ]
     single = dict(sorted(single.items(), key=lambda pair: pair[1].mean_s))
     return Mix(next(iter(single), None), single, _service(shares, fastest), routes)

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from breakeven.core.dtypes import parse_dtype
-from breakeven.core.locations import location_of
+from breakeven.core.targets import location_of
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
 from breakeven.costmodel.op_costs import NoUsableRows, OpCostModel
 from breakeven.placement.eligibility import NoEligibleTarget
-from breakeven.results.estimate import Estimate, as_estimated, at_most, beats, times, total
+from breakeven.results.estimate import Estimate, as_estimated, at_most, times, total
+from breakeven.results.ranking import Entry, Placed, Ranking
 from breakeven.results.row import grouped
 from breakeven.user.trace import Call, Forward, Trace
 
@@ -27,15 +28,9 @@ class Charge:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(Placed):
     batch: int
     scope: str  # of the times that decide: resident, where no target's transfers are known
-    best: str
-    seconds: float
-    low: float
-    high: float
-    basis: str
-    decisive: bool
     candidates: dict[str, float]  # fastest first
     resident: dict[str, float]
     operations: dict[str, list[Charge]]  # for each target, the costliest first
@@ -82,7 +77,9 @@ def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
             yield copy
 
 
-def _batch(cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: bool) -> Batch:
+def _batch(
+    cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: bool
+) -> tuple[Batch, Ranking[None]]:
     requests, resident, operations, left_out = {}, {}, {}, {}
     hedged = at_most if is_recurrent else as_estimated
     for op_costs in cost_models:
@@ -105,27 +102,24 @@ def _batch(cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: b
             f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}"
         )
     deciding = requests or resident
-    best, *rivals = ranking = sorted(deciding, key=lambda target: deciding[target].seconds)
-    time = deciding[best]
+    ranking = Ranking(Entry(target, time, None) for target, time in deciding.items())
+    time = ranking.best.score
     if unsettled := [x for x in resident.keys() - deciding.keys() if resident[x].seconds < time.seconds]:
         raise index.missing_transfers(map(location_of, unsettled))
     unmapped = sum(count for call, count in forward.calls.items() if not call.is_mapped)
-    return Batch(
+    batch = Batch(
         batch=forward.batch,
         scope="request" if requests else "resident",
-        best=best,
-        seconds=time.seconds,
-        low=time.low,
-        high=time.high,
-        basis=time.basis,
-        decisive=all(beats(time, deciding[rival]) for rival in rivals),
-        candidates={target: deciding[target].seconds for target in ranking},
+        **ranking.verdict(),
+        **time.fields(),
+        candidates={each.name: each.score.seconds for each in ranking.entries},
         resident={target: each.seconds for target, each in resident.items()},
         operations=operations,
         unmapped_share=unmapped / sum(forward.calls.values()),
         views=forward.views,
         left_out={target: why for target, why in left_out.items() if target not in deciding},
     )
+    return batch, ranking
 
 
 def _lead(batch: Batch) -> float:
@@ -182,8 +176,12 @@ def _notes(cost_models: Sequence[OpCostModel], batches: Sequence[Batch], is_recu
         yield f"The times of {', '.join(ported)} are for a port that runs the same operations one by one."
 
 
-def place_model(index: ResultIndex, trace: Trace, among: Sequence[str]) -> ModelPlacement:
+def place_model(
+    index: ResultIndex, trace: Trace, among: Sequence[str]
+) -> tuple[ModelPlacement, dict[int, Ranking[None]]]:
+    """Return the placement, and the ranking of the targets at each batch size."""
     cost_models = [OpCostModel(index, target, parse_dtype(trace.dtype)) for target in index.targets(among)]
-    batches = [_batch(cost_models, forward, trace.is_recurrent) for forward in trace.forwards]
+    placed = [_batch(cost_models, forward, trace.is_recurrent) for forward in trace.forwards]
+    batches, rankings = [batch for batch, _ in placed], {batch.batch: ranking for batch, ranking in placed}
     notes = list(_notes(cost_models, batches, trace.is_recurrent))
-    return ModelPlacement(trace.name, trace.dtype, batches, _break_even(batches), notes)
+    return ModelPlacement(trace.name, trace.dtype, batches, _break_even(batches), notes), rankings

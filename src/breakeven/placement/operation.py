@@ -7,20 +7,18 @@ from breakeven.costmodel.index import DOWNLOAD, UPLOAD
 from breakeven.placement import bounds, cold_start
 from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Cost, Parts
+from breakeven.results.estimate import Timed
+from breakeven.results.ranking import Placed
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Timed):
     """A target's best contender."""
 
     target: str
     dtype: str
     impl: str
     params: str
-    seconds: float
-    low: float
-    high: float
-    basis: str
     error: float | None
     parts: Parts | None  # of one request
     bound: str | None
@@ -29,21 +27,15 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Placed):
     """The fields are the keys of `breakeven place --json`."""
 
-    best: str
     dtype: str
     impl: str
     params: str
-    seconds: float
-    low: float
-    high: float
-    basis: str
     rank_by: str
     joules: float | None
     cost_per_million: float | None
-    decisive: bool
     runner_up: str | None
     margin: float | None
     reason: str
@@ -64,11 +56,8 @@ def candidate(contest: Contest, cost: Cost) -> Candidate:
         dtype=profile.dtype.name,
         impl=profile.impl,
         params=profile.params,
-        seconds=time.seconds,
-        low=time.low,
-        high=time.high,
-        basis=time.basis,
-        error=profile.error(contest.shape),
+        **time.fields(),
+        error=cost.error,
         parts=parts,
         bound=bounds.bound(contest.index, cost, parts)[0] if parts else None,
         joules=joules.seconds if joules else None,
@@ -135,6 +124,8 @@ def _notes(contest: Contest) -> Iterator[str]:
         yield "Energy is estimated from the power of the nearest metered row, unless that is this very case."
     if hostless := [target for target, meters in metered.items() if "nvml" in meters]:
         yield f"The energy of {', '.join(hostless)} leaves its host out, for lack of a counter there."
+    if not contest.ranking.decisive and any(each.score.is_one_pass for each in contest.ranking.entries):
+        yield "One pass gives no interval, so only a large lead is a win. Measure with --passes 5."
     if options.stream > 1:
         yield "In a stream, uploads, work and downloads overlap fully, wherever their times are known."
 
@@ -143,7 +134,6 @@ def decide(contest: Contest) -> Decision:
     details = [candidate(contest, cost) for cost in contest.standings]
     best, runner_up = details[0], next(iter(details[1:]), None)
     break_even_repeat = contest.break_even_repeat()
-    scores = [cost.score(contest.step.repeat).seconds for cost in contest.standings]
     timed = {each.target for each in details}
     hopeless = {
         cost.profile.target: "its transfers are unknown, and it loses even without them"
@@ -151,20 +141,16 @@ def decide(contest: Contest) -> Decision:
         if cost.profile.target not in timed
     }
     return Decision(
-        best=best.target,
+        **contest.ranking.verdict(),
+        **contest.ranking.best.subject.at(contest.step.repeat).fields(),
         dtype=best.dtype,
         impl=best.impl,
         params=best.params,
-        seconds=best.seconds,
-        low=best.low,
-        high=best.high,
-        basis=best.basis,
         rank_by=contest.options.rank_by,
         joules=best.joules,
         cost_per_million=best.cost_per_million,
-        decisive=contest.is_decisive,
         runner_up=runner_up.target if runner_up else None,
-        margin=scores[1] / scores[0] if runner_up else None,
+        margin=contest.ranking.margin,
         reason=_reason(contest, break_even_repeat),
         candidates={each.target: each.seconds for each in details},
         details=details,

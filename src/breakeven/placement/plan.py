@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from breakeven.core.errors import BadInput
-from breakeven.core.locations import HOST
+from breakeven.core.targets import HOST
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD
 from breakeven.placement.chain import Assignment, Chain
+from breakeven.results.estimate import Timed
 
 
 @dataclass(frozen=True)
-class PlacedStep:
+class PlacedStep(Timed):
     workload: str
     shape: str
     dtype: str
@@ -20,21 +21,13 @@ class PlacedStep:
     target: str
     impl: str
     params: str
-    seconds: float  # of the work alone
-    low: float
-    high: float
-    basis: str
     transfer_s: float  # that bring its input there
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Timed):
     """The fields are the keys of `breakeven place PLAN.toml --json`."""
 
-    seconds: float
-    low: float
-    high: float
-    basis: str
     steps: list[PlacedStep]
     result_transfer_s: float
     candidates: dict[str, float]  # the whole chain on one target
@@ -88,10 +81,7 @@ def describe(chain: Chain, chosen: Assignment) -> Plan:
             target=alternative.profile.target,
             impl=alternative.profile.impl,
             params=alternative.profile.params,
-            seconds=alternative.work.seconds,
-            low=alternative.work.low,
-            high=alternative.work.high,
-            basis=alternative.work.basis,
+            **alternative.work.fields(),
             transfer_s=arrival,
         )
         for step, alternative, arrival in zip(
@@ -99,12 +89,8 @@ def describe(chain: Chain, chosen: Assignment) -> Plan:
         )
         if alternative.profile
     ]
-    time = chosen.time
     return Plan(
-        seconds=time.seconds,
-        low=time.low,
-        high=time.high,
-        basis=time.basis,
+        **chosen.time.fields(),
         steps=steps,
         result_transfer_s=arrivals[-2],
         candidates=_single_targets(chain),

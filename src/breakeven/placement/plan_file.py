@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from breakeven.core.errors import BadInput, unknown
-from breakeven.core.files import read_text
+from breakeven.core.files import decode
 from breakeven.placement.chain import check_chain
 from breakeven.placement.question import Step, parse_placement_options
 
@@ -48,7 +48,7 @@ def _steps(tables: object, dtype: str | None) -> list[Step]:
 
 def read_plan(path: Path, dtype: str | None = None) -> tuple[list[Step], dict[str, Any]]:
     """The steps, with `dtype` where they name none, and the plan's own settings."""
-    text = read_text(path)
+    text = str(decode(path))
     try:
         settings = tomllib.loads(text)
         _check_keys(settings, ("step", *SETTINGS))

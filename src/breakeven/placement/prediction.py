@@ -8,7 +8,7 @@ from breakeven.placement import cold_start
 from breakeven.placement.cost import Cost
 from breakeven.placement.question import PlacementOptions
 from breakeven.results.estimate import Estimate, total
-from breakeven.workloads import Workload
+from breakeven.workloads.spec import CountedWorkload
 
 
 def _time(index: ResultIndex, profile: Profile, shape: Shape, scope: str) -> Estimate | None:
@@ -25,13 +25,13 @@ def _time(index: ResultIndex, profile: Profile, shape: Shape, scope: str) -> Est
 
 
 def predict(
-    index: ResultIndex, workload: Workload, shape: Shape, dtype: str, on: str | None, scope: str
+    index: ResultIndex, workload: CountedWorkload, shape: Shape, dtype: str, on: str | None, scope: str
 ) -> Estimate:
     """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
-    if workload.collective:
+    if workload.has_ranks:
         raise BadInput(f"{workload.name} depends on the ranks: see Machine.place, with gradients=")
-    if doubt := workload.doubt(shape):
-        what = f"rows near {workload.name} {format_shape(shape)}: {doubt}"
+    if unpredictable_reason := workload.unpredictable_reason(shape):
+        what = f"rows near {workload.name} {format_shape(shape)}: {unpredictable_reason}"
         raise index.missing(what, [workload.name], shape, dtype)
     targets = index.targets([on] if on else [])
     profiles = [

@@ -1,6 +1,5 @@
 """What is to be placed, and on what terms. The command line, plan files and Python all come through here."""
 
-import contextlib
 import math
 import numbers
 import re
@@ -9,29 +8,37 @@ from dataclasses import dataclass
 from typing import Any
 
 from breakeven import workloads
-from breakeven.core.cases import Shape, format_shape, parse_count, parse_shape, spelling
+from breakeven.backends import registry
+from breakeven.core.cases import (
+    Shape,
+    comma_items,
+    format_shape,
+    parse_count,
+    parse_number,
+    parse_shape,
+    spelling,
+)
 from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput, unknown
-from breakeven.core.locations import HOST, Location, _device, location_of, selects
+from breakeven.core.targets import HOST, Location, Target, location_of, selects
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement.goals import parse_latency, parse_measure, parse_prices, price_of
-from breakeven.workloads import Workload, parse_shape_of, parse_workload
+from breakeven.workloads import parse_shape_of, parse_workload
+from breakeven.workloads.spec import CountedWorkload
 
 
 def parse_location(what: str, given: object) -> Location:
     text = str(given).strip().lower()
-    if re.fullmatch(r"cpu|host|(cuda|gpu|tpu)(:[0-9]+)?|\w+:[0-9]+", text):
-        return Location(_device(text))
+    device = Target.parse(f":{text}")
+    if device.kind in registry.device_kinds() or re.fullmatch(r"\w+:[0-9]+", text):
+        return Location(device.device)
     if re.fullmatch(r"[^:]+:[a-z]\w*(:[0-9]+)?", text):
         return location_of(text)
     raise BadInput(f"{what} must be a device such as cpu, cuda:0 or torch:cuda:0, not {given!r}")
 
 
 def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    texts = (
-        given if isinstance(given, Iterable) and not isinstance(given, str) else [given] * (given is not None)
-    )
-    return tuple(each.strip().lower() for text in texts for each in str(text).split(","))
+    return tuple(each.lower() for each in comma_items(given))
 
 
 @dataclass(frozen=True, init=False)
@@ -48,22 +55,21 @@ class Step:
 
     def __init__(self, workload: Any, shape: str | int | Shape, dtype: Any = None, repeat: int = 1) -> None:
         name = str(workload).strip().lower()
-        is_built_in = any(name in (each.name, each.family) for each in workloads.installed().values())
-        found = parse_workload(name) if is_built_in else None
+        found = parse_workload(name) if workloads.is_installed(name) else None
         vars(self).update(
             workload=found.name if found else name,
             shape=format_shape(parse_shape_of(found, shape) if found else parse_shape(spelling(shape))),
             dtype=None if dtype is None else parse_dtype(spelling(dtype)).name,
             repeat=parse_count("repeat", repeat),
         )
-        if found and found.collective:
+        if found and found.has_ranks:
             raise BadInput(f"{found.name} is not placed: an all-reduce is charged to a step with --gradients")
         if found and found.family == "transfer":
             raise BadInput(f"{found.name} is not placed: transfers are charged wherever data changes device")
         if found and "request" not in found.scopes:
             raise BadInput(f"{found.name} is not placed: it probes a device, and `breakeven report` reads it")
 
-    def resolve(self, index: ResultIndex) -> tuple[Workload, Shape]:
+    def resolve(self, index: ResultIndex) -> tuple[CountedWorkload, Shape]:
         workload = index.workload(self.workload)
         return workload, parse_shape_of(workload, self.shape)
 
@@ -150,12 +156,9 @@ def parse_placement_options(**given: Any) -> PlacementOptions:
 
 
 def parse_gradients(given: object) -> int:
-    """A count of elements, which may be written as 7e9."""
-    with contextlib.suppress(ValueError, OverflowError):
-        if 1 <= (count := float(str(given))) == int(count) < 1e18:
-            return int(count)
-    raise BadInput(f"gradients must be a whole number of elements, such as 25000000 or 7e9, not {given!r}")
-
-
-def parse_ranks(given: Any) -> list[int]:
-    return [parse_count("ranks", each) for each in parse_targets(given)]
+    """Parse a count of elements, which may be written as 7e9."""
+    if not (1 <= (count := parse_number(given)) < 1e18 and count.is_integer()):
+        raise BadInput(
+            f"gradients must be a whole number of elements, such as 25000000 or 7e9, not {given!r}"
+        )
+    return int(count)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,9 @@ from breakeven.costmodel import links
 from breakeven.costmodel.index import ResultIndex
 from breakeven.costmodel.links import Link
 from breakeven.placement.eligibility import NoEligibleTarget, eligibility
-from breakeven.placement.goals import HOURS_PER_MILLION_SECONDS
+from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS
 from breakeven.placement.question import PlacementOptions, Step
-from breakeven.results.estimate import ZERO, Estimate, as_estimated, of_row, times, total, weakest
-from breakeven.results.rates import ranks
+from breakeven.results.estimate import ZERO, Estimate, Timed, as_estimated, of_row, times, total, weakest
 from breakeven.results.row import Row
 
 # Doubling the devices pays if it makes the step this much faster.
@@ -25,12 +25,8 @@ USUAL_COUNTS = tuple(2**power for power in range(7))
 
 
 @dataclass(frozen=True)
-class Point:
+class Point(Timed):
     ranks: int
-    seconds: float
-    low: float
-    high: float
-    basis: str
     compute_s: float
     all_reduce_s: float
     speedup: float  # over one device
@@ -68,10 +64,12 @@ class Network:
     def _at_measured(self, link: Link, count: int, size: int) -> Estimate:
         """Between the measured sizes on a straight line of logs. Beyond them, by the link's fit."""
         rows = [
-            x for x in self.rows if ranks(x) == count and links.spans_nodes(x) == (link.between == "nodes")
+            x
+            for x in self.rows
+            if x.param("ranks") == count and (x.param("nodes") > 1) == (link.between == "nodes")
         ]
         rows.sort(key=lambda row: (row.scope == "resident", -row.repeat, row.dtype == FLOAT32.name))
-        known = {links.size_of(row): times(1 / row.repeat, of_row(row)) for row in rows}
+        known = {row.size_bytes: times(1 / row.repeat, of_row(row)) for row in rows}
         if size in known:
             return known[size]
         sizes = sorted(known)
@@ -86,7 +84,7 @@ class Network:
             seconds = known[near].seconds * link.seconds(count, size) / link.seconds(count, near)
             basis = "extrapolated"
         scaled = times(seconds / known[near].seconds, known[near])
-        return Estimate(scaled.seconds, scaled.low, scaled.high, weakest([basis, scaled.basis]))
+        return replace(scaled, basis=weakest([basis, scaled.basis]))
 
     def all_reduce(self, count: int, size: int) -> Estimate:
         if count == 1:
@@ -105,13 +103,13 @@ def _share(index: ResultIndex, step: Step, target: str, count: int, options: Pla
     """The first size is what is split. The slowest device has a whole number of it."""
     workload, (first, *rest) = step.resolve(index)
     shape, factor = (math.ceil(first / count), *rest), 1.0
-    if workload.doubt(shape) or not workload.takes(shape):
+    if workload.unpredictable_reason(shape) or not workload.takes(shape):
         shape, factor = parse_shape(step.shape), shape[0] / first
     part = Step(step.workload, shape, step.dtype)
     found = []
     for profile in eligibility(index, part, step.dtype or FLOAT32.name, [target], options.max_error).profiles:
         if once := profile.resident_time(shape):
-            found.append(total(once, times(step.repeat - 1, profile.marginal_time(shape) or once)))
+            found.append(profile.repeated(shape, once, step.repeat))
     if not found:
         raise index.missing(
             f"resident time of {step.workload} on {target}", [step.workload], shape, on=[target]
@@ -138,28 +136,17 @@ def _ladder(
     options: PlacementOptions,
 ) -> ScalingCurve:
     target, points = network.rows[0].target, list[Point]()
-    price = options.price(target)
-    for count in sorted({1, *(counts or [*USUAL_COUNTS, *map(ranks, network.rows)])}):
+    price, on_cpu = options.price(target), network.rows[0].on_cpu
+    for count in sorted({1, *(counts or [*USUAL_COUNTS, *(row.param("ranks") for row in network.rows)])}):
         compute = total(*(_share(index, step, target, count, options) for step in steps))
         exchange = network.all_reduce(count, size)
         time = total(compute, exchange)
-        if count > 1 and index.locations[target].device == "cpu" and network.link(count).between == "devices":
+        if on_cpu and count > 1 and network.link(count).between == "devices":  # its ranks shared one CPU
             time = as_estimated(time)
         speedup = points[0].seconds / time.seconds if points else 1.0
-        cost = price and count * price * HOURS_PER_MILLION_SECONDS * time.seconds
-        points.append(
-            Point(
-                count,
-                time.seconds,
-                time.low,
-                time.high,
-                time.basis,
-                compute.seconds,
-                exchange.seconds,
-                speedup,
-                cost,
-            )
-        )
+        cost = price and count * price * MILLION_SECONDS_IN_HOURS * time.seconds
+        parts: dict[str, Any] = {"compute_s": compute.seconds, "all_reduce_s": exchange.seconds}
+        points.append(Point(**time.fields(), **parts, ranks=count, speedup=speedup, cost_per_million=cost))
     return ScalingCurve(target, _pays_until(points), network.links, points)
 
 

@@ -1,36 +1,37 @@
-"""How the winner changes with size: ranges, and the crossovers that hold at every larger size."""
+"""How the winner changes with size: the ranges, and the crossovers that hold at every larger size."""
 
 import contextlib
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from breakeven.core.cases import Shape
 from breakeven.core.errors import BadInput
+from breakeven.core.targets import Target
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement.contest import Contest
-from breakeven.placement.cost import Cost
 from breakeven.placement.eligibility import NoEligibleTarget
 from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.estimate import weakest
-from breakeven.workloads import Workload
+from breakeven.results.ranking import WIN, Placed, Ranking, group_sizes
+from breakeven.results.row import grouped
+from breakeven.workloads.spec import CountedWorkload
+
+CLEAR_LOSS, NARROW_LOSS, NARROW_WIN, CLEAR_WIN = range(4)
 
 
 @dataclass(frozen=True)
-class Range:
+class Range(Placed):
+    """Neighbouring sizes that all have the same outcome. `best`, `dtype` and the time are the last size's.
+
+    The basis is the weakest of all the times that were compared, including the losers'.
+    """
+
     series: str
     first: str
     last: str
-    best: str
-    dtype: str  # at the last size
-    seconds: float  # likewise
-    low: float
-    high: float
-    basis: str  # the weakest of every time that was weighed, the losers' too
-    decisive: bool  # at one size at least
-    exceptions: dict[str, str]  # shape -> the target that was ahead there
+    dtype: str
+    exceptions: dict[str, str]  # in a range that is no win, the shapes at which the rival happens to lead
 
 
 @dataclass(frozen=True)
@@ -50,116 +51,112 @@ class Crossover:
     basis: str
 
 
-def contests(
+@dataclass(frozen=True)
+class Sizes:
+    """The answer for a workload without a shape. Its fields are the keys of the JSON."""
+
+    ranges: list[Range]
+    crossovers: list[Crossover]
+
+
+def _basis(contests: Iterable[Contest]) -> str:
+    return weakest({entry.score.basis for contest in contests for entry in contest.ranking.entries})
+
+
+def _standing(contest: Contest, target: str, against: str) -> int:
+    entries = contest.ranking.entries
+    ranking = Ranking(
+        x for x in entries if x.name == target or against == "all" or not x.subject.profile.is_accelerator
+    )
+    if ranking.entries and ranking.best.name == target:
+        return CLEAR_WIN if ranking.decisive else NARROW_WIN
+    return CLEAR_LOSS if ranking.outcome_against(target) == WIN else NARROW_LOSS
+
+
+class Sweep:
+    """The contests at the measured shapes of one series, from the smallest to the largest."""
+
+    def __init__(self, series: str, contests: list[Contest]) -> None:
+        self.series, self.contests, self.step = series, contests, contests[0].step
+        self.rankings = {contest.step.shape: contest.ranking for contest in contests}
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [self.step.workload, self.series, self.step.dtype]))
+
+    def ranges(self) -> list[Range]:
+        groups = group_sizes({contest: contest.ranking for contest in self.contests})
+        return [self._range(contests) for contests in groups]
+
+    def _range(self, contests: list[Contest]) -> Range:
+        ranking, leaders = (
+            contests[-1].ranking,
+            {each.step.shape: each.ranking.best.name for each in contests},
+        )
+        time = ranking.best.subject.at(self.step.repeat)
+        return Range(
+            series=self.series,
+            first=contests[0].step.shape,
+            last=contests[-1].step.shape,
+            **ranking.verdict(),
+            dtype=ranking.best.dtype,
+            **replace(time, basis=_basis(contests)).fields(),
+            exceptions={shape: name for shape, name in leaders.items() if name != ranking.best.name},
+        )
+
+    def _crossover(self, target: str, against: str) -> Crossover:
+        descending = {each.step.shape: _standing(each, target, against) for each in reversed(self.contests)}
+
+        def holds_from(least: int) -> str | None:
+            return [None, *itertools.takewhile(lambda shape: descending[shape] >= least, descending)][-1]
+
+        low = next((shape for shape, standing in descending.items() if standing == CLEAR_LOSS), None)
+        first, high = holds_from(NARROW_WIN), holds_from(CLEAR_WIN)
+        return Crossover(self.series, target, against, first, low, high, _basis(self.contests))
+
+    def crossovers(self) -> list[Crossover]:
+        """Return each accelerator's crossover against the CPU, and the final leader's against all."""
+        targets = sorted({name for ranking in self.rankings.values() for name in ranking.by_name})
+        accelerators = [each for each in targets if Target.parse(each).is_accelerator]
+        found = [self._crossover(each, "cpu") for each in accelerators if accelerators != targets]
+        overall = self._crossover(self.contests[-1].ranking.best.name, "all")
+        if min(len(targets), len(self.contests)) > 1 and replace(overall, against="cpu") not in found:
+            found.append(overall)
+        return found
+
+
+def sweeps(
     index: ResultIndex,
-    workload: Workload,
+    workload: CountedWorkload,
     dtype: str | None,
     repeat: int,
     options: PlacementOptions,
     series: str | None = None,
-) -> dict[str, list[Contest]]:
-    """A race at each measured shape that has a winner, from small to large within each series."""
+) -> list[Sweep]:
+    """Hold a contest at each measured shape that some target can take, in one series or in all."""
     wanted = options.dtype_for(dtype)
     profiles, targets = index.profiles(workload.name), index.targets(options.among)
     chosen = [each for each in profiles if each.target in targets and wanted in (None, each.dtype.name)]
     if not chosen:
         raise index.missing_rows(workload.name, None, wanted, targets)
-    shapes: set[Shape] = {shape for each in chosen for shape in each.shapes}
-    found: dict[str, list[Contest]] = defaultdict(list)
-    refusal: BadInput | None = None
+    shapes = {shape for each in chosen for shape in each.shapes if series in (None, workload.series(shape))}
+    contests, refusal = [], None
     for shape in sorted(shapes, key=lambda each: (math.prod(each), each)):
-        if series in (None, workload.series(shape)):
-            try:
-                contest = Contest(index, Step(workload.name, shape, dtype, repeat), options)
-                found[workload.series(shape)].append(contest)
-            except NoEligibleTarget as error:
-                refusal = error
-    if refusal and not found:
+        try:
+            contests.append(Contest(index, Step(workload.name, shape, dtype, repeat), options))
+        except NoEligibleTarget as error:
+            refusal = error
+    if refusal and not contests:
         raise refusal
-    return found
-
-
-def _winner(contest: Contest) -> str:
-    return contest.standings[0].profile.target
-
-
-def _basis(by_size: Sequence[Contest]) -> str:
-    return weakest({cost.at(contest.step.repeat).basis for contest in by_size for cost in contest.standings})
-
-
-def _is_luck(run: Sequence[Contest], around: Contest) -> bool:
-    """Whether a win amid another target's sizes is too thin to act on."""
-    if around.standings[0].profile.is_accelerator and not run[0].standings[0].profile.is_accelerator:
-        return False  # or the accelerator's range would claim more than its crossover does
-    return len(run) == 1 or not any(contest.is_decisive for contest in run)
-
-
-def ranges(series: str, by_size: Sequence[Contest]) -> Iterator[Range]:
-    runs: list[list[Contest]] = []
-    for winner, group in itertools.groupby(by_size, _winner):
-        runs.append(list(group))
-        if len(runs) > 2 and _winner(runs[-3][0]) == winner and _is_luck(runs[-2], runs[-1][0]):
-            runs[-3:] = [runs[-3] + runs[-2] + runs[-1]]
-    for run in runs:
-        best, last = _winner(run[0]), run[-1].standings[0]
-        time, won = last.at(run[0].step.repeat), [contest for contest in run if _winner(contest) == best]
-        yield Range(
-            series=series,
-            first=run[0].step.shape,
-            last=run[-1].step.shape,
-            best=best,
-            dtype=last.profile.dtype.name,
-            seconds=time.seconds,
-            low=time.low,
-            high=time.high,
-            basis=_basis(run),
-            decisive=any(contest.is_decisive for contest in won),
-            exceptions={contest.step.shape: _winner(contest) for contest in run if _winner(contest) != best},
-        )
-
-
-def _standing(contest: Contest, target: str, against: str) -> int:
-    """2 for a clear win, 1 for a narrow one, and the negatives for losses."""
-    field: list[Cost] = [
-        cost
-        for cost in contest.standings
-        if cost.profile.target == target or against == "all" or not cost.profile.is_accelerator
-    ]
-    ours = next((cost for cost in field if cost.profile.target == target), None)
-    if ours and ours is field[0]:
-        return 1 + all(contest.beats(field[0], rival) for rival in field[1:])
-    return -1 - (not ours or contest.beats(field[0], ours))
-
-
-def _crossover(series: str, by_size: Sequence[Contest], target: str, against: str) -> Crossover:
-    descending = [(contest.step.shape, _standing(contest, target, against)) for contest in reversed(by_size)]
-
-    def holds_from(least: int) -> str | None:
-        return [None, *(shape for shape, _ in itertools.takewhile(lambda x: x[1] >= least, descending))][-1]
-
-    low = next((shape for shape, standing in descending if standing == -2), None)
-    return Crossover(series, target, against, holds_from(1), low, holds_from(2), _basis(by_size))
-
-
-def crossovers(series: str, by_size: Sequence[Contest]) -> list[Crossover]:
-    """Each accelerator's against the CPU; and the largest size's winner's against all, if that differs."""
-    kinds = {
-        cost.profile.target: cost.profile.is_accelerator for contest in by_size for cost in contest.standings
-    }
-    accelerators = sorted(filter(kinds.get, kinds)) if not all(kinds.values()) else []
-    found = [_crossover(series, by_size, target, "cpu") for target in accelerators]
-    overall = _crossover(series, by_size, _winner(by_size[-1]), "all")
-    return found + [overall] * (
-        min(len(kinds), len(by_size)) > 1 and replace(overall, against="cpu") not in found
-    )
+    return list(itertools.starmap(Sweep, grouped(contests, lambda each: workload.series(each.shape)).items()))
 
 
 def crossovers_around(contest: Contest) -> list[Crossover]:
-    """Those of the race's own series, if the file can say."""
+    """Return the crossovers of the contest's own series, if the rows can tell them."""
     step, workload = contest.step, contest.costs[0].profile.workload
     if len(contest.index.targets(contest.options.among)) > 1:
         with contextlib.suppress(BadInput):
             series = workload.series(contest.shape)
-            found = contests(contest.index, workload, step.dtype, step.repeat, contest.options, series)
-            return crossovers(series, found[series]) if len(found[series]) > 1 else []
+            found = sweeps(contest.index, workload, step.dtype, step.repeat, contest.options, series)
+            return [each for sweep in found if sweep.contests[1:] for each in sweep.crossovers()]
     return []

@@ -7,7 +7,7 @@ from typing import Any
 from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
 from breakeven.results.row import COLUMNS, Row
-from breakeven.results.table import Table
+from breakeven.results.table import Table, as_columns
 
 # Rows that cannot win stay out of its table, so they are stored beside it.
 UNTIMED_KEY = "breakeven_untimed_rows"
@@ -22,13 +22,13 @@ def _record(values: Any) -> list[str]:
     return [as_cell(values.get(column)) for column in COLUMNS]
 
 
-def find_table(path: Path, text: str) -> Table:
+def read_table(path: Path, text: str) -> Table:
     try:
         saved = json.loads(text)
         infos = [entry.get("extra_info", {}) for entry in saved["benchmarks"]]
         ours = [(number, info) for number, info in enumerate(infos, start=1) if "workload" in info]
         ours += enumerate(saved.get(UNTIMED_KEY, []), start=len(infos) + 1)
-        records = [(number, _record(info)) for number, info in ours]
+        records = {number: _record(info) for number, info in ours}
         name = str(saved.get("machine_info", {}).get("node") or path.stem)
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}, line {error.lineno}: damaged JSON ({error.msg})") from None
@@ -36,4 +36,4 @@ def find_table(path: Path, text: str) -> Table:
         raise BadInput(f"{path} is JSON, but not what `pytest --benchmark-json` saves") from None
     if not records:
         raise BadInput(f"{path} has none of breakeven's benchmarks: save it from `pytest bench`")
-    return Table(name, f"{path}, benchmark", list(COLUMNS), ",", iter(records))
+    return Table(name, as_columns(list(COLUMNS), records.values()), f"{path}, benchmark", list(records))

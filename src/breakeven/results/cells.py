@@ -16,5 +16,5 @@ def unguard(cell: str) -> str:
 
 def as_cell(value: object) -> str:
     """For a value that never was in a CSV, the cell that reads back as it."""
-    text = "" if value is None else str(value)
+    text = "" if value is None else str(value).encode(errors="replace").decode()
     return guard(text) if text.startswith("'") else text

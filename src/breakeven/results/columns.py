@@ -1,5 +1,6 @@
 """From a column's cells to its values, each checked."""
 
+import contextlib
 import math
 import re
 import warnings
@@ -7,7 +8,11 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from breakeven.core.cases import PLAIN_SHAPE, format_shape, parse_scope, parse_shape
+import numpy as np
+import pyarrow
+import pyarrow.compute
+
+from breakeven.core.cases import format_shape, parse_scope, parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.operands import format_operands, parse_operands
@@ -18,11 +23,8 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 # A comma here cannot be a thousands separator, whatever the file's delimiter.
 _CLEARLY_DECIMAL = re.compile(r"0,[0-9]+|[0-9],[0-9]+[eE].+")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(\1[0-9]{3}){0,9}")
-# A positive number as Python writes it. Whole runs of these need no further look.
-_OURS = r"(?:0\.0{0,20}+[1-9][0-9]*+|[1-9][0-9]{0,20}+(?:\.[0-9]++)?+)(?:e-[0-9]{2})?+"
-_ALL_OURS = re.compile(rf"(?:(?:{_OURS})?+\0)*+")
-_ALL_OUR_LISTS = re.compile(rf"(?:{_OURS}(?: (?!\0)|\0)|\0)*+")
-MAX_REMEMBERED = 2**16
+
+MIN_SECONDS, MAX_SECONDS = 1e-100, 1e100
 
 
 class RoundedShape(UserWarning):
@@ -53,7 +55,7 @@ def _count(cell: str, decimal_comma: bool) -> int:
 
 
 def _seconds(cell: str, decimal_comma: bool) -> float:
-    if not 1e-100 < (seconds := float(_decimal(cell, decimal_comma))) < 1e100:
+    if not MIN_SECONDS < (seconds := float(_decimal(cell, decimal_comma))) < MAX_SECONDS:
         raise BadInput(f"{cell} is not a possible time: leave an unknown one empty")
     return seconds
 
@@ -127,31 +129,36 @@ _BY_NAME: dict[str, Callable[[str, bool], Any]] = {
 }
 
 
-class Column(dict[str, Any]):
-    """Maps a cell to its value, and remembers it: most columns hold few."""
+class BadCell(BadInput):
+    """A cell cannot be read. `position` counts the lines of the table from 0."""
 
-    def __init__(self, name: str, decimal_comma: bool) -> None:
-        self.name, self.decimal_comma = name, decimal_comma
-        self.parse = _BY_NAME.get(name) or _BY_TYPE[COLUMNS.get(name, str)]
-        self.default = "" if name == "scope" else Row._field_defaults.get(name, "")
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position
 
-    def __missing__(self, cell: str) -> Any:
+
+def _plain_times(cells: Any, is_list: bool) -> list[Any] | None:
+    """Let pyarrow convert times, of which hardly two are the same. Return None if any needs our rules."""
+    with contextlib.suppress(pyarrow.ArrowInvalid):
+        words = pyarrow.compute.list_flatten(pyarrow.compute.split_pattern(cells, " ")) if is_list else cells
+        times = words.cast(pyarrow.float64())
+        known = np.from_dlpack(times.drop_null().combine_chunks())
+        if ((known > MIN_SECONDS) & (known < MAX_SECONDS)).all():
+            return [each or "" for each in cells.to_pylist()] if is_list else times.to_pylist()
+    return None
+
+
+def read_column(name: str, cells: Any, decimal_comma: bool) -> list[Any]:
+    """Return the column's values. Each distinct cell is parsed once, and an empty one gets the default."""
+    parse = _BY_NAME.get(name) or _BY_TYPE[COLUMNS.get(name, str)]
+    if parse in (_seconds, _times) and (times := _plain_times(cells, is_list=parse is _times)):
+        return times
+    encoded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
+    codes, values = np.from_dlpack(encoded.indices).astype(int), []
+    default = "" if name == "scope" else Row._field_defaults.get(name, "")
+    for code, cell in enumerate(encoded.dictionary.to_pylist()):
         try:
-            value = self.parse(text, self.decimal_comma) if (text := cell.strip()) else self.default
+            values.append(parse(text, decimal_comma) if cell and (text := cell.strip()) else default)
         except BadInput as error:
-            raise BadInput(f"{self.name}: {error}") from None
-        if len(self) > MAX_REMEMBERED:
-            self.clear()
-        self[cell] = value
-        return value
-
-    def read(self, cells: Sequence[str]) -> Sequence[Any]:
-        if cells[0] == cells[-1] and cells.count(cells[0]) == len(cells):
-            return [self[cells[0]]] * len(cells)
-        if self.parse in (_seconds, _real) and _ALL_OURS.fullmatch("\0".join(cells) + "\0"):
-            return [float(cell) if cell else None for cell in cells]
-        if self.parse is _shape and all(map(PLAIN_SHAPE.fullmatch, cells)):
-            return cells
-        if self.parse is _times and _ALL_OUR_LISTS.fullmatch("\0".join(cells) + "\0"):
-            return cells
-        return list(map(self.__getitem__, cells))
+            raise BadCell(f"{name}: {error}", int(np.argmax(codes == code))) from None
+    return np.array(values, object)[codes].tolist()

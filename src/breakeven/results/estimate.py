@@ -1,28 +1,51 @@
 """A time, how well it is known, and the arithmetic on such times."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
+from breakeven.results import statistics
 from breakeven.results.row import Row
-from breakeven.results.statistics import interval, is_faster
+from breakeven.results.statistics import interval
 
 # From the firmest to the weakest. A sum has the basis of its weakest term.
 BASES = ("measured", "interpolated", "extrapolated", "estimated")
 COVERAGE = 0.9
-# A time with no interval, typed or from one pass, is not trusted to better than this.
+# A typed or published time that has no interval is trusted to within this factor.
 UNKNOWN_SPREAD = 1.05
+# The true time may be this far below or above a single pass, because a shared machine can stall a whole pass.
+ONE_PASS_BELOW, ONE_PASS_ABOVE = 5, 2
 POWER_SPREAD = 1.1
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
-    """Seconds, with a 90% interval. `low` and `high` equal `seconds` where the rows give none."""
+class Timed:
+    """Holds seconds with a 90% interval. `low` and `high` equal `seconds` where the rows give no interval."""
 
     seconds: float
     low: float
     high: float
     basis: str
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate(Timed):
+    """A time that remembers its passes, where it has any, so that the noise can be judged."""
+
     _passes: tuple[float, ...] = field(default=(), repr=False)
+
+    @property
+    def is_one_pass(self) -> bool:
+        return len(self._passes) == 1
+
+    def fields(self) -> dict[str, Any]:
+        """Return the keywords for any class that extends Timed."""
+        return {"seconds": self.seconds, "low": self.low, "high": self.high, "basis": self.basis}
+
+    def interval_95(self) -> tuple[float, float]:
+        """Return the interval that a result file gives for these passes, or else its own."""
+        return interval(self._passes) or (self.low, self.high)
 
 
 ZERO = Estimate(0.0, 0.0, 0.0, "measured")
@@ -45,11 +68,13 @@ def total(*terms: Estimate) -> Estimate:
     parts = [term for term in terms if term is not ZERO]
     if len(parts) < 2:
         return parts[0] if parts else ZERO
+    seconds = sum([part.seconds for part in parts])
     return Estimate(
-        sum([part.seconds for part in parts]),
+        seconds,
         sum([part.low for part in parts]),
         sum([part.high for part in parts]),
         weakest({part.basis for part in parts}),
+        (seconds,) if any(part.is_one_pass for part in parts) else (),
     )
 
 
@@ -65,7 +90,8 @@ def times(factor: float, term: Estimate) -> Estimate:
 def in_joules(watts: float, time: Estimate) -> Estimate:
     """Joules. A power is one reading, so the time's passes no longer settle a contest."""
     joules = times(watts, time)
-    return Estimate(joules.seconds, joules.low / POWER_SPREAD, joules.high * POWER_SPREAD, joules.basis)
+    low, high = joules.low / POWER_SPREAD, joules.high * POWER_SPREAD
+    return Estimate(joules.seconds, low, high, joules.basis, joules._passes if time.is_one_pass else ())
 
 
 def as_estimated(term: Estimate) -> Estimate:
@@ -78,15 +104,17 @@ def at_most(term: Estimate) -> Estimate:
     return Estimate(term.seconds, 0.0, term.high, "estimated")
 
 
-def bounds(term: Estimate) -> tuple[float, float]:
-    """The interval that decisions use."""
+def _bounds(term: Estimate) -> tuple[float, float]:
+    if term.is_one_pass:
+        return min(term.low, term.seconds / ONE_PASS_BELOW), max(term.high, term.seconds * ONE_PASS_ABOVE)
     if term.low < term.high:
         return term.low, term.high
     return term.seconds / UNKNOWN_SPREAD, term.seconds * UNKNOWN_SPREAD
 
 
-def beats(first: Estimate, second: Estimate) -> bool:
-    """Whether the first is faster beyond the noise."""
+def ratio_interval(first: Estimate, second: Estimate) -> tuple[float, float]:
+    """Return the interval of the second over the first. This is the one rule for noise within a run."""
     if min(len(first._passes), len(second._passes)) > 1:
-        return is_faster(first._passes, second._passes)
-    return bounds(first)[1] < bounds(second)[0]
+        return statistics.ratio_interval(first._passes, second._passes)
+    (first_low, first_high), (second_low, second_high) = _bounds(first), _bounds(second)
+    return second_low / first_high, second_high / first_low if first_low else math.inf

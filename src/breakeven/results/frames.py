@@ -9,7 +9,7 @@ from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
 from breakeven.results.reader import Sheet, check_typed_rows, parse_table
 from breakeven.results.row import COLUMNS, REQUIRED, Row
-from breakeven.results.table import Table
+from breakeven.results.table import Table, as_columns
 
 
 def _series(name: str, values: Sequence[Any]) -> pd.Series:
@@ -34,7 +34,6 @@ def from_frame(frame: pd.DataFrame) -> list[Row]:
     if missing := [column for column in REQUIRED if column not in frame.columns]:
         raise BadInput(f"the rows have no column {', '.join(missing)}")
     columns = [column for column in COLUMNS if column in frame.columns]
-    cells = map(list, zip(*(_cells(frame[column]) for column in columns), strict=True))
-    table = Table("unnamed", "row", columns, ",", zip(frame.index, cells, strict=True))
-    rows = parse_table(table).rows
+    lines = zip(*(_cells(frame[column]) for column in columns), strict=True)
+    rows = parse_table(Table("unnamed", as_columns(columns, lines), "row", frame.index)).rows
     return rows if "suspect" in columns else check_typed_rows(rows)

@@ -50,10 +50,6 @@ class Point(NamedTuple):
     def shape(self) -> Shape:
         return parse_shape(self.row.shape)
 
-    @property
-    def on_cpu(self) -> bool:
-        return self.row.target.endswith(":cpu")
-
 
 def _point(row: Row) -> Point:
     seconds = row.median_s or math.inf
@@ -70,7 +66,7 @@ def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, 
 
 def _above_ceiling(point: Point) -> str | None:
     row = point.row
-    flops, bandwidth = _ceiling(point.on_cpu, row.cpu_cores, row.device_name)
+    flops, bandwidth = _ceiling(row.on_cpu, row.cpu_cores, row.device_name)
     if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
         return "more FLOP/s than the device can do"
     cache = cache_bytes(row)
@@ -83,7 +79,7 @@ def _above_ceiling(point: Point) -> str | None:
 def _stops_growing(series: Sequence[Point]) -> bool:
     """Whether the largest case takes no longer than a far smaller one that is not bound by its launch."""
     smallest, largest = (each(series, key=attrgetter("flops", "moved")) for each in (min, max))
-    busy = THREADS_AWAKE_S if largest.on_cpu else ABOVE_FLOOR * smallest.seconds
+    busy = THREADS_AWAKE_S if largest.row.on_cpu else ABOVE_FLOOR * smallest.seconds
     return any(
         point.least_s >= busy
         and largest.seconds < MORE_TIME * point.least_s

@@ -3,7 +3,8 @@
 from breakeven import workloads
 from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
-from breakeven.results.row import Row, split_pairs
+from breakeven.results.row import Row
+from breakeven.workloads.collective import CollectiveWorkload
 
 # A smaller footprint is served partly from cache, and says little about memory.
 CACHE_MULTIPLE = 4
@@ -16,8 +17,8 @@ COMPUTE_BOUND = 4
 def counts(row: Row) -> tuple[int, int]:
     """One operation's FLOPs and bytes: the row's own, or else its workload's; 0 if unknown."""
     is_stated = row.bytes and row.flops is not None
-    workload = None if is_stated else workloads.installed().get(row.workload)
-    if not (workload and not workload.own and workload.takes(shape := parse_shape(row.shape))):
+    workload = None if is_stated else workloads.counted().get(row.workload)
+    if not (workload and workload.takes(shape := parse_shape(row.shape))):
         return row.flops or 0, row.bytes or 0
     return row.flops or workload.flops(shape), row.bytes or workload.bytes_moved(
         shape, parse_dtype(row.dtype)
@@ -50,16 +51,10 @@ def is_past_cache(row: Row) -> bool:
     return footprint(row) >= CACHE_MULTIPLE * cache_bytes(row)
 
 
-def ranks(row: Row) -> int:
-    """0 for a row that does not say."""
-    text = split_pairs(row.params).get("ranks", "")
-    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
-
-
 def with_bandwidths(row: Row) -> Row:
     """A collective's two, which follow from its size, its ranks and its time."""
     workload = workloads.installed().get(row.workload) if "ranks=" in row.params else None
-    if not (workload and workload.collective and ranks(row)):
+    if not (isinstance(workload, CollectiveWorkload) and row.param("ranks")):
         return row
-    rate = _per_second(row.size * parse_dtype(row.dtype).itemsize, row)
-    return row._replace(algbw=rate, busbw=rate and rate * workload.collective.bus_share(ranks(row)))
+    rate = _per_second(row.size_bytes, row)
+    return row._replace(algbw=rate, busbw=rate and rate * workload.bus_share(row.param("ranks")))

@@ -1,20 +1,17 @@
 """Reads and checks the rows of a result file."""
 
-import itertools
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from breakeven.core.errors import BadInput
-from breakeven.core.files import read_text
+from breakeven.core.files import decode
 from breakeven.results import benchmark_json, plausibility
-from breakeven.results.columns import Column
+from breakeven.results.columns import BadCell, read_column
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import COLUMNS, REQUIRED, Row
-from breakeven.results.table import Table, find_table
-
-# Rows are read column by column, so many at a time as stay in the cache.
-BATCH = 200
+from breakeven.results.table import Table, read_table
 
 
 class Sheet(NamedTuple):
@@ -22,57 +19,40 @@ class Sheet(NamedTuple):
     extras: dict[str, list[str]]  # the columns that are not ours
 
 
-def _fitted(cells: list[str], headings: list[str]) -> list[str]:
-    if any(headings[len(cells) :]) or any(cells[len(headings) :]):
-        raise BadInput(f"{len(cells)} cells under {len(headings)} headings: the line is cut or damaged")
-    return (cells + [""] * len(headings))[: len(headings)]
-
-
-def _values(table: Table, columns: list[Column], lines: Sequence[list[str]]) -> dict[str, Sequence[Any]]:
-    if set(map(len, lines)) != {len(columns)}:
-        lines = [_fitted(cells, table.columns) for cells in lines]
-    pairs = zip(columns, zip(*lines, strict=True), strict=True)
-    found = {column.name: column.read(cells) for column, cells in pairs if column.name}
-    values = {name: [Row._field_defaults.get(name, "")] * len(lines) for name in COLUMNS} | found
-    for name in REQUIRED:
-        needed = zip(values[name], values["status"], strict=True)
-        if not all(values[name]) and any(not x and (name != "median_s" or y == "ok") for x, y in needed):
-            raise BadInput(f"{name} is empty")
-    if any(
-        low and high and low > high for low, high in zip(values["ci_low_s"], values["ci_high_s"], strict=True)
-    ):
-        raise BadInput("ci_low_s is above ci_high_s")
+def _complete(found: dict[str, list[Any]], machine: str) -> dict[str, list[Any]]:
+    """Fill in the defaults, and check what concerns several columns."""
+    absent = COLUMNS.keys() - found.keys()
+    values = found | {name: [Row._field_defaults.get(name, "")] * len(found["scope"]) for name in absent}
+    for name in (name for name in REQUIRED if not all(values[name])):
+        for position, (value, status) in enumerate(zip(values[name], values["status"], strict=True)):
+            if not value and (name != "median_s" or status == "ok"):
+                raise BadCell(f"{name} is empty", position)
+    if (is_reversed := np.array(values["ci_low_s"], float) > np.array(values["ci_high_s"], float)).any():
+        raise BadCell("ci_low_s is above ci_high_s", int(is_reversed.argmax()))
+    requested = [x or y for x, y in zip(values["requested_target"], values["target"], strict=True)]
     return values | {
-        "machine": [name or table.name for name in values["machine"]],
-        "requested_target": [
-            x or y for x, y in zip(values["requested_target"], values["target"], strict=True)
-        ],
+        "machine": [name or machine for name in values["machine"]],
+        "requested_target": requested,
     }
 
 
 def parse_table(table: Table) -> Sheet:
-    columns = [Column(name, table.delimiter != ",") for name in table.columns]
-    sheet = Sheet([], {name: [] for name in table.columns if name and name not in COLUMNS})
-    while batch := list(itertools.islice(table.records, BATCH)):
-        try:
-            values = _values(table, columns, [cells for _, cells in batch])
-        except BadInput:
-            for place, cells in batch:
-                try:
-                    _values(table, columns, [cells])
-                except BadInput as error:
-                    raise BadInput(f"{table.where} {place}: {error}") from None
-            raise
-        sheet.rows.extend(map(Row._make, zip(*(values[name] for name in COLUMNS), strict=True)))
-        for name, cells in sheet.extras.items():
-            cells.extend(values[name])
-    return sheet
+    """Turn the cells into rows. Raise BadInput with the place and the cause of a bad one."""
+    try:
+        found = {name: read_column(name, x, table.decimal_comma) for name, x in table.columns.items() if name}
+        values = _complete(found, table.machine)
+    except BadCell as error:
+        raise BadInput(f"{table.where} {table.labels[error.position]}: {error}") from None
+    rows = list(map(Row._make, zip(*(values[name] for name in COLUMNS), strict=True)))
+    return Sheet(rows, {name: column for name, column in found.items() if name not in COLUMNS})
 
 
 def read_sheet(path: Path) -> Sheet:
-    text = read_text(path)
-    is_json = text[:100].lstrip().startswith("{")
-    return parse_table((benchmark_json.find_table if is_json else find_table)(path, text))
+    contents = decode(path)
+    is_json = contents.raw[:100].decode(contents.encoding, "ignore").lstrip("\ufeff \t\r\n").startswith("{")
+    return parse_table(
+        benchmark_json.read_table(path, str(contents)) if is_json else read_table(path, contents)
+    )
 
 
 def check_typed_rows(rows: list[Row]) -> list[Row]:

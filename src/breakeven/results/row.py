@@ -5,9 +5,11 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from breakeven.core.cases import parse_shape
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.targets import Target
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -16,18 +18,6 @@ FORMAT = 1
 STATUSES = ("ok", "inaccurate", "unsupported", "out_of_memory", "timeout", "failed")
 SOURCES = ("measured", "published", "estimated")
 REQUIRED = ("workload", "shape", "dtype", "target", "scope", "median_s")
-IDENTITY = (
-    "machine",
-    "workload",
-    "shape",
-    "dtype",
-    "target",
-    "requested_target",
-    "impl",
-    "params",
-    "repeat",
-    "scope",
-)
 
 
 class Row(NamedTuple):
@@ -92,9 +82,23 @@ class Row(NamedTuple):
         return math.prod(parse_shape(self.shape))
 
     @property
+    def size_bytes(self) -> int:
+        """Return the size of a copy or of a collective, whose shape counts its elements."""
+        return self.size * parse_dtype(self.dtype).itemsize
+
+    def param(self, key: str) -> int:
+        """Return a number from `params`, or 0 if the row has none."""
+        text = split_pairs(self.params).get(key, "")
+        return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
+
+    @property
     def order(self) -> tuple[Any, ...]:
         """For people: a run's own order is shuffled."""
         return self.workload, self.dtype, self.size, self.shape, self.repeat, self.target, self.scope
+
+    @property
+    def on_cpu(self) -> bool:
+        return not Target.parse(self.target).is_accelerator
 
     @property
     def can_win(self) -> bool:
@@ -119,10 +123,18 @@ class Row(NamedTuple):
         return self.status in ("inaccurate", "failed")
 
     @property
+    def disqualifies(self) -> bool:
+        """Return whether this row keeps its implementation from winning this shape in any scope."""
+        decides = self.scope in ("request", "resident") and (self.repeat == 1 or self.is_fault)
+        return self.status == "inaccurate" or (decides and not self.can_win)
+
+    @property
     def is_given_up(self) -> bool:
         return self.status not in ("ok", "inaccurate")
 
 
+# These columns say which row it is. No two rows of one run have the same values in all of them.
+IDENTITY = Row._fields[: Row._fields.index("status")]
 # column -> str, int or float
 COLUMNS: dict[str, type] = {name: (get_args(kind) or [kind])[0] for name, kind in Row.__annotations__.items()}
 
@@ -141,6 +153,11 @@ def join_pairs(pairs: dict[str, str]) -> str:
     return ";".join(f"{key}={value}" for key, value in sorted(pairs.items()))
 
 
+def seconds(row: Row) -> float:
+    """Return the row's median time, or infinity if it has none."""
+    return row.median_s or math.inf
+
+
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
@@ -148,14 +165,6 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-class Variant(Protocol):
-    @property
-    def target(self) -> str: ...
-    @property
-    def impl(self) -> str: ...
-    @property
-    def params(self) -> str: ...
-
-
-def label(row: Variant) -> str:
-    return " ".join(filter(None, [row.target, row.impl * (row.impl != "default"), row.params]))
+def label(entry: Any) -> str:
+    """Name a target together with any `impl` and `params` that set it apart."""
+    return " ".join(filter(None, [entry.target, "" if entry.impl == "default" else entry.impl, entry.params]))

@@ -36,22 +36,19 @@ def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[flo
     )
 
 
-def is_faster(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Whether the first passes beat the second beyond the noise, by Welch's test on the logs.
+def ratio_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:
+    """Return Welch's 95% interval for the second's time over the first's. Each needs two passes or more.
 
-    One stalled pass can blind that test, so it is also enough to win every pairing of four passes or
-    more, which chance does once in 70 times at most.
+    One stalled pass can blind that test. So with four passes or more, the first is also taken to be ahead
+    by the margin with which it wins every pairing, which chance alone does at most once in 70 times.
     """
-    if (passes := min(len(first), len(second))) < 2:
-        return False
-    if passes >= 4 and max(first) < min(second):
-        return True
     groups = [[math.log(each) for each in group] for group in (first, second)]
     gap = fmean(groups[1]) - fmean(groups[0])
-    noises = [_variance(group) / len(group) for group in groups]
-    if not any(noises):
-        return gap > 0
-    freedom = sum(noises) ** 2 / sum(
-        noise**2 / (len(group) - 1) for noise, group in zip(noises, groups, strict=True)
-    )
-    return gap > _t_quantile(freedom) * math.sqrt(sum(noises))
+    noises, reach = [_variance(group) / len(group) for group in groups], 0.0
+    if any(noises):
+        shares = [(noise / sum(noises)) ** 2 / (len(x) - 1) for noise, x in zip(noises, groups, strict=True)]
+        reach = min(WIDEST, _t_quantile(1 / sum(shares)) * math.sqrt(sum(noises)))
+    low, high = math.exp(gap - reach), math.exp(gap + reach)
+    if min(len(first), len(second)) >= 4 and max(first) < min(second):
+        low = max(low, min(second) / max(first))
+    return low, high

@@ -4,84 +4,112 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow
+import pyarrow.csv
+from charset_normalizer import CharsetMatch
 
 from breakeven.core.errors import BadInput
 from breakeven.results.row import COLUMNS, REQUIRED
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20
-BLOCK = 2**20
 
 
-@dataclass(frozen=True)
-class Table:
-    name: str  # of the machine, where the rows do not say
-    where: str  # what goes before a record's number in a message
-    columns: list[str]
-    delimiter: str
-    records: Iterator[tuple[object, list[str]]]  # line number, cells
+class Table(NamedTuple):
+    """Holds the cells as text, whether they came from a CSV file, from JSON or from a DataFrame."""
+
+    machine: str  # the name for rows that state none
+    columns: dict[str, Any]  # pyarrow arrays under our names, in which an empty cell may be null
+    where: str  # a message puts this before a line's label
+    labels: Sequence[object]  # such as each line's number
+    decimal_comma: bool = False
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Block by block, since StringIO takes four bytes a character."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + BLOCK) + 1 or len(text)
-        yield from io.StringIO(text[start:end], newline="")
-        start = end
+def as_columns(names: Sequence[str], lines: Iterable[Sequence[str]]) -> dict[str, Any]:
+    """Turn lines of cells into the columns of a Table."""
+    cells = list(zip(*lines, strict=False)) or [()] * len(names)
+    arrays = (pyarrow.chunked_array([[cell or None for cell in each]], pyarrow.string()) for each in cells)
+    return dict(zip(names, arrays, strict=False))
 
 
 def _column(heading: str) -> str:
     """Our own columns in any case and spacing; the user's extra ones as they are."""
-    plain = re.sub(r"[\s-]+", "_", heading.strip().lower())
-    return plain if plain in COLUMNS else heading.strip()
+    name = heading.strip('\ufeff"').strip()
+    plain = re.sub(r"[\s-]+", "_", name.lower())
+    return plain if plain in COLUMNS else name
 
 
-def _split(path: Path, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    lines, number = itertools.islice(_lines(text), skipped, None), skipped
-    for line in lines:
-        if '"' not in line:  # nearly all, and three times faster
-            number += 1
-            yield number, line.rstrip("\r\n").split(delimiter)
-            continue
-        # It takes further lines only while a quote is open.
-        reader = csv.reader(
-            itertools.chain([line], lines), delimiter=delimiter, strict=True, skipinitialspace=True
+def _records(
+    path: Path, lines: Iterable[str], skipped: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each line's number and cells."""
+    reader = csv.reader(
+        itertools.islice(lines, skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
+    number = skipped
+    try:
+        for cells in reader:
+            yield (number := skipped + reader.line_num), cells
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {number + 1}: damaged quoting, or a cut line ({error})") from None
+
+
+def _read_rectangle(
+    contents: CharsetMatch, skipped: int, delimiter: str, names: list[str]
+) -> dict[str, Any] | None:
+    """Let pyarrow split the cells. Return None unless every line holds exactly one row of results."""
+    positions = list(map(str, range(len(names))))
+    try:
+        table = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(contents.raw),
+            pyarrow.csv.ReadOptions(column_names=positions, skip_rows=skipped, encoding=contents.encoding),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(positions, pyarrow.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
-        try:
-            cells = next(reader)
-        except csv.Error as error:
-            raise BadInput(f"{path}, line {number + 1}: damaged quoting, or a cut line ({error})") from error
-        number += reader.line_num
-        yield number, cells
+    except pyarrow.ArrowInvalid:
+        return None
+    columns = dict(zip(names, table.columns, strict=True))
+    has_other_lines = {"", "scope"} & {_column(each or "") for each in columns["scope"].unique().to_pylist()}
+    # pyarrow takes a quote that follows a space for text, and lets a stray quote swallow whole lines.
+    is_misquoted = b' "' in contents.raw or contents.raw.count(b"\n") != skipped + len(table)
+    return None if has_other_lines or is_misquoted or contents.encoding == "utf_16" else columns
 
 
-def _body(records: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Without blank lines, or the header where joined files repeat it."""
-    tail = header[1:]  # the first cell may hold the second file's byte-order mark
-    for record in records:
-        cells = record[1]
-        if (cells[0].strip() or "".join(cells).strip()) and (cells[-1] != header[-1] or cells[1:] != tail):
-            yield record
-
-
-def find_table(path: Path, text: str) -> Table:
-    if not (first := list(itertools.islice(_lines(text), MAX_TITLE_LINES))):
+def read_table(path: Path, contents: CharsetMatch) -> Table:
+    text = io.TextIOWrapper(io.BytesIO(contents.raw), contents.encoding, newline="")
+    if not (first := list(itertools.islice(text, MAX_TITLE_LINES))):
         raise BadInput(f"{path} is empty")
 
     def required_found(guess: tuple[int, str]) -> int:
         number, delimiter = guess
-        return len({_column(cell.strip(' "\r\n')) for cell in first[number].split(delimiter)} & {*REQUIRED})
+        return len({_column(cell.strip()) for cell in first[number].split(delimiter)} & {*REQUIRED})
 
-    number, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
-    records = _split(path, text, number, delimiter)
-    header = next(records)[1]
-    columns = list(map(_column, header))
-    if missing := [column for column in REQUIRED if column not in columns]:
-        raise BadInput(f"{path}, line {number + 1}: the header has no column {', '.join(missing)}")
-    if twice := [column for column in columns if column and columns.count(column) > 1]:
-        raise BadInput(f"{path}, line {number + 1}: the header has the column {twice[0]} twice")
-    return Table(path.stem, f"{path}, line", columns, delimiter, _body(records, header))
+    titles, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
+    first[0] = first[0].removeprefix("\ufeff")
+    records = _records(path, itertools.chain(first, text), titles, delimiter)
+    start, header = next(records)
+    names, where = list(map(_column, header)), f"{path}, line"
+    if missing := [name for name in REQUIRED if name not in names]:
+        raise BadInput(f"{where} {start}: the header has no column {', '.join(missing)}")
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise BadInput(f"{where} {start}: the header has the column {twice[0]} twice")
+    if columns := _read_rectangle(contents, start, delimiter, names):
+        numbers = range(start + 1, start + 1 + len(columns["scope"]))
+        return Table(path.stem, columns, where, numbers, decimal_comma=delimiter != ",")
+    # Only the csv module can say on which line a fault is. It also skips blank lines and repeated headers.
+    lines = {}
+    for number, cells in records:
+        if "".join(cells).strip() and cells[1:] != header[1:]:  # the first may hold a byte-order mark
+            if any(names[len(cells) :]) or any(cells[len(names) :]):
+                cause = f"{len(cells)} cells under {len(names)} headings: the line is cut or damaged"
+                raise BadInput(f"{where} {number}: {cause}")
+            lines[number] = cells
+    return Table(path.stem, as_columns(names, lines.values()), where, list(lines), delimiter != ",")

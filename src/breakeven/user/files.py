@@ -11,7 +11,8 @@ from typing import TypeVar
 from breakeven import workloads
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied
-from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload, located
+from breakeven.user.errors import located
+from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ def _definitions(path: Path, wanted: str | None) -> list[UserWorkload]:
     if wanted and wanted.lower() not in DECLARED:
         raise unknown(f"workload of {path.name}", wanted, DECLARED)
     chosen = [DECLARED[wanted.lower()]] if wanted else DECLARED.values()
-    return [replace(each, argument=f"{path.name}:{each.name}") for each in chosen]
+    return [replace(each, file_argument=f"{path.name}:{each.name}") for each in chosen]
 
 
 def _serve(path: Path, wanted: str | None, task: Callable[[list[UserWorkload]], T]) -> T | BadInput:

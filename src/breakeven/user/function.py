@@ -2,32 +2,31 @@
 
 import contextlib
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from breakeven.backends.registry import TargetPattern
 from breakeven.core.arrays import HostArray, Operation
-from breakeven.core.cases import Case, Shape, format_shape, is_shape, parse_shape, spelling
-from breakeven.core.dtypes import FLOAT32
+from breakeven.core.cases import Case, Shape, comma_items, format_shape, is_shape, parse_shape
 from breakeven.core.errors import BadInput, unknown
-from breakeven.core.targets import DRIVERS, parse_target_pattern
+from breakeven.core.targets import Target
 from breakeven.user import counting
+from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.pickled import Pickled
 from breakeven.user.trees import leaves
-from breakeven.user.workload import (
-    UserCodeError,
-    UserWorkload,
-    parse_error_limits,
-    parse_name,
-    parse_resident,
-)
+from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
+from breakeven.workloads.spec import ANY_LIBRARY
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 Size: TypeAlias = str | int
+# The key of the plain function among the implementations.
+PLAIN = ANY_LIBRARY, "default"
 
 
 @dataclass(frozen=True)
@@ -84,10 +83,7 @@ def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> 
         first = inputs[0]
         is_array = first.maker and not callable(first.maker.value)
         return ((first.maker.value.shape if first.maker and is_array else first.sizes) or (1,),)  # type: ignore[return-value]
-    several = (
-        given if isinstance(given, Iterable) and not (isinstance(given, str) or is_shape(given)) else [given]
-    )
-    texts = [text for each in several if each is not None for text in spelling(each).split(",")]
+    texts = comma_items([given] if is_shape(given) else given)
     form = f"{'x'.join(sizes)}, the sizes in order of first mention"
     if not texts:
         raise BadInput(f"give shapes=, a list of the form {form}")
@@ -102,12 +98,13 @@ def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> 
 class Function(UserWorkload):
     """Calling it calls the function."""
 
-    quick_dtypes = (FLOAT32,)
-
-    formula: Pickled
+    sizes: tuple[str, ...]  # the name of each number in a shape
     parameters: tuple[Input, ...]
     resident_names: tuple[str, ...]
-    handwritten: dict[tuple[str, str], Pickled] = field(default_factory=dict)
+
+    @property
+    def formula(self) -> Pickled:
+        return self.implementations[PLAIN]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.formula.contents(*arguments, **keywords)
@@ -120,9 +117,9 @@ class Function(UserWorkload):
         """
         if not isinstance(target, str):
             raise BadInput(f'name the target, as in @{self.name}.on("torch")')
-        if (pattern := parse_target_pattern(target)).index is not None:
+        if (pattern := TargetPattern.parse(target)).index is not None:
             raise BadInput(
-                f"an implementation is for a kind of device, such as {pattern.drivers[0]}, not for one"
+                f"an implementation is for a kind of device, such as {pattern.specs[0]}, not for one"
             )
 
         def register(formula: Formula) -> Formula:
@@ -131,7 +128,7 @@ class Function(UserWorkload):
                 raise BadInput(
                     f"{self.name} on {pattern} must take its inputs in the order {', '.join(names)}"
                 )
-            self.handwritten[str(pattern), parse_name(impl)] = Pickled(formula)
+            self.implementations[str(pattern), parse_name(impl)] = Pickled(formula)
             return formula
 
         names = [each.name for each in self.parameters]
@@ -140,29 +137,25 @@ class Function(UserWorkload):
     def packed(self) -> Self:
         if self.fingerprint:
             return self
-        formulas = [self.formula, *self.handwritten.values()]
+        formulas = self.implementations.items()
         return replace(
             self,
-            fingerprint=fingerprint([x.value for x in formulas], [x.sizes for x in self.parameters]),
-            formula=self.formula.packed(self.name),
+            fingerprint=fingerprint([x.value for _, x in formulas], [x.sizes for x in self.parameters]),
+            implementations={
+                key: x.packed(self.name if key == PLAIN else f"{self.name} on {key[0]}")
+                for key, x in formulas
+            },
             parameters=tuple(
                 replace(each, maker=each.maker and each.maker.packed(f"the input {each.name}"))
                 for each in self.parameters
             ),
-            handwritten={key: x.packed(f"{self.name} on {key[0]}") for key, x in self.handwritten.items()},
         )
-
-    def implementations(self) -> Iterable[tuple[str, str]]:
-        return [*((driver.library, "default") for driver in DRIVERS), *self.handwritten]
-
-    def is_handwritten(self, key: tuple[str, str]) -> bool:
-        return key in self.handwritten
 
     def _sized(self, each: Input, shape: Shape) -> Shape:
         return tuple(shape[self.sizes.index(size)] if isinstance(size, str) else size for size in each.sizes)
 
-    def foreseen_inputs(self, shape: Shape) -> list[Shape]:
-        return [self._sized(each, shape) for each in self.parameters if not each.maker]
+    def planned_elements(self, shape: Shape) -> int:
+        return sum(math.prod(self._sized(each, shape)) for each in self.parameters if not each.maker)
 
     def _input(self, each: Input, shape: Shape) -> HostArray | Shape:
         if not each.maker:
@@ -192,14 +185,14 @@ class Function(UserWorkload):
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
         return counting.of_function(self.formula.contents, inputs)
 
-    def _formula(self, key: tuple[str, str]) -> Callable[..., Any]:
-        return self.handwritten.get(key, self.formula).contents
+    def may_be_unsupported(self, target: Target, impl: str) -> bool:
+        return self.implementation(target, impl) is self.formula
 
-    def unpack(self, key: tuple[str, str], case: Case) -> None:
-        self._formula(key)
+    def load(self, target: Target, impl: str, case: Case) -> None:
+        _ = self.implementation(target, impl).contents
 
-    def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation:
-        return backend.adapted(self._formula(key))
+    def operation(self, backend: Any, impl: str, case: Case) -> Operation:
+        return backend.adapted(self.implementation(backend.target, impl).contents)
 
 
 def workload(
@@ -229,12 +222,13 @@ def workload(
         code = getattr(inspect.unwrap(formula), "__code__", None)
         return Function(
             name=own_name,
-            sizes=sizes or ("size",) * len(all_shapes[0]),
+            axes="x".join(size.upper() for size in sizes or ("size",) * len(all_shapes[0])),
+            sizes=sizes,
             shapes=all_shapes,
-            has_other_shapes=bool(sizes),
+            choice_of_shapes=() if sizes else all_shapes,
             error_limits=limits,
             file=code.co_filename if code else "",
-            formula=Pickled(formula),
+            implementations={PLAIN: Pickled(formula)},
             parameters=_in_order(formula, own_name, parsed),
             resident_names=tuple(weights),
         ).declared()

@@ -11,19 +11,15 @@ from typing import Any, NamedTuple, Self
 
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case, Shape, parse_count
-from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
+from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DType
 from breakeven.core.errors import BadInput, unknown
+from breakeven.core.targets import Target
 from breakeven.user import counting
+from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.pickled import Pickled
 from breakeven.user.trees import leaves, mapped
-from breakeven.user.workload import (
-    UserCodeError,
-    UserWorkload,
-    parse_error_limits,
-    parse_name,
-    parse_resident,
-)
+from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 
 
 def tensors(tree: Any) -> list[Array]:
@@ -68,8 +64,7 @@ def _converted(module: Pickled, storage: str) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(UserWorkload):
-    quick_dtypes = (FLOAT32, TF32, BFLOAT16, FLOAT16)
-
+    quick_dtypes: tuple[DType, ...] = (FLOAT32, TF32, BFLOAT16, FLOAT16)
     module: Pickled
     examples: dict[int, Pickled]
     resident_names: tuple[str, ...]
@@ -91,8 +86,8 @@ class Model(UserWorkload):
     def example(self, shape: Shape) -> Example:
         return self.examples[shape[0]].contents
 
-    def implementations(self) -> Iterable[tuple[str, str]]:
-        return [("torch", "default")]
+    def planned_elements(self, shape: Shape) -> int:
+        return 0  # the examples are packed, and unpacking them would import torch
 
     def weights(self) -> int:
         return sum(each.numel() for each in state(self.module.contents))
@@ -121,11 +116,11 @@ class Model(UserWorkload):
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
         return counting.of_torch_call(lambda: self._in_float64(shape, inputs)) or None
 
-    def unpack(self, key: tuple[str, str], case: Case) -> None:
+    def load(self, target: Target, impl: str, case: Case) -> None:
         self.example(case.shape)
         _converted(self.module, case.dtype.storage)
 
-    def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation:
+    def operation(self, backend: Any, impl: str, case: Case) -> Operation:
         from breakeven.user import precision
 
         module = precision.changed(
@@ -179,9 +174,10 @@ def model(
     code = getattr(inspect.unwrap(module.forward), "__code__", None)
     return Model(
         name=parse_name(type(module).__name__ if name is None else name),
-        sizes=("batch",),
-        shapes=tuple((batch,) for batch in examples),
-        has_other_shapes=False,
+        axes="BATCH",
+        shapes=(shapes := tuple((batch,) for batch in examples)),
+        choice_of_shapes=shapes,
+        implementations={("torch", "default"): "eager"},
         error_limits=parse_error_limits(error_limit),
         file=code.co_filename if code else "",
         module=Pickled(module),

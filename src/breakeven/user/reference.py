@@ -1,17 +1,20 @@
 """Runs the user's code in float64: for its reference, and to find what would make its times a lie."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT64
-from breakeven.user.workload import UserCodeError, UserWorkload
-from breakeven.workloads.store import SEED, ArrayStore, CaseData, Reference, ReferenceFacts
+from breakeven.core.operands import Operand, format_operands
+from breakeven.user.errors import UserCodeError
+from breakeven.workloads.store import SEED, ArrayStore, CaseData
 
 # Two runs may differ by this much, as threads add up in any order.
 REPEATABLE = 1e-6
@@ -53,18 +56,29 @@ def _check_values(outputs: Sequence[HostArray]) -> None:
             )
 
 
-@dataclass
-class ReferenceRun:
-    own: UserWorkload
-    shape: Shape
-    inputs: list[HostArray]
-    notes: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class UserCaseData(CaseData):
+    """Adds what running the user's code in float64 has shown."""
 
-    def __post_init__(self) -> None:
+    resident: list[int]  # the positions of the inputs that stay on the device
+    changed: list[int]  # the positions of the inputs that it overwrites
+    cancelled: list[int]  # the positions of the outputs that are zero except for rounding
+    notes: list[str]
+
+
+class ReferenceRun:
+    """Runs a UserWorkload at one shape. Raises UserCodeError if the code cannot be measured honestly."""
+
+    def __init__(self, workload: Any, shape: Shape, store: ArrayStore) -> None:
+        self.workload, self.shape, self.store = workload, shape, store
+        self.inputs = [
+            store.standard_normal(position, each) if isinstance(each, tuple) else each
+            for position, each in enumerate(workload.inputs(shape))
+        ]
         # The same arrays in every call, as when it is timed: a cache would know them again.
         self._working = [each.copy() for each in self.inputs]
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            returned = self.own.exact(self.shape, self._working)
+            returned = self.workload.exact(self.shape, self._working)
         _check_values(returned)
         pairs = enumerate(zip(self._working, self.inputs, strict=True))
         self.changed = [position for position, pair in pairs if not np.array_equal(*pair, equal_nan=True)]
@@ -84,11 +98,12 @@ class ReferenceRun:
             f"it returns {narrow} even for float64 inputs, so its reference is no finer": narrow,
         }
         self.notes = [remark for remark, holds in remarks.items() if holds]
+        self.reference = [store.append(as_real(each), FLOAT64) for each in self.outputs]
 
     def _again(self, inputs: Sequence[HostArray]) -> list[HostArray]:
         for working, values in zip(self._working, inputs, strict=True):
             working[...] = values
-        return self.own.exact(self.shape, self._working)
+        return self.workload.exact(self.shape, self._working)
 
     def _check_repeatable(self, made: Sequence[HostArray]) -> None:
         again = self._again(self.inputs)
@@ -130,37 +145,34 @@ class ReferenceRun:
             return []
         return [at for at in tiny if not _agree([self.outputs[at]], [nudged[at]], 0.01)]
 
-
-class ReferenceRunner:
-    """Keeps the last examination, which all the dtypes of a shape share."""
-
-    def __init__(self, store: ArrayStore) -> None:
-        self.store = store
-        self._last: ReferenceRun | None = None
-        self._reference = Reference([], 0)
-        self._flops: list[int | None] = []
-
-    def case_data(self, own: UserWorkload, case: Case) -> CaseData:
-        if not (self._last and (self._last.own, self._last.shape) == (own, case.shape)):
-            self._last, self._flops = None, []
-            inputs = [
-                self.store.standard_normal(position, each) if isinstance(each, tuple) else each
-                for position, each in enumerate(own.inputs(case.shape))
-            ]
-            with np.errstate(all="ignore"):
-                self._last = ReferenceRun(own, case.shape, inputs)
-            self._reference = Reference(
-                [self.store.append(as_real(x), FLOAT64) for x in self._last.outputs], 0
-            )
-        found = self._last
-        findings = ReferenceFacts(
-            own.resident(case.shape), found.changed, found.cancelled, own.weights(), found.notes
+    def case_data(self, case: Case) -> UserCaseData:
+        """Store the inputs in the case's dtype. The outputs' bytes are counted in that dtype too."""
+        streams = [self.store.append(each, case.dtype) for each in self.inputs]
+        resident, weights = self.workload.resident(self.shape), self.workload.weights()
+        operands = [Operand(each.shape, position in resident) for position, each in enumerate(streams)]
+        if weights:
+            operands.append(Operand((weights,), True))
+        outputs = (
+            replace(x, storage=case.dtype.storage) if x.storage == "float64" else x for x in self.reference
         )
-        return CaseData([self.store.append(x, case.dtype) for x in found.inputs], self._reference, findings)
+        written = sum(each.nbytes for each in outputs)
+        columns = {
+            "bytes": sum(each.nbytes for each in streams) + weights * case.dtype.itemsize + written,
+            "bytes_in": sum(each.nbytes for position, each in enumerate(streams) if position not in resident),
+            "bytes_out": written,
+            "inputs": format_operands(operands),
+        }
+        facts = resident, self.changed, self.cancelled, self.notes
+        return UserCaseData(case, streams, [each.shape for each in streams], self.reference, columns, *facts)
 
+    @functools.cached_property
     def flops(self) -> int | None:
-        assert self._last
-        if not self._flops:
-            with contextlib.suppress(Exception):
-                self._flops = [self._last.own.flops(self._last.shape, [x.copy() for x in self._last.inputs])]
-        return self._flops[0] if self._flops else None
+        with contextlib.suppress(Exception):
+            return self.workload.flops(self.shape, [each.copy() for each in self.inputs])
+        return None
+
+
+@functools.lru_cache(maxsize=1)  # all the dtypes of a shape share one run
+def run_reference(workload: Any, shape: Shape, store: ArrayStore) -> ReferenceRun:
+    with np.errstate(all="ignore"):
+        return ReferenceRun(workload, shape, store)

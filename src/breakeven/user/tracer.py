@@ -18,10 +18,10 @@ from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.core.errors import BadInput
 from breakeven.user import mapping
 from breakeven.user.counting import unfused_attention
+from breakeven.user.errors import UserCodeError, located
 from breakeven.user.model import Model, state, tensors
 from breakeven.user.precision import attributes
 from breakeven.user.trace import Call, Forward, Tensor, Trace, streaming
-from breakeven.user.workload import UserCodeError, located
 
 NEEDING_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 

@@ -1,31 +1,34 @@
 """What the engine needs from a function or a model."""
 
-import functools
 import math
 import numbers
 import re
-import traceback
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
+from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape, spelling
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DType, parse_dtype
-from breakeven.core.errors import BadInput, one_line
-from breakeven.workloads import Workload
+from breakeven.core.errors import BadInput
+from breakeven.core.targets import Target
+from breakeven.user.checker import UserChecker
+from breakeven.user.errors import located
+from breakeven.user.operation import UserOperation
+from breakeven.user.reference import UserCaseData, run_reference
+from breakeven.workloads.accuracy import AccuracyChecker
+from breakeven.workloads.operation import BoundOperation
+from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.workloads.spec import SweepLimits
+from breakeven.workloads.store import ArrayStore, CaseData
 
 # Room for a long computation. float32's is still below the error of one product in tf32.
 ERROR_LIMITS = {FLOAT64: 1e-10, FLOAT32: 1e-4, TF32: 1e-2, BFLOAT16: 5e-2, FLOAT16: 1e-2}
 
 DECLARED: dict[str, "UserWorkload"] = {}
 REDECLARED: set[str] = set()
-
-
-class UserCodeError(Exception):
-    """The user's code cannot be measured honestly. The message says why, and what to change."""
 
 
 def parse_name(given: object) -> str:
@@ -50,34 +53,26 @@ def parse_resident(given: str | Iterable[str]) -> list[str]:
     return given.replace(",", " ").split() if isinstance(given, str) else list(map(str, given))
 
 
-def located(error: BaseException, file: str) -> str:
-    """The error in one line, after the last line of that file which it came through."""
-    # Code that has been sent by value knows its file only by `__file__`.
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for at, line in frames if file in (at.f_code.co_filename, at.f_globals.get("__file__"))]
-    return "".join(f"{Path(file).name} line {line}: " for line in lines[-1:]) + one_line(error)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class UserWorkload(ABC):
-    quick_dtypes: ClassVar[tuple[DType, ...]]
+class UserWorkload(RunnableWorkload):
+    """The user's function or model. Its outputs and counts are known only once its reference has run."""
 
-    name: str
-    sizes: tuple[str, ...]  # what each number of a shape is called
+    reference_time_limits = 2  # the code runs three times in float64
+    max_repeated_cold_s = 3  # further passes of compiling would take most of the run, and change no verdict
+
     shapes: tuple[Shape, ...]
-    has_other_shapes: bool
     error_limits: dict[DType, float]
-    file: str  # of its code
-    argument: str = ""  # what names it on the command line, if it came from there
-    fingerprint: str = ""  # of its code, once packed
+    file: str  # the file that holds its code
+    dtypes: tuple[DType, ...] = tuple(ERROR_LIMITS)
+    in_suite: bool = False
+    file_argument: str = ""  # such as mine.py:score, if it came from the command line
+    fingerprint: str = ""  # a hash of its code, once it is packed
 
     def __str__(self) -> str:
         return self.name
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
-
     def declared(self) -> Self:
+        """Make the workload findable by its name, and return it."""
         if self.name in DECLARED:
             REDECLARED.add(self.name)
         DECLARED[self.name] = self
@@ -85,64 +80,82 @@ class UserWorkload(ABC):
 
     @abstractmethod
     def packed(self) -> Self:
-        """A copy that can be sent to a worker."""
-
-    @abstractmethod
-    def implementations(self) -> Iterable[tuple[str, str]]:
-        """Each library, or kind of its devices, with an impl."""
+        """Return a copy that can be sent to a worker."""
 
     @abstractmethod
     def inputs(self, shape: Shape) -> list[HostArray | Shape]:
-        """A shape stands for a standard normal array."""
+        """Return the inputs. A shape in place of an array stands for standard normal values."""
 
     @abstractmethod
     def resident(self, shape: Shape) -> list[int]:
-        """The positions of the inputs that stay on the device between requests."""
+        """Return the positions of the inputs that stay on the device between requests."""
 
     @abstractmethod
     def exact(self, shape: Shape, inputs: Sequence[HostArray]) -> list[HostArray]:
-        """The outputs, of float64 inputs."""
+        """Return the outputs for these float64 inputs."""
 
     @abstractmethod
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None: ...
 
     @abstractmethod
-    def unpack(self, key: tuple[str, str], case: Case) -> None:
-        """What a program has behind it before its first request: importing and loading."""
-
-    @abstractmethod
-    def operation(self, key: tuple[str, str], backend: Any, case: Case) -> Operation: ...
-
-    def is_handwritten(self, key: tuple[str, str]) -> bool:
-        return False
-
-    def foreseen_inputs(self, shape: Shape) -> list[Shape]:
-        """The shapes that are known without running any of the user's code."""
-        return []
+    def operation(self, backend: Any, impl: str, case: Case) -> Operation: ...
 
     def weights(self) -> int:
-        """The elements that it holds besides its inputs."""
+        """Return how many elements it holds besides its inputs."""
         return 0
 
-    @functools.cached_property
-    def workload(self) -> Workload:
-        """For planning a run. Its outputs and counts are known only once its reference has run."""
-        return Workload(
-            name=self.name,
-            axes="x".join(size.upper() for size in self.sizes),
-            inputs=self.foreseen_inputs,
-            output=lambda shape: (),
-            flops=lambda shape: 0,
-            sweep=lambda limits, dtype: list(self.shapes),
-            reference=self.exact,
-            error_limit=lambda shape, dtype: self.error_limits[dtype],
-            dtypes=tuple(ERROR_LIMITS),
-            quick_dtypes=self.quick_dtypes,
-            choice_of_shapes=() if self.has_other_shapes else self.shapes,
-            in_suite=False,
-            own=self,
-            implementations={key: functools.partial(self.operation, key) for key in self.implementations()},
-        )
+    @property
+    def argument(self) -> str:
+        return self.file_argument or self.name
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "workload"}
+    @property
+    def versions(self) -> dict[str, str]:
+        return {f"{self.name} code": self.fingerprint} if self.fingerprint else {}
+
+    def columns(self, case: Case) -> dict[str, Any]:
+        return {"error_limit": self.error_limits.get(case.dtype)}
+
+    def suite_shapes(self, limits: SweepLimits, dtype: DType) -> list[Shape]:
+        return list(self.shapes)
+
+    def cold_shapes(self, named: list[Shape], dtype: DType, full: bool) -> list[Shape]:
+        shapes = named or list(self.shapes)
+        return shapes if full else [min(shapes, key=math.prod)]
+
+    def suite_impls(self) -> list[str]:
+        """Return them all, because whoever writes an implementation wants it to be compared."""
+        return list(dict.fromkeys(impl for _, impl in self.implementations))
+
+    def size(self, shape: Shape) -> tuple[int, ...]:
+        return shape
+
+    def preparation_order(self, shape: Shape) -> tuple[object, ...]:
+        """Put the smallest case first, so that one which times out spares the larger ones."""
+        return self.name, math.prod(shape), shape
+
+    def prepare(self, store: ArrayStore, case: Case) -> CaseData:
+        return run_reference(self, case.shape, store).case_data(case)
+
+    def count_flops(self, store: ArrayStore, case: Case) -> int | None:
+        return run_reference(self, case.shape, store).flops
+
+    def bind(
+        self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
+    ) -> BoundOperation:
+        assert isinstance(data, UserCaseData)
+        operation, is_plain = (
+            self.operation(backend, impl, data.case),
+            self.may_be_unsupported(backend.target, impl),
+        )
+        return UserOperation(backend, self, operation, inputs, data, repeat, is_handwritten=not is_plain)
+
+    def checker(self, data: CaseData, inputs: Sequence[HostArray]) -> AccuracyChecker:
+        assert isinstance(data, UserCaseData)
+        return UserChecker(data, inputs, self.error_limits[data.case.dtype])
+
+    def describe_error(self, error: Exception) -> str:
+        return located(error, self.file)
+
+    def may_be_unsupported(self, target: Target, impl: str) -> bool:
+        """Code that ran in float64 for the reference, and raises here, is beyond this library."""
+        return True

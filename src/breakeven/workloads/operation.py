@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,23 @@ from breakeven.backends.base import Backend, Call
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.errors import Unsupported
-from breakeven.workloads import Arranged, Memory, Workload
+from breakeven.workloads.accuracy import AccuracyChecker, Verdict
+from breakeven.workloads.spec import Memory, Workload
+
+
+@dataclass(frozen=True)
+class SingleThreaded:
+    """An operation that leaves its library's thread pool unused."""
+
+    operation: Operation
+
+
+@dataclass(frozen=True)
+class Arranged:
+    """An operation that needs its inputs in another layout. Only a request pays for the arranging."""
+
+    operation: Operation
+    arrange: Callable[..., Sequence[Array]]
 
 
 class BoundOperation:
@@ -22,13 +40,14 @@ class BoundOperation:
         self,
         backend: Backend,
         workload: Workload,
-        operation: Operation | Arranged,
+        operation: Operation | SingleThreaded | Arranged,
         hosts: Sequence[HostArray],
         shape: Shape,  # of the output
         repeat: int,
     ) -> None:
         self.backend, self.hosts, self.shape, self.repeat = backend, hosts, shape, repeat
-        self.operation = operation.operation if isinstance(operation, Arranged) else operation
+        self.operation = operation if callable(operation) else operation.operation
+        self.is_single_threaded = isinstance(operation, SingleThreaded) and not backend.target.is_accelerator
         self.arrange = operation.arrange if isinstance(operation, Arranged) else None
         self.weights: dict[int, Array] = {}  # by position, the inputs that are in place for good
         self.stays_on_device = workload.stays_on_device
@@ -103,3 +122,7 @@ class BoundOperation:
             return self.fetch(out)
 
         return request
+
+    def check(self, checker: AccuracyChecker, output: Any) -> Verdict:
+        """Return the verdict on the timed output."""
+        return checker(output)

@@ -2,17 +2,14 @@
 
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from breakeven import workloads
 from breakeven.core.arrays import ORDINARY_OFFSET, HostArray, empty_at
 from breakeven.core.cases import Case, Shape
-from breakeven.core.dtypes import FLOAT64, DType, numpy_dtype
-from breakeven.workloads import Part
+from breakeven.core.dtypes import DType, numpy_dtype
 
 SEED = 20_240_229
 CHUNK = 2**20
@@ -40,32 +37,14 @@ class StoredArray:
 
 
 @dataclass(frozen=True)
-class Reference:
-    parts: list[StoredArray]  # as in `parts_of`
-    norm: float  # what the error is relative to
-
-
-@dataclass(frozen=True)
-class ReferenceFacts:
-    """What running the user's code in float64 has shown."""
-
-    resident: list[int]
-    changed: list[int]  # the positions of the inputs that it overwrites
-    cancelled: list[int]  # those of the outputs that are zero but for rounding
-    weights: int
-    notes: list[str]
-
-
-@dataclass(frozen=True)
 class CaseData:
-    streams: list[StoredArray]  # each input is the start of one
-    reference: Reference
-    findings: ReferenceFacts | None = None
+    """Says where one case's inputs and FP64 reference are stored. A kind of workload may add to it."""
 
-
-def parts_of(name: str, shape: Shape) -> list[Part]:
-    workload = workloads.installed()[name]
-    return workload.parts(shape) or [Part(..., (...,) * len(workload.inputs(shape)))]
+    case: Case
+    streams: list[StoredArray]  # each input is the start of one of these
+    shapes: list[Shape]  # the shapes of the inputs
+    reference: list[StoredArray]
+    columns: dict[str, Any]  # the columns of its rows that only the preparation could tell
 
 
 class ArrayStore:
@@ -75,19 +54,8 @@ class ArrayStore:
         self.descriptor = descriptor
         self._streams: dict[int, HostArray] = {}
         self._rounded: dict[tuple[int, str], StoredArray] = {}
-        self._latest_own: dict[tuple[int, str], tuple[HostArray, StoredArray]] = {}
-        self._references: dict[tuple[object, ...], Reference] = {}
-
-    def case_data(self, case: Case) -> CaseData:
-        workload = workloads.installed()[case.workload]
-        own = workload.special_inputs(case) if workload.special_inputs else {}
-        streams = [
-            self._own(position, own[position], case.dtype)
-            if position in own
-            else self._stream(position, shape, case.dtype)
-            for position, shape in enumerate(workload.inputs(case.shape))
-        ]
-        return CaseData(streams, self._reference(case, own))
+        self._latest: dict[tuple[int, str], tuple[HostArray, StoredArray]] = {}
+        self.references: dict[tuple[object, ...], tuple[list[StoredArray], float]] = {}
 
     def append(self, array: HostArray, dtype: DType) -> StoredArray:
         """Only fractions are rounded to the dtype."""
@@ -101,12 +69,12 @@ class ArrayStore:
             self.descriptor, offset, array.shape, array.dtype.name if is_whole else dtype.storage
         )
 
-    def _own(self, position: int, array: HostArray, dtype: DType) -> StoredArray:
+    def append_once(self, position: int, array: HostArray, dtype: DType) -> StoredArray:
         """The very array that the case before had is not stored again."""
         key = position, dtype.storage
-        if key not in self._latest_own or self._latest_own[key][0] is not array:
-            self._latest_own[key] = array, self.append(array, dtype)
-        return self._latest_own[key][1]
+        if key not in self._latest or self._latest[key][0] is not array:
+            self._latest[key] = array, self.append(array, dtype)
+        return self._latest[key][1]
 
     def standard_normal(self, position: int, shape: Shape) -> HostArray:
         count = math.prod(shape)
@@ -114,29 +82,10 @@ class ArrayStore:
             self._streams[position] = np.random.default_rng([SEED, position]).standard_normal(count)
         return self._streams[position][:count].reshape(shape)
 
-    def _stream(self, position: int, shape: Shape, dtype: DType) -> StoredArray:
+    def shared_stream(self, position: int, shape: Shape, dtype: DType) -> StoredArray:
         key = position, dtype.storage
         if key not in self._rounded or math.prod(self._rounded[key].shape) < math.prod(shape):
             self._rounded[key] = replace(
                 self.append(self.standard_normal(position, shape), dtype), is_shared=True
             )
         return self._rounded[key]
-
-    def _reference(self, case: Case, own: Mapping[int, HostArray]) -> Reference:
-        name, shape, workload = case.workload, case.shape, workloads.installed()[case.workload]
-        key = workload.reference, workload.special_inputs, shape, case.params  # all copies share one
-        if key not in self._references:
-            inputs = [
-                own[position] if position in own else self.standard_normal(position, size)
-                for position, size in enumerate(workload.inputs(shape))
-            ]
-            keywords = workload.keywords(shape)
-            stored, norms, expected = [], [], []
-            for part in parts_of(name, shape):
-                pieces: list[Any] = [array[index] for array, index in zip(inputs, part.inputs, strict=True)]
-                values = np.asarray(workload.reference(*pieces, **keywords), np.float64)
-                stored.append(self.append(values, FLOAT64))
-                norms.append(float(np.linalg.norm(values)))
-                expected.append(workload.expected_norm(*pieces, **keywords))
-            self._references[key] = Reference(stored, max(math.hypot(*norms), math.hypot(*expected)))
-        return self._references[key]

@@ -9,11 +9,11 @@ from helpers import case, choices, job, survivors
 
 import breakeven as be
 from breakeven import workloads
-from breakeven.measure import engine, planning
-from breakeven.measure.distributed import rank
+from breakeven.measure import planning
 from breakeven.measure.options import parse_options
+from breakeven.workloads.collective import CollectiveChecker, rank_input
 
-NAMES = [each.name for each in workloads.installed().values() if each.collective]
+NAMES = [each.name for each in workloads.installed().values() if each.has_ranks]
 SHARES = {"all_reduce": 4 / 3, "all_gather": 2 / 3, "reduce_scatter": 2 / 3, "all_to_all": 2 / 3, "p2p": 1}
 
 
@@ -61,7 +61,7 @@ def test_they_are_shown_reported_and_compared(measured, command, tmp_path):
 def test_the_check_takes_what_numpy_computes_and_nothing_else(name):
     count, ranks = 3 * 70_000, 3
     each = job(case(name, count, ranks=ranks, rank=1, peer=2))
-    inputs = np.array([rank._input(number, count, each.case.dtype) for number in range(ranks)])
+    inputs = np.array([rank_input(number, count, each.case.dtype) for number in range(ranks)])
     chunks = inputs.reshape(ranks, ranks, -1)
     right = {
         "all_reduce": inputs.sum(0),
@@ -70,10 +70,11 @@ def test_the_check_takes_what_numpy_computes_and_nothing_else(name):
         "all_to_all": chunks[:, 2].ravel(),
         "p2p": inputs[1],
     }[name.partition(".")[2]]
-    assert rank.judge(each, 2, right)[1] is None
+    check = CollectiveChecker(each.workload, each.case, 2)
+    assert check(right).fault is None
     last_is_nan = np.append(right[:-1], np.float32(math.nan))
     for wrong in (None, right[1:], np.roll(right, len(right) // 3), right * np.float32(1.00001), last_is_nan):
-        assert rank.judge(each, 2, wrong)[1]
+        assert check(wrong).fault
 
 
 def test_a_sample_is_the_slowest_rank_s_and_one_wrong_rank_spoils_the_row(faulty_shell):
@@ -111,7 +112,7 @@ def test_ranks_on_one_machine_stay_on_loopback(faulty_shell):
 
 def test_repeats_need_memory_only_where_the_input_is_overwritten():
     gather, reduce = plan("collective.all_gather,collective.all_reduce", "torch:cpu", shape=2**26, repeat=40)
-    assert not engine._memory_shortage(gather, 2**33) and engine._memory_shortage(reduce, 2**33)
+    assert not gather.memory_shortage(2**33) and reduce.memory_shortage(2**33)
 
 
 def test_the_plan_takes_every_device_and_every_pair():
@@ -123,8 +124,8 @@ def test_the_plan_takes_every_device_and_every_pair():
     assert {x.params["ranks"] for x in plan("collective", "jax:cpu", ranks="2,4")} == {2, 4}
     with pytest.raises(ValueError, match="must follow each other"):
         plan("collective", *gpus[::2])
-    assert not any(each.members for each in plan("transfer", *gpus))
-    assert any(each.members for each in plan("transfer", *gpus, ranks=2))
+    assert not any(each.is_distributed for each in plan("transfer", *gpus))
+    assert any(each.is_distributed for each in plan("transfer", *gpus, ranks=2))
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_a_first_pass_briefly_doubts_a_call_on_fresh_pages(clock, monkeypatch, f
 )
 def test_only_a_cpu_s_first_pass_has_that_doubt(on, least_s, known_s, is_doubted):
     each, place, worker = job(case("elementwise.add", 7), on), Mock(), Mock()
-    place.options, place.fixtures = Mock(suite="quick", time_limit=30), {each.case: None}
+    place.options, place.case_data = Mock(suite="quick", time_limit=30), {each.case: None}
     place.recorder.rows = {each: row(min_s=least_s)}
     Runner.ask(place, worker, None, each)
     budget = worker.call.call_args.args[-1]

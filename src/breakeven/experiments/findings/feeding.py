@@ -3,8 +3,7 @@
 from breakeven.experiments.charts import TIME, Axis, Chart, Finding, Line, by_name, lines, point
 from breakeven.experiments.definitions import PIPELINES, READBACKS
 from breakeven.experiments.device_rows import DeviceRows, fastest, largest_case, listed, shape, speed
-from breakeven.results.row import Row, grouped
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, seconds
 
 # A stage that takes less than this share of the longest is clearly not the limit.
 RIVAL_STAGE = 0.9

@@ -4,8 +4,7 @@ from breakeven.core.units import format_bytes, format_seconds
 from breakeven.experiments.charts import BYTE_RATE, TIME, Axis, Chart, Finding, by_name, lines, rate
 from breakeven.experiments.definitions import FUSED_WORKLOADS, FUSIONS
 from breakeven.experiments.device_rows import DeviceRows, fastest, largest_case, listed, moved, shape, speed
-from breakeven.results.row import Row
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, seconds
 
 LAUNCHING = {"default": "eager", "graph": "one CUDA graph", "compiled": "one compiled program"}
 

@@ -17,10 +17,9 @@ from breakeven.experiments.charts import (
     lines,
     rate,
 )
-from breakeven.experiments.device_rows import DeviceRows, fastest, flops, listed, moved, param, shape, speed
+from breakeven.experiments.device_rows import DeviceRows, fastest, flops, listed, moved, shape, speed
 from breakeven.results import rates
-from breakeven.results.row import Row, grouped, label
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, label, seconds
 
 # Of the best rate, from which a device counts as full.
 FULL = 0.9
@@ -103,7 +102,7 @@ def _resident_threads(evidence: DeviceRows) -> Finding | None:
 
 
 def _shares_cores(row: Row) -> bool:
-    return 0 < param(row, "cores") < param(row, "threads")
+    return 0 < row.param("cores") < row.param("threads")
 
 
 def _cores(evidence: DeviceRows) -> Finding | None:
@@ -111,18 +110,16 @@ def _cores(evidence: DeviceRows) -> Finding | None:
     for name in SCALED:
         cases = grouped(evidence.on_host_clock(name, with_pools=True), lambda row: row.case).values()
         rows: list[Row] = max(cases, key=len, default=[])
-        apart = fastest((row for row in rows if not _shares_cores(row)), lambda row: param(row, "threads"))
+        apart = fastest((row for row in rows if not _shares_cores(row)), lambda row: row.param("threads"))
         if len(apart) < 2:
             continue
         few, many = min(apart), max(apart)
-        steps.add(f"{few} to {many} {'physical cores' if param(apart[many], 'cores') else 'threads'}")
+        steps.add(f"{few} to {many} {'physical cores' if apart[many].param('cores') else 'threads'}")
         gains.append(f"{name} is {speed(apart[many], apart[few])}")
-        shared = fastest(filter(_shares_cores, rows), lambda row: param(row, "cores"))
+        shared = fastest(filter(_shares_cores, rows), lambda row: row.param("cores"))
         sharing += [f"{name} is {speed(shared[many], apart[many])}"] if many in shared else []
         axis, work = (BYTE_RATE, moved) if name == SCALED[-1] else (FLOP_RATE, flops)
-        curves = lines(
-            rows, lambda row: param(row, "threads"), rate(work), lambda x: "SMT" * _shares_cores(x)
-        )
+        curves = lines(rows, lambda row: row.param("threads"), rate(work), lambda x: "SMT" * _shares_cores(x))
         charts.append(Chart(rows[0].case, Axis("threads", base=2), axis, curves))
     if len(steps) != 1:
         return None

@@ -16,8 +16,7 @@ from breakeven.experiments.device_rows import (
     speed,
 )
 from breakeven.results import rates
-from breakeven.results.row import Row, grouped
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, seconds
 
 ACCEPTED_ERROR = 0.01
 SMALLEST_TILE = 64

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from breakeven.core.targets import Target
 from breakeven.core.units import format_bytes, format_rate, format_seconds
 from breakeven.experiments.charts import (
     BYTE_RATE,
@@ -21,13 +22,11 @@ from breakeven.experiments.device_rows import (
     largest_case,
     listed,
     moved,
-    param,
     shape,
     speed,
 )
 from breakeven.results import caches, rates
-from breakeven.results.row import Row, grouped
-from breakeven.results.winners import seconds
+from breakeven.results.row import Row, grouped, seconds
 
 CONDITIONS = {"branch.uniform": "uniform", "branch.warp": "warp-aligned", "branch.random": "random"}
 # The others compute both sides, whatever the conditions.
@@ -41,14 +40,14 @@ LIKE_MEMORY = 0.6
 def _order(row: Row) -> str:
     if row.workload == "gather.random":
         return "random"
-    return f"stride {stride}" if (stride := param(row, "stride")) > 1 else "contiguous"
+    return f"stride {stride}" if (stride := row.param("stride")) > 1 else "contiguous"
 
 
 def access(evidence: DeviceRows) -> Finding | None:
-    every = evidence.of("gather.strided", "gather.random", where=lambda row: param(row, "stride") < row.size)
+    every = evidence.of("gather.strided", "gather.random", where=lambda row: row.param("stride") < row.size)
     if not (rows := largest_case(every, lambda own: {"contiguous"} < set(map(_order, own)))):
         return None
-    rows.sort(key=lambda row: (row.workload == "gather.random", param(row, "stride")))
+    rows.sort(key=lambda row: (row.workload == "gather.random", row.param("stride")))
     best = fastest(rows, _order)
     plain = best["contiguous"]
     losses = (f"{name} is {speed(row, plain)}" for name, row in best.items() if row is not plain)
@@ -75,7 +74,7 @@ def _conditions(row: Row) -> str:
 
 def branches(evidence: DeviceRows) -> Finding | None:
     every = evidence.of(*CONDITIONS)
-    jumping = [row for row in every if row.target.partition(":")[0] in JUMPING_LIBRARIES]
+    jumping = [row for row in every if Target.parse(row.target).library in JUMPING_LIBRARIES]
     rows = jumping or every
     parts, charts = [], []
     for (count, steps), own in sorted(grouped(rows, shape).items()):

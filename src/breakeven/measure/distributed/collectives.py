@@ -17,8 +17,8 @@ from breakeven.core.errors import RankLost
 from breakeven.core.process import Worker, WorkerDied
 from breakeven.measure.discovery import thread_environment
 from breakeven.measure.distributed import rank
+from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import JOINING_S, Rendezvous
-from breakeven.measure.job import Job
 from breakeven.measure.runner import Runner
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import grouped
@@ -72,20 +72,13 @@ class RankWorkers:
 
 
 class CollectiveRunner:
-    def __init__(
-        self, place: Runner, rendezvous: Rendezvous | None, shortage: Callable[[Job], str | None]
-    ) -> None:
-        self.place, self.recorder, self.rendezvous, self.shortage = (
-            place,
-            place.recorder,
-            rendezvous,
-            shortage,
-        )
+    def __init__(self, runner: Runner, rendezvous: Rendezvous | None) -> None:
+        self.runner, self.recorder, self.rendezvous = runner, runner.recorder, rendezvous
 
-    def _configs(self, job: Job, name: str) -> list[RankConfig]:
-        ranks, limit = job.params["ranks"], self.place.options.time_limit + JOINING_S
-        meeting = str(Path(self.place.folder, uuid.uuid4().hex))
-        if job.target.driver.holds_every_rank:
+    def _configs(self, job: CollectiveJob, name: str) -> list[RankConfig]:
+        ranks, limit = job.params["ranks"], self.runner.options.time_limit + JOINING_S
+        meeting = str(Path(self.runner.folder, uuid.uuid4().hex))
+        if job.backend.holds_every_rank:
             return [RankConfig(job.members, 0, ranks, meeting, None, limit)]
         if rendezvous := self.rendezvous:
             own = (job.members[rendezvous.local_rank],)
@@ -100,8 +93,8 @@ class CollectiveRunner:
         ]
 
     @contextlib.contextmanager
-    def _workers(self, job: Job, name: str) -> Iterator[RankWorkers]:
-        configs, environment = self._configs(job, name), dict(job.target.driver.environment)
+    def _workers(self, job: CollectiveJob, name: str) -> Iterator[RankWorkers]:
+        configs, environment = self._configs(job, name), dict(job.backend.environment)
         if configs[1:] or configs[0].address:
             environment |= thread_environment(max(1, host.usable_cores() // len(job.members)))
         if not configs[0].address:
@@ -114,8 +107,12 @@ class CollectiveRunner:
             ranks.answers(f"starting {job.target}", JOINING_S)
             yield ranks
 
-    def _measure(self, workers: RankWorkers, job: Job) -> Measurement:
-        doing, limit, shortage = f"measuring {job.case}", self.place.options.time_limit, self.shortage(job)
+    def _measure(self, workers: RankWorkers, job: CollectiveJob) -> Measurement:
+        doing, limit, shortage = (
+            f"measuring {job.case}",
+            self.runner.options.time_limit,
+            job.memory_shortage(self.runner.host_bytes),
+        )
         ready = (
             [Measurement("out_of_memory", [shortage])]
             if shortage
@@ -124,17 +121,17 @@ class CollectiveRunner:
         outcome = workers.agreed(ready)
         return workers.agreed(workers.call(doing, limit, rank.measure)) if outcome.status == "ok" else outcome
 
-    def _use_workers(self, batch: Sequence[Job], number: int) -> None:
-        job, passes = batch[0], self.place.options.passes
-        self.place.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
-        with self._workers(job, f"{number}/{job.target.driver}") as workers:
+    def _use_workers(self, batch: Sequence[CollectiveJob], number: int) -> None:
+        job, passes = batch[0], self.runner.options.passes
+        self.runner.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
+        with self._workers(job, f"{number}/{job.target.backend}") as workers:
             for job in batch:
-                self.place.announce(f"pass {number}/{passes}: {job.target} {job.case}")
+                self.runner.announce(f"pass {number}/{passes}: {job.target} {job.case}")
                 self.recorder.record(job, self._measure(workers, job))
-                self.place.done += 1
+                self.runner.done += 1
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        for number in range(1, self.place.options.passes + 1):
+    def run(self, jobs: Sequence[CollectiveJob]) -> None:
+        for number in range(1, self.runner.options.passes + 1):
             due = [job for job in jobs if self.recorder.is_due(job, number)]
             batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
             for key in sorted(batches):

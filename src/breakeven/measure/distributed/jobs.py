@@ -2,19 +2,57 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+from breakeven import workloads
+from breakeven.backends import registry
 from breakeven.core import host
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import BadInput
 from breakeven.core.targets import Target
 from breakeven.measure.discovery import SelectedDevice
-from breakeven.measure.job import RANKS_A_CORE, Job
+from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.results.row import grouped
-from breakeven.workloads import SweepLimits, Workload
+from breakeven.workloads.collective import CollectiveWorkload, Layout
+from breakeven.workloads.spec import SweepLimits
 
 CPU_RANKS = 2
+# More ranks than this would time the scheduler, and exhaust the memory.
+MAX_RANKS_PER_CORE = 4
+
+
+@dataclass(frozen=True)
+class CollectiveJob(Job):
+    """A job that several ranks run together. Its row stands under the first of their devices."""
+
+    is_distributed = True
+
+    members: tuple[Target, ...] = field(default=(), compare=False)  # the ranks on this node
+
+    def memory_needs(self) -> tuple[int, int]:
+        on_host, on_device = super().memory_needs()
+        if workloads.find(self.case.workload).is_in_place:  # each launch needs an input to overwrite
+            spare = self.case.shape[0] * self.repeat * self.case.dtype.itemsize
+            on_host, on_device = on_host + (0 if self.target.is_accelerator else spare), on_device + spare
+        return len(self.members) * on_host, on_device
+
+    @property
+    def skip_reason(self) -> str | None:
+        layout = Layout.of(self.case)
+        if self.scope != "resident":
+            return "ranks are timed in the resident scope only"
+        if reason := super().skip_reason:
+            return reason
+        if layout.ranks < 2:
+            return f"it needs two ranks, and {self.target.backend} has one here"
+        if not self.members:
+            lack = "one device" if self.target.is_accelerator else f"1/{MAX_RANKS_PER_CORE} of a core"
+            return f"this machine does not have {lack} for each rank"
+        if workloads.find(self.case.workload).is_chunked and layout.length % layout.ranks:
+            return f"{layout.ranks} ranks do not divide {layout.length} elements"
+        return None
 
 
 def _pairs(options: Options, ranks: int) -> list[dict[str, int]]:
@@ -25,15 +63,14 @@ def _pairs(options: Options, ranks: int) -> list[dict[str, int]]:
 
 
 def _cases(
-    workload: Workload, options: Options, target: Target, dtype: DType, **layout: int
+    workload: CollectiveWorkload, options: Options, target: Target, dtype: DType, **layout: int
 ) -> Iterator[Case]:
     """The sweep is the same on every node, so it asks only whether the target is an accelerator."""
-    collective, ranks = workload.collective, layout["ranks"]
-    assert collective
+    ranks = layout["ranks"]
     sweep = workload.sweep(SweepLimits(options.suite == "full", 0, target.is_accelerator), dtype)
-    fitted = [(max(ranks, count - count % ranks) if collective.is_chunked else count,) for (count,) in sweep]
+    fitted = [(max(ranks, count - count % ranks) if workload.is_chunked else count,) for (count,) in sweep]
     for shape in dict.fromkeys(list(filter(workload.takes, options.shapes)) or fitted):
-        for pair in _pairs(options, ranks) if collective.is_pairwise else [{}]:
+        for pair in _pairs(options, ranks) if "peer" in workload.params else [{}]:
             yield Case(workload.name, shape, dtype, tuple(sorted((layout | pair).items())))
 
 
@@ -47,13 +84,13 @@ def _members(choices: Sequence[SelectedDevice], count: int) -> tuple[Target, ...
                 "choose others with CUDA_VISIBLE_DEVICES"
             )
         return targets[:count] if count <= len(targets) else ()
-    return targets * count if count <= RANKS_A_CORE * host.visible_cores() else ()
+    return targets * count if count <= MAX_RANKS_PER_CORE * host.visible_cores() else ()
 
 
 def _layouts(options: Options, choices: Sequence[SelectedDevice]) -> list[tuple[int, int, int]]:
     """The nodes, the ranks, and how many of those are here."""
     target = choices[0].device.target
-    if options.launch and not target.driver.holds_every_rank:
+    if options.launch and not registry.adapter(target).spec.holds_every_rank:
         return [options.launch]
     if options.launch and not options.on:
         return []
@@ -64,25 +101,16 @@ def _layouts(options: Options, choices: Sequence[SelectedDevice]) -> list[tuple[
 def collective_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:
     """A row stands under the first of its devices."""
     kinds = grouped(
-        choices, lambda x: (str(x.device.target.driver), x.requested.startswith(str(x.device.target)))
+        choices, lambda x: (x.device.target.backend, x.requested.startswith(str(x.device.target)))
     )
-    for workload, group in itertools.product([x for x in options.swept if x.collective], kinds.values()):
+    collectives = [each for each in options.swept if isinstance(each, CollectiveWorkload)]
+    for workload, group in itertools.product(collectives, kinds.values()):
         first, device = group[0], group[0].device
         dtypes = options.dtypes or (workload.dtypes if options.suite == "full" else workload.quick_dtypes)
         for (nodes, ranks, here), dtype in itertools.product(_layouts(options, group), dtypes):
-            yield from (
-                Job(
-                    case,
-                    device.target,
-                    first.requested,
-                    scope,
-                    impl,
-                    repeat,
-                    None,
-                    device,
-                    members=_members(group, here),
+            cases = _cases(workload, options, device.target, dtype, nodes=nodes, ranks=ranks)
+            axes = options.scopes or workload.scopes, options.impls or ["default"], options.repeats or [1]
+            for case, scope, impl, repeat in itertools.product(cases, *axes):
+                yield CollectiveJob(
+                    case, device, first.requested, scope, impl, repeat, members=_members(group, here)
                 )
-                for case in _cases(workload, options, device.target, dtype, nodes=nodes, ranks=ranks)
-                for scope in options.scopes or workload.scopes
-                for impl, repeat in itertools.product(options.impls or ["default"], options.repeats or [1])
-            )

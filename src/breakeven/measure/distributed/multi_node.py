@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from breakeven.backends import registry
+from breakeven.backends.registry import TargetPattern
 from breakeven.core.errors import BadInput
-from breakeven.core.targets import TargetPattern
 from breakeven.core.version import __version__
 from breakeven.measure import discovery, planning
 from breakeven.measure.distributed.rendezvous import Rendezvous
@@ -23,7 +24,6 @@ from breakeven.results.row import Row
 
 T = TypeVar("T")
 
-LIBRARIES = ("numpy", "numba", "torch", "jax", "jaxlib", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 # Between one sending of finished rows to rank 0 and the next.
 SHARING_S = 2.0
 
@@ -31,15 +31,15 @@ SHARING_S = 2.0
 def _facts(options: Options) -> dict[str, str]:
     """What all ranks must have in common."""
     versions = {"breakeven": __version__, "Python": platform.python_version()}
-    for name in LIBRARIES:
+    for name in dict.fromkeys(x for spec in registry.specs() for x in (spec.library, *spec.packages)):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    versions |= {f"the code of {x.name}": x.own.fingerprint for x in options.workloads if x.own}
+    versions |= {name: each for workload in options.workloads for name, each in workload.versions.items()}
     return {"options": str(options)} | {f"versions of {name}": each for name, each in versions.items()}
 
 
 def _is_joint(job: Job) -> bool:
-    return bool(job.workload.collective) and not job.target.driver.holds_every_rank
+    return job.is_distributed and not job.backend.holds_every_rank
 
 
 class MultiNodeRun:
@@ -51,14 +51,14 @@ class MultiNodeRun:
         self._sent: dict[Job, Row] = {}
         self._parcels, self._shared_at = Counter[int](), time.monotonic()
         self.options = self._introduce(self._everywhere(parse))
-        planned = self._everywhere(self._plan)
+        self.recorder = ResultRecorder([], self.options)  # until the run attaches its own
+        self.jobs = self._everywhere(self._plan)
         joint = Counter(
-            f"{x.target.driver} {x.case.dtype}" for x in planned if _is_joint(x) and not x.skip_reason
+            f"{x.target.backend} {x.case.dtype}" for x in self.jobs if _is_joint(x) and not x.skip_reason
         )
         self._compare(
             {"collectives that they can run": ", ".join(f"{joint[x]} on {x}" for x in sorted(joint))}
         )
-        self.recorder = ResultRecorder(planned, self.options)
 
     def _everywhere(self, step: Callable[[], T]) -> T:
         try:
@@ -97,7 +97,7 @@ class MultiNodeRun:
     def _plan(self) -> list[Job]:
         """A node's first rank measures all that takes one process, while its others wait."""
         options, is_leader = self.options, self.rendezvous.local_rank == 0
-        kinds = {bool(each.collective) for each in options.swept}
+        kinds = {each.has_ranks for each in options.swept}
         if not (is_leader or True in kinds):
             return []
         needs_all = is_leader and (False in kinds or options.explained)
@@ -105,11 +105,11 @@ class MultiNodeRun:
         self.choices = discovery.choose(patterns, options.fallback)[0]
         return [job for job in planning.plan(options, self.choices) if is_leader or _is_joint(job)]
 
-    def create(self, out: Path | None) -> Path | None:
-        """Rank 0 alone has a file."""
-        path = self._everywhere(lambda: self.recorder.create(out) if self.rendezvous.rank == 0 else None)
+    def attach(self, recorder: ResultRecorder, out: Path | None) -> None:
+        """Create the result file on rank 0, and start to send the other nodes' rows there."""
+        self.recorder = recorder
+        self._everywhere(lambda: recorder.create(out) if self.rendezvous.rank == 0 else None)
         self.rendezvous.meanwhile = self.share
-        return path
 
     def _own_rows(self) -> dict[Job, Row]:
         rows = self.recorder.rows.items()
@@ -131,7 +131,7 @@ class MultiNodeRun:
                 self._parcels[rank] += 1
                 file.save(*rows)
 
-    def share(self, *progress: Any, is_urgent: bool = False) -> None:
+    def share(self, is_urgent: bool = False) -> None:
         """For between measurements."""
         if is_urgent or time.monotonic() > self._shared_at + SHARING_S:
             self._receive(self.recorder.file) if self.recorder.file else self._send()
@@ -149,7 +149,7 @@ class MultiNodeRun:
         """After a loss, a node keeps its own rows, as rank 0 may not have them all."""
         rows = [row for row in self._own_rows().values() if row.passes]
         if self.recorder.file or not rows:
-            return None
+            return self.recorder.path
         file = writer.create(None, self.options.machine)
         file.save(*rows)
         return file.path

@@ -1,4 +1,4 @@
-"""The side of the worker that makes a run's inputs and references."""
+"""Makes a run's inputs and references, in a worker that times nothing."""
 
 import contextlib
 import errno
@@ -9,39 +9,36 @@ from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
 from breakeven.core.errors import one_line
-from breakeven.user.reference import ReferenceRunner
-from breakeven.user.workload import UserCodeError, located
+from breakeven.core.targets import Target
+from breakeven.measure.worker.state import Measurement
+from breakeven.user.errors import UserCodeError
+from breakeven.workloads.runnable import RunnableWorkload
 from breakeven.workloads.store import ArrayStore, CaseData
 
-
-@functools.cache
-def _examiner(descriptor: int) -> ReferenceRunner:
-    return ReferenceRunner(ArrayStore(descriptor))
+_store = functools.cache(ArrayStore)
 
 
-def unpack(case: Case) -> None:
-    """Outside the time limit, import what the user's code needs. What fails will fail again."""
-    own = workloads.find(case.workload).own
-    assert own
+def load(case: Case) -> None:
+    """Import what the reference needs, outside the time limit. Whatever fails here fails again later."""
     with contextlib.suppress(Exception):
-        own.unpack(("numpy", "default"), replace(case, dtype=FLOAT64))
+        workloads.find(case.workload).load(Target("numpy", "cpu"), "default", replace(case, dtype=FLOAT64))
 
 
-def prepare(descriptor: int, case: Case) -> CaseData | tuple[str, str]:
-    """The fixture, or a status and a note."""
-    own, examiner = workloads.find(case.workload).own, _examiner(descriptor)
+def prepare(descriptor: int, case: Case) -> CaseData | Measurement:
+    """Return the case's data, or else the outcome that all of its rows get."""
+    workload: RunnableWorkload = workloads.find(case.workload)
     try:
-        return examiner.case_data(own, case) if own else examiner.store.case_data(case)
+        return workload.prepare(_store(descriptor), case)
     except MemoryError as error:
-        return "out_of_memory", f"no memory for the inputs and reference: {one_line(error)}"
+        return Measurement("out_of_memory", [f"no memory for the inputs and reference: {one_line(error)}"])
     except UserCodeError as error:
-        return "failed", str(error)
+        return Measurement("failed", [str(error)])
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
-            return "out_of_memory", f"cannot store the inputs ({error.strerror}): set TMPDIR to a larger disk"
-        return "failed", f"the FP64 reference failed: {located(error, own.file if own else '')}"
+            note = f"cannot store the inputs ({error.strerror}): set TMPDIR to a larger disk"
+            return Measurement("out_of_memory", [note])
+        return Measurement("failed", [f"the FP64 reference failed: {workload.describe_error(error)}"])
 
 
-def count_flops(descriptor: int) -> int | None:
-    """Of the user's case that was prepared last."""
-    return _examiner(descriptor).flops()
+def count_flops(descriptor: int, case: Case) -> int | None:
+    return workloads.find(case.workload).count_flops(_store(descriptor), case)

@@ -13,8 +13,8 @@ from breakeven.core.errors import Unsupported
 from breakeven.measure.worker import scopes
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.results.trace_file import DEVICE, HOST, Span
-from breakeven.workloads import Memory
 from breakeven.workloads.operation import BoundOperation
+from breakeven.workloads.spec import Memory
 
 # The request that is shown is the middle one of these many, or of as many as fit in this time.
 MIN_REQUESTS, MAX_REQUESTS, ENOUGH_S = 3, 21, 0.05

@@ -10,8 +10,9 @@ from breakeven.output.decisions import break_even
 from breakeven.output.layout import printable
 from breakeven.output.page.canvas import INK, Canvas, Plot, log_ticks
 from breakeven.output.page.style import Style
-from breakeven.output.page.verdicts import Sweep, Verdicts
 from breakeven.placement.contest import Contest
+from breakeven.placement.sizes import Sweep
+from breakeven.placement.survey import Survey
 
 # Greys and hatches, because the colours belong to the targets.
 PARTS: dict[str, dict[str, Any]] = {
@@ -25,11 +26,11 @@ MIN_REPEATS_SHOWN = 128
 MAX_SIZES_TRIED = 12
 
 
-def _leading(machine: Verdicts) -> list[Sweep]:
+def _leading(machine: Survey) -> list[Sweep]:
     """Each workload's longest sweep, in float32 if there is one."""
-    ascending = sorted(machine.sweeps, key=lambda sweep: (sweep.dtype == "float32", len(sweep.contests)))
-    chosen = {sweep.workload: sweep for sweep in ascending}
-    return [sweep for sweep in machine.sweeps if sweep is chosen[sweep.workload]]
+    ascending = sorted(machine.sweeps, key=lambda sweep: (sweep.step.dtype == "float32", len(sweep.contests)))
+    chosen = {sweep.step.workload: sweep for sweep in ascending}
+    return [sweep for sweep in machine.sweeps if sweep is chosen[sweep.step.workload]]
 
 
 def _provenance(contests: list[Contest]) -> str:
@@ -37,7 +38,7 @@ def _provenance(contests: list[Contest]) -> str:
     return f"This includes {' and '.join(sorted(bases))} times." if bases else ""
 
 
-def where_time_goes(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def where_time_goes(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     for sweep in _leading(machine):
         ends = list(dict.fromkeys([sweep.contests[0], sweep.contests[-1]]))
         bars = [
@@ -86,7 +87,7 @@ def _most_telling(sweep: Sweep) -> tuple[Contest, int | None]:
     return middle, middle.break_even_repeat()
 
 
-def time_against_repeats(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def time_against_repeats(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     def has_accelerator(sweep: Sweep) -> bool:
         return any(cost.profile.is_accelerator for contest in sweep.contests for cost in contest.standings)
 

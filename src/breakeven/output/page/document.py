@@ -28,7 +28,7 @@ from breakeven.output.layout import printable
 from breakeven.output.page import cost_plots, experiment_plots, row_plots
 from breakeven.output.page.canvas import SETTINGS, Plot
 from breakeven.output.page.style import Style, styles
-from breakeven.output.page.verdicts import Verdicts
+from breakeven.placement.survey import Survey
 from breakeven.results import rates
 from breakeven.results.row import label
 
@@ -41,7 +41,7 @@ class Section(NamedTuple):
     title: str
     guide: str
     remedy: str  # for rows that give no such plot
-    draw: Callable[[Verdicts, dict[str, Style]], Iterator[Plot]]
+    draw: Callable[[Survey, dict[str, Style]], Iterator[Plot]]
 
 
 SECTIONS = (
@@ -91,7 +91,7 @@ SECTIONS = (
 )
 
 
-def _plots(section: Section, machines: Sequence[Verdicts], looks: dict[str, Style]) -> list[tuple[str, Plot]]:
+def _plots(section: Section, machines: Sequence[Survey], looks: dict[str, Style]) -> list[tuple[str, Plot]]:
     """Those of one case side by side."""
     plots = [(machine.name, plot) for machine in machines for plot in section.draw(machine, looks)]
     titles = list(dict.fromkeys(plot.title for _, plot in plots))
@@ -128,7 +128,7 @@ def _faults(side: ResultSet) -> list[str]:
 
 
 def render(sides: Sequence[ResultSet]) -> str:
-    machines = [Verdicts(side.name, side.rows) for side in sides]
+    machines = [Survey(side.name, side.rows) for side in sides]
     looks = styles(row.target for side in sides for row in side.rows)
     with matplotlib.rc_context({**matplotlib.rcParamsDefault, **SETTINGS, "backend": "svg"}):
         sections = [(section, _plots(section, machines, looks)) for section in SECTIONS]
@@ -167,6 +167,7 @@ def render(sides: Sequence[ResultSet]) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         label=label,
         decisions=decisions,
+        headline=decisions.headline,
         rates=rates,
         units=units,
     )

@@ -7,38 +7,31 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from breakeven import workloads
-from breakeven.core.dtypes import parse_dtype
 from breakeven.core.units import format_bytes, format_rate, format_seconds
 from breakeven.output.decisions import RIVALS
 from breakeven.output.page.canvas import INK, MAX_JOINED, Canvas, Plot, log_ticks
 from breakeven.output.page.style import Style
-from breakeven.output.page.verdicts import Verdicts
 from breakeven.placement.sizes import Crossover
-from breakeven.results.row import Row, grouped, label
-from breakeven.results.winners import seconds, series_of
+from breakeven.placement.survey import Series, Survey
+from breakeven.results.ranking import deciding_scopes
+from breakeven.results.row import Row, grouped, label, seconds
 
-DECIDING_FIRST = ("request", "resident", "kernel", "cold")
 DASHES = ("-", "--", ":", "-.")
 MAX_NAMED_SIZES = 10
 # Of the axis: names nearer than this overlap.
 CROWDED = 0.06
 
 
-def _valid(machine: Verdicts) -> list[Row]:
+def _valid(machine: Survey) -> list[Row]:
     return [
         row for row in machine.rows if row.can_win and row.repeat == 1 and row.workload not in machine.probes
     ]
 
 
 def _in_deciding_scope(rows: list[Row]) -> list[Row]:
-    """Each target's rows of its most complete scope."""
-    return [
-        row
-        for own in grouped(rows, lambda row: row.target).values()
-        for scope in [min({row.scope for row in own}, key=DECIDING_FIRST.index)]
-        for row in own
-        if row.scope == scope
-    ]
+    """Keep each target's rows of its most complete scope."""
+    scopes = deciding_scopes((row.target, row.scope) for row in rows)
+    return [row for row in rows if row.scope == scopes[row.target]]
 
 
 def provenance(rows: Iterable[Row]) -> str:
@@ -85,10 +78,10 @@ def _size_ticks(canvas: Canvas, at: dict[str, float]) -> None:
         canvas.axes.set_xticks(list(at.values()), list(at), rotation=28, ha="right", fontsize=8)
 
 
-def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def time_against_size(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     computing = [row for row in _valid(machine) if not row.workload.startswith("transfer.")]
-    crossovers = {sweep.name: sweep.crossovers for sweep in machine.sweeps}
-    for key, members in grouped(computing, lambda row: series_of(row)[:3]).items():
+    crossovers = {sweep.name: sweep.crossovers() for sweep in machine.sweeps}
+    for key, members in grouped(computing, lambda row: Series.of(row)[:3]).items():
         name, rows, canvas = ", ".join(filter(None, key)), _in_deciding_scope(members), Canvas()
         at = _positions(rows)
         for legend, style, dash, own in _lines(rows, styles):
@@ -106,11 +99,6 @@ def time_against_size(machine: Verdicts, styles: dict[str, Style]) -> Iterator[P
         yield canvas.plot(name, provenance(rows))
 
 
-def _bytes(row: Row) -> int:
-    """What the copy delivers. Its STREAM count is twice that within a device."""
-    return row.size * parse_dtype(row.dtype).itemsize
-
-
 def _in_one_dtype(rows: list[Row]) -> list[Row]:
     """The others only repeat the same byte counts."""
     by_dtype = grouped(rows, lambda row: row.dtype)
@@ -120,7 +108,7 @@ def _in_one_dtype(rows: list[Row]) -> list[Row]:
 def _rates_against_size(rows: list[Row], styles: dict[str, Style], rate: Callable[[Row], float]) -> Canvas:
     canvas = Canvas()
     for legend, style, dash, own in _lines(rows, styles):
-        x = list(map(_bytes, own))
+        x = [row.size_bytes for row in own]
         canvas.line(legend, style, x, list(map(rate, own)), linestyle=dash)
         low = [rate(row) * seconds(row) / (row.ci_high_s or seconds(row)) for row in own]
         high = [rate(row) * seconds(row) / (row.ci_low_s or seconds(row)) for row in own]
@@ -131,7 +119,7 @@ def _rates_against_size(rows: list[Row], styles: dict[str, Style], rate: Callabl
     return canvas
 
 
-def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def bandwidth(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     # `request` is a round trip, and copies between ranks stand with the collectives.
     copies = [
         row
@@ -140,9 +128,9 @@ def bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
     ]
     for name, members in sorted(grouped(copies, lambda row: row.workload).items()):
         rows = _in_deciding_scope(_in_one_dtype(members))
-        canvas = _rates_against_size(rows, styles, lambda row: _bytes(row) / seconds(row))
+        canvas = _rates_against_size(rows, styles, lambda row: row.size_bytes / seconds(row))
         canvas.axes.set(xlabel="size of the copy", ylabel="bytes delivered")
-        on_cpu = any(row.target.endswith(":cpu") for row in rows)
+        on_cpu = any(row.on_cpu for row in rows)
         remark = "On a CPU this is a copy within memory, and small ones stay in the cache." * on_cpu
         yield canvas.plot(name, f"{remark} {provenance(rows)}")
 
@@ -153,7 +141,7 @@ def slowest_pairs(rows: list[Row]) -> list[Row]:
     return [max(own, key=seconds) for own in grouped(unpaired, lambda x: (label(x), x.size)).values()]
 
 
-def bus_bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def bus_bandwidth(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     joint = [row for row in machine.rows if row.busbw and row.can_win]
     for (name, repeat), members in grouped(joint, lambda row: (row.workload, row.repeat)).items():
         rows = _in_one_dtype(members)
@@ -163,7 +151,7 @@ def bus_bandwidth(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]
         yield canvas.plot(name + f", {repeat} in a row" * (repeat > 1), f"{remark} {provenance(rows)}")
 
 
-def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator[Plot]:
+def error_against_speed(machine: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     """For each workload that ran in several dtypes, at the largest shape that has the most of them."""
     checked = [row for row in _valid(machine) if row.error and math.isfinite(row.error)]
     cases = [
@@ -172,7 +160,7 @@ def error_against_speed(machine: Verdicts, styles: dict[str, Style]) -> Iterator
             key=lambda rows: (len({row.dtype for row in rows}), rows[0].size),
         )
         for name, own in grouped(checked, lambda row: row.workload).items()
-        if name not in workloads.installed() or not workloads.installed()[name].is_copy
+        if not getattr(workloads.installed().get(name), "is_copy", False)
     ]
     for case in [rows for rows in cases if len({row.dtype for row in rows}) > 1] or cases[:1]:
         rows, canvas = _in_deciding_scope(case), Canvas()

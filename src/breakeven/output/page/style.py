@@ -1,9 +1,11 @@
 """One colour and one marker for each target, throughout a report."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from breakeven.core.targets import DRIVERS
+from breakeven.backends import registry
+from breakeven.core.targets import Target
 
 # Okabe and Ito's palette for colour-blind readers. Yellow is faint on white, and so comes last.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000", "#f0e442")
@@ -18,9 +20,9 @@ class Style(NamedTuple):
 
 
 def styles(targets: Iterable[str]) -> dict[str, Style]:
-    def place(target: str) -> tuple[int, str]:
-        known = [number for number, driver in enumerate(DRIVERS) if target.startswith(str(driver))]
-        return min(known, default=len(DRIVERS)), target
+    def place(target: str) -> tuple[float, str]:
+        adapter = registry.adapters().get(Target.parse(target).backend)
+        return adapter.spec.order if adapter else math.inf, target
 
     return {
         target: Style(COLOURS[number % len(COLOURS)], *MARKERS[number % len(MARKERS)])

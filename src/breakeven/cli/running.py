@@ -1,0 +1,100 @@
+"""What `breakeven run` prints and how it ends, on one machine or as a process that torchrun has started."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from breakeven import measure
+from breakeven.cli.common import FAULT, INTERRUPTED, tell
+from breakeven.core.errors import RankLost
+from breakeven.measure.discovery import Inventory
+from breakeven.measure.distributed.multi_node import MultiNodeRun
+from breakeven.measure.distributed.rendezvous import JOINING_S, Rendezvous
+from breakeven.measure.options import Options
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.output import terminal, warnings
+from breakeven.output.layout import printable, wrapped
+from breakeven.output.progress import ProgressLine
+from breakeven.output.run_summary import summary
+
+
+def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Path | None) -> int:
+    """Return the exit status."""
+    path = None
+
+    def introduce(recorder: ResultRecorder, inventory: Inventory) -> None:
+        nonlocal path
+        path = recorder.path
+        if resume:
+            started = next(iter(recorder.rows.values())).started_at
+            tell(f"resuming {path}, started {started}: {recorder.measurements_left} measurements left")
+        print(terminal.machine(options.machine, inventory.devices), flush=True)
+        for caution in warnings.before_a_run(inventory.missing):
+            tell(wrapped(caution))
+
+    try:
+        with ProgressLine() as progress:
+            recorder = measure.run(
+                options, progress, save=True, out=out, resume=resume, trace=trace, on_start=introduce
+            )
+    except KeyboardInterrupt:
+        if path:
+            advice = "To finish, run the same command with --resume."
+            tell(f"interrupted: {path} holds all that was measured. {advice}")
+        return INTERRUPTED
+    if recorder.loss:
+        advice = f"{path} holds the rows that were finished, and --resume adds the rest."
+        tell(printable(f"error: {recorder.loss}. {advice}"))
+        return FAULT
+    if trace:
+        tell(printable(f"Wrote a timeline to {trace}. Open it in Perfetto."))
+    print("\n" + summary(list(recorder.rows.values()), recorder.path, options))
+    return FAULT if any(row.is_fault for row in recorder.rows.values()) else 0
+
+
+def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
+    """Measure this rank's jobs, and return whether any row on any rank is at fault."""
+    rank, machine = nodes.rendezvous.rank, nodes.options.machine
+
+    def introduce(recorder: ResultRecorder, inventory: Inventory) -> None:
+        if rank == 0:
+            print(terminal.machine(machine, (choice.device for choice in nodes.choices)), flush=True)
+        if nodes.rendezvous.local_rank == 0:
+            for warning in warnings.about_machine():
+                tell(wrapped(f"warning: on {machine}, {warning}"))
+
+    def progress(step: str, done: int, left: int) -> None:
+        nodes.share()
+        if rank == 0:
+            line(step, done, left)
+
+    with ProgressLine(in_logs=rank == 0) as line:
+        recorder = measure.run(
+            nodes.options, progress, jobs=nodes.jobs, out=out, nodes=nodes, on_start=introduce
+        )
+    if recorder.loss:
+        raise recorder.loss
+    return nodes.finish()
+
+
+def under_torchrun(parse: Callable[[], Options], out: Path | None) -> int:
+    """Return the exit status, which is the same on every rank."""
+    nodes = None
+    try:
+        with Rendezvous() as rendezvous:
+            if rendezvous.rank == 0:
+                tell(f"waiting for all {rendezvous.size} ranks, for {JOINING_S:g} s at most")
+            nodes = MultiNodeRun(rendezvous, parse)
+            has_faults = _measure_share(nodes, out)
+    except (RankLost, KeyboardInterrupt) as ending:
+        said = f"error: {ending}." if isinstance(ending, RankLost) else "interrupted."
+        if kept := nodes and nodes.rescue():
+            said += f" {kept} holds the rows that were finished."
+        tell(printable(said))
+        sys.stdout.flush()
+        os._exit(FAULT if isinstance(ending, RankLost) else INTERRUPTED)  # a thread may be stuck in the store
+    if path := nodes.recorder.path:
+        rows = list(nodes.recorder.rows.values())
+        print("\n" + summary(rows, path, nodes.options, list(nodes.gathered.values())))
+    return FAULT if has_faults else 0

@@ -1,0 +1,48 @@
+"""Finds the cases that belong on one target by the baseline's rows, and on another by the other file's."""
+
+import contextlib
+from collections.abc import Collection
+from typing import NamedTuple
+
+from breakeven.comparison.result_sets import Case, ResultSet
+from breakeven.core.errors import BadInput
+from breakeven.placement.contest import Contest
+from breakeven.placement.question import PlacementOptions, Step
+from breakeven.results.ranking import WIN, deciding_scopes, rank_rows
+from breakeven.results.row import Row
+
+
+class Flip(NamedTuple):
+    """Holds the winning row of one case in each file."""
+
+    before: Row
+    after: Row
+
+
+def _beats(case: Case, results: ResultSet, winner: Row, rival: str) -> bool:
+    ranking = rank_rows(results.rows[position] for position in results.contests[case])
+    return ranking.best.name == winner.target and ranking.outcome_against(rival) == WIN
+
+
+def _is_placed(results: ResultSet, winner: Row, rival: str) -> bool:
+    """Ask `place` too, which also considers the targets that have no row of this very case."""
+    with contextlib.suppress(BadInput):
+        step = Step(winner.workload, winner.shape, winner.dtype, winner.repeat)
+        ranking = Contest(results.index, step, PlacementOptions()).ranking
+        return ranking.best.name == winner.target and ranking.outcome_against(rival) == WIN
+    return True
+
+
+def find_flips(baseline: ResultSet, other: ResultSet, cases: Collection[Case]) -> tuple[list[Flip], int]:
+    """Return the changes of winner that are clear in both files, and the number of other changes."""
+    scopes, flips, close = deciding_scopes((case[0], case[-1]) for case in cases), [], 0
+    for case in cases:
+        before, after = baseline.rows[baseline.contests[case][0]], other.rows[other.contests[case][0]]
+        is_placed = case[-1] in ("request", "resident") and not before.workload.startswith("transfer.")
+        if before.target != after.target and is_placed and case[-1] == scopes[before.workload]:
+            sides = [(baseline, before, after.target), (other, after, before.target)]
+            if all(_beats(case, *each) for each in sides) and all(_is_placed(*each) for each in sides):
+                flips.append(Flip(before, after))
+            else:
+                close += 1
+    return flips, close

@@ -1,0 +1,57 @@
+"""Runs a benchmark from start to end. The command line, Python, pytest and torchrun all come through here."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from breakeven.core.errors import RankLost
+from breakeven.measure import discovery, planning
+from breakeven.measure.discovery import Inventory
+from breakeven.measure.distributed.multi_node import MultiNodeRun
+from breakeven.measure.engine import Engine
+from breakeven.measure.job import Job
+from breakeven.measure.options import Options
+from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.runner import Progress
+from breakeven.results import trace_file
+
+
+def run(
+    options: Options,
+    progress: Progress = lambda step, done, left: None,
+    *,
+    jobs: Sequence[Job] | None = None,
+    save: bool = False,
+    out: Path | None = None,
+    resume: bool = False,
+    trace: Path | None = None,
+    nodes: MultiNodeRun | None = None,
+    on_start: Callable[[ResultRecorder, Inventory], None] = lambda recorder, inventory: None,
+) -> ResultRecorder:
+    """Measure the jobs, and return the recorder that holds their rows.
+
+    Without `jobs`, the devices are found and the options are planned here. With `save`, the rows go to
+    `out`, or else to a default file. `on_start` is called once all bad input has been ruled out. If a rank
+    is lost, the run ends early and the recorder's `loss` says why.
+    """
+    if trace:
+        trace_file.check_destination(trace, out)
+    inventory = Inventory([], [])
+    if jobs is None:
+        selected, missing = discovery.choose(options.on, options.fallback)
+        jobs, inventory = planning.plan(options, selected), Inventory([x.device for x in selected], missing)
+    recorder = ResultRecorder(jobs, options)
+    if nodes:
+        nodes.attach(recorder, out)
+    elif save:
+        (recorder.resume if resume else recorder.create)(out)
+    on_start(recorder, inventory)
+    with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
+        engine = Engine(recorder, progress, Path(folder), arrays.fileno())
+        try:
+            engine.run(nodes.rendezvous if nodes else None)
+        except RankLost as loss:
+            recorder.abandon(loss)
+        if trace and not recorder.loss:
+            trace_file.write(engine.collect_traces(), trace)
+    return recorder

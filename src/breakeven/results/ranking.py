@@ -1,0 +1,162 @@
+"""Says who wins a case, whether that is beyond the noise, and which sizes share an outcome.
+
+Every command and page formats a Ranking, and none decides a winner by itself.
+"""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from breakeven.core.dtypes import parse_dtype
+from breakeven.core.targets import Target
+from breakeven.results.estimate import Estimate, Timed, of_row, ratio_interval
+from breakeven.results.row import Key, Row
+
+T = TypeVar("T")
+
+WIN, TIE, UNCLEAR = "win", "tie", "unclear"
+# Two entries are tied if the whole interval of their ratio is within this factor of 1.
+TIE_FACTOR = 1.1
+
+
+def deciding_scopes(measured: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Given pairs of a name and a scope, return for each name the scope that decides where work belongs."""
+    return dict(
+        sorted(set(measured), key=lambda pair: ("cold", "kernel", "resident", "request").index(pair[1]))
+    )
+
+
+def rounded(amount: float) -> float:
+    """Drop the last digits, so that equal amounts are not told apart by the rounding of a sum."""
+    return float(f"{amount:.12g}")
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """One competitor in a ranking, such as a target. `subject` is what the score was computed from."""
+
+    name: str
+    score: Estimate  # a time, an energy or a cost; the least is the best
+    subject: T
+    dtype: str = "float32"
+
+    @property
+    def order(self) -> tuple[float, bool, float, str]:
+        """Among equal scores, the CPU comes first, and then the more precise dtype."""
+        is_accelerator = Target.parse(self.name).is_accelerator
+        return rounded(self.score.seconds), is_accelerator, parse_dtype(self.dtype).roundoff, self.name
+
+
+def within_a_run(first: Entry[T], second: Entry[T]) -> tuple[float, float]:
+    return ratio_interval(first.score, second.score)
+
+
+class Ranking(Generic[T]):
+    """Holds the best entry under each name, the best first.
+
+    `ratio` gives the interval of one entry's score over another's, for entries that are not of one run.
+    """
+
+    def __init__(
+        self,
+        entries: Iterable[Entry[T]],
+        ratio: Callable[[Entry[T], Entry[T]], tuple[float, float]] = within_a_run,
+    ) -> None:
+        self.by_name: dict[str, Entry[T]] = {}
+        for entry in sorted(entries, key=lambda each: each.order):
+            self.by_name.setdefault(entry.name, entry)
+        self.entries, self._ratio = list(self.by_name.values()), ratio
+        self.subjects = [entry.subject for entry in self.entries]
+
+    @property
+    def best(self) -> Entry[T]:
+        return self.entries[0]
+
+    @property
+    def rivals(self) -> list[Entry[T]]:
+        return self.entries[1:]
+
+    @property
+    def margin(self) -> float | None:
+        """Return the runner-up's score over the best one's, or None if there is no rival."""
+        return self.rivals[0].score.seconds / self.best.score.seconds if self.rivals else None
+
+    def outcome_against(self, name: str) -> str:
+        """Return how the best entry fares against one rival. A rival that is absent has lost."""
+        if name not in self.by_name:
+            return WIN
+        low, high = self._ratio(self.best, self.by_name[name])
+        if low >= 1 / TIE_FACTOR and high <= TIE_FACTOR:
+            return TIE
+        return WIN if low > 1 else UNCLEAR
+
+    @functools.cached_property
+    def _closest(self) -> tuple[str, str | None]:
+        outcomes = [(self.outcome_against(rival.name), rival.name) for rival in self.rivals]
+        alone = WIN if self.entries else UNCLEAR, None
+        return min(outcomes, key=lambda pair: (UNCLEAR, TIE, WIN).index(pair[0]), default=alone)
+
+    @property
+    def outcome(self) -> str:
+        """Return `win` if the best beats every rival, `tie` if it ties with all the rest, or `unclear`."""
+        return self._closest[0]
+
+    @property
+    def closest_rival(self) -> str | None:
+        """Return the name of the rival that decides the outcome. After a win, that is the runner-up."""
+        return self._closest[1]
+
+    @property
+    def decisive(self) -> bool:
+        return self.outcome == WIN
+
+    def verdict(self) -> dict[str, Any]:
+        """Return the keywords for any class that extends Placed."""
+        return {"best": self.best.name, "decisive": self.decisive, "outcome": self.outcome}
+
+
+@dataclass(frozen=True)
+class Placed(Timed):
+    """Starts every answer that compares targets: the best one, its time, and the outcome."""
+
+    best: str
+    decisive: bool
+    outcome: str
+
+
+def rank_rows(rows: Iterable[Row], name: Callable[[Row], str] = lambda row: row.target) -> Ranking[Row]:
+    """Rank the rows of one case by their times. Each target enters with its fastest row."""
+    return Ranking(Entry(name(row), of_row(row), row, row.dtype) for row in rows if row.can_win)
+
+
+def group_sizes(rankings: Mapping[Key, Ranking[T]]) -> list[list[Key]]:
+    """Split the sizes into ranges of neighbours that have the same outcome for the same competitors.
+
+    Where two cannot be told apart, it does not matter which of them happens to lead.
+    """
+
+    def key(size: Key) -> object:
+        ranking = rankings[size]
+        leaders = {ranking.best.name, None if ranking.decisive else ranking.closest_rival}
+        return ranking.outcome, leaders, bool(ranking.rivals)
+
+    return [list(sizes) for _, sizes in itertools.groupby(rankings, key)]
+
+
+class Tally(NamedTuple):
+    """Counts the outcomes of several cases."""
+
+    wins: Counter[str]  # by the winner's name
+    ties: int
+    unclear: int
+
+    @classmethod
+    def of(cls, rankings: Iterable[Ranking[T]]) -> "Tally":
+        every = list(rankings)
+        outcomes = Counter(each.outcome for each in every)
+        return cls(
+            Counter(each.best.name for each in every if each.decisive), outcomes[TIE], outcomes[UNCLEAR]
+        )

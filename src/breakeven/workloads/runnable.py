@@ -1,0 +1,87 @@
+"""The interface through which the engine plans, prepares, runs and checks a workload in one process."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from breakeven.backends.base import Backend
+from breakeven.core.arrays import HostArray
+from breakeven.core.cases import Case, Shape
+from breakeven.core.dtypes import DType
+from breakeven.core.errors import one_line
+from breakeven.core.targets import Target
+from breakeven.workloads.accuracy import AccuracyChecker
+from breakeven.workloads.operation import BoundOperation
+from breakeven.workloads.spec import SweepLimits, Workload
+from breakeven.workloads.store import ArrayStore, CaseData
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RunnableWorkload(Workload):
+    """Each kind of workload supplies its own cases, inputs, operation and accuracy checker."""
+
+    # Making the reference may take this many time limits. None leaves it the limit for starting a worker.
+    reference_time_limits: ClassVar[int | None] = None
+    # In the quick suite, a `cold` row that takes longer than this gets only one pass.
+    max_repeated_cold_s: ClassVar[float] = math.inf
+
+    typical_shape: Shape | None = None  # the one that gets a `cold` row and a repeated `request` row
+    measures_peak_memory: bool = False
+
+    @abstractmethod
+    def suite_shapes(self, limits: SweepLimits, dtype: DType) -> list[Shape]:
+        """Return the shapes that run when the user names none."""
+
+    @abstractmethod
+    def cold_shapes(self, named: list[Shape], dtype: DType, full: bool) -> list[Shape]:
+        """Return the shapes that get a `cold` row. Each costs a process, so they are few."""
+
+    def suite_dtypes(self, named: list[Shape], full: bool) -> tuple[DType, ...]:
+        """Return the dtypes that run when the user names none. `named` are the shapes that they named."""
+        return self.dtypes if full else self.quick_dtypes
+
+    def suite_impls(self) -> list[str]:
+        """Return the implementations that run when the user names none."""
+        return ["default"]
+
+    @abstractmethod
+    def size(self, shape: Shape) -> tuple[int, ...]:
+        """Return measures of the work. A case takes longer than another if none of these is smaller."""
+
+    def is_short(self, shape: Shape) -> bool:
+        """Return whether one operation is known to be so short that only many in a row can be timed."""
+        return False
+
+    @abstractmethod
+    def preparation_order(self, shape: Shape) -> tuple[object, ...]:
+        """Return a key by which the cases of a run are sorted before they are prepared."""
+
+    def load(self, target: Target, impl: str, case: Case) -> None:
+        """Import and unpack whatever a running program already has before its first request."""
+
+    @abstractmethod
+    def prepare(self, store: ArrayStore, case: Case) -> CaseData:
+        """Write the inputs and the FP64 reference to the store."""
+
+    def count_flops(self, store: ArrayStore, case: Case) -> int | None:
+        """Return the FLOPs of a case that has just been prepared, or None if they cannot be counted."""
+        return self.columns(case).get("flops")
+
+    @abstractmethod
+    def bind(
+        self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
+    ) -> BoundOperation:
+        """Set the operation up on the back end, for these host inputs."""
+
+    @abstractmethod
+    def checker(self, data: CaseData, inputs: Sequence[HostArray]) -> AccuracyChecker:
+        """Return what compares an output with the reference."""
+
+    def describe_error(self, error: Exception) -> str:
+        return one_line(error)
+
+    def may_be_unsupported(self, target: Target, impl: str) -> bool:
+        """Return whether an exception means that the library lacks a feature, rather than a fault."""
+        return False

@@ -1,0 +1,167 @@
+"""What a workload states about itself: its name, its shapes, and its counts of FLOPs and bytes."""
+
+import enum
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from breakeven.core.cases import Case, Shape, format_shape
+from breakeven.core.dtypes import FLOAT32, FLOATS, DType
+from breakeven.core.targets import Target
+
+SetUp = TypeVar("SetUp", bound=Callable[..., Any])
+# An implementation under this name runs on every library that has none of its own.
+ANY_LIBRARY = "*"
+
+
+class Memory(enum.Enum):
+    DEVICE = enum.auto()
+    HOST = enum.auto()
+    PINNED = enum.auto()
+
+
+@dataclass(frozen=True)
+class SweepLimits:
+    """How far a sweep must go on this machine."""
+
+    full: bool
+    cache_bytes: int
+    accelerator_bytes: int  # of the smallest accelerator in the run; 0 without one
+    native: frozenset[str] = frozenset()  # the narrow dtypes that the CPU has instructions to multiply
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Workload(ABC):
+    """Holds what every kind of workload has: its name, the cases that it takes, and its implementations."""
+
+    name: str
+    axes: str  # the meaning of a shape, such as "MxKxN"
+    only_shape: Shape | None = None
+    choice_of_shapes: tuple[Shape, ...] = ()  # where the user's arrays fix them
+    dtypes: tuple[DType, ...] = FLOATS
+    quick_dtypes: tuple[DType, ...] = (FLOAT32,)
+    scopes: tuple[str, ...] = ("kernel", "resident", "request")
+    # Further axes of a case, each with the values that are measured unless others are asked for.
+    params: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    in_suite: bool = True  # otherwise it runs only when it is named, or in an experiment
+    source: Memory = Memory.DEVICE
+    destination: Memory = Memory.DEVICE
+    # The keys are (library or back end, impl). None rules out the implementation for any library.
+    implementations: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def implement(self, *libraries: str, impl: str = "default") -> Callable[[SetUp], SetUp]:
+        """Register the decorated set-up function, for a library or for one kind of its devices."""
+
+        def register(set_up: SetUp) -> SetUp:
+            self.implementations.update({(library, impl): set_up for library in libraries})
+            return set_up
+
+        return register
+
+    def also(self, impl: str, *libraries: str, same_as: str = "default") -> None:
+        """Give a second name to implementations that are already registered."""
+        self.implementations.update({(each, impl): self.implementations[each, same_as] for each in libraries})
+
+    def implementation(self, target: Target, impl: str = "default") -> Any:
+        """Return the most specific implementation for this target, or None."""
+        keys = [(each, impl) for each in (target.backend, target.library, ANY_LIBRARY)]
+        return next((self.implementations[key] for key in keys if key in self.implementations), None)
+
+    @property
+    def has_ranks(self) -> bool:
+        return "ranks" in self.params
+
+    @property
+    def stays_on_device(self) -> bool:
+        return self.source is self.destination is Memory.DEVICE and not self.has_ranks
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(".")[0]
+
+    def takes(self, shape: Shape) -> bool:
+        if self.choice_of_shapes:
+            return shape in self.choice_of_shapes
+        return len(shape) == self.axes.count("x") + 1 and self.only_shape in (None, shape)
+
+    @property
+    def form(self) -> str:
+        choice = ", ".join(map(format_shape, self.choice_of_shapes))
+        return f"{self.axes} (one of {choice})" if choice else self.axes
+
+    @property
+    def argument(self) -> str:
+        """Return what selects this workload on the command line."""
+        return self.name
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Return the versions of any code that is no part of breakeven or of a library."""
+        return {}
+
+    def columns(self, case: Case) -> dict[str, Any]:
+        """Return the columns of this case's rows that are known before anything runs."""
+        return {}
+
+    @abstractmethod
+    def planned_elements(self, shape: Shape) -> int:
+        """Return how many elements its arrays have, as far as that is known before anything runs."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CountedWorkload(Workload):
+    """A workload whose FLOPs and bytes follow from its shape. The cost model needs nothing else."""
+
+    inputs: Callable[[Shape], list[Shape]]
+    output: Callable[[Shape], Shape]
+    flops: Callable[[Shape], int]
+    # The elements read and written, where that is not each input and the output once.
+    traffic: Callable[[Shape], int] | None = None
+    resident: tuple[int, ...] = ()  # the positions of the inputs that no request uploads
+    # Names the series of a shape. The shapes of one series differ only in size.
+    series: Callable[[Shape], str] = lambda shape: ""
+
+    def moving(self, shape: Shape) -> list[Shape]:
+        return [each for position, each in enumerate(self.inputs(shape)) if position not in self.resident]
+
+    def elements_in(self, shape: Shape) -> int:
+        return sum(map(math.prod, self.inputs(shape)))
+
+    def elements_out(self, shape: Shape) -> int:
+        return math.prod(self.output(shape))
+
+    def elements_moved(self, shape: Shape) -> int:
+        """Read plus written. What crosses a link counts once, and a scalar result not at all."""
+        if self.traffic:
+            return self.traffic(shape)
+        written = self.output(shape) if self.source is self.destination else ()
+        return self.elements_in(shape) + (math.prod(written) if written else 0)
+
+    def bytes_in(self, shape: Shape, dtype: DType) -> int:
+        return self.elements_in(shape) * dtype.itemsize
+
+    def bytes_out(self, shape: Shape, dtype: DType) -> int:
+        return self.elements_out(shape) * dtype.result.itemsize
+
+    def bytes_moved(self, shape: Shape, dtype: DType) -> int:
+        widening = dtype.result.itemsize - dtype.itemsize
+        return self.elements_moved(shape) * dtype.itemsize + self.elements_out(shape) * widening
+
+    def footprint(self, shape: Shape, dtype: DType) -> int:
+        return self.bytes_in(shape, dtype) + self.bytes_out(shape, dtype)
+
+    def planned_elements(self, shape: Shape) -> int:
+        return self.elements_in(shape) + self.elements_out(shape)
+
+    def error_growth(self, shape: Shape, known: Shape, dtype: DType) -> float:
+        """Return how many times larger the error may be at `shape` than at the shape `known`."""
+        return 1.0
+
+    def unpredictable_reason(self, shape: Shape) -> str | None:
+        """Return why the counts of this shape are unknown, or None if they are known."""
+        return None
