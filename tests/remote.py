@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
