@@ -167,3 +167,60 @@ def test_a_run_that_saved_nothing_does_not_block_its_name(tmp_path):
 def test_published_files_open(published):
     for path in published.glob("*.csv"):
         assert len(be.load(path)) == len(pd.read_csv(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_and_notes_keep_their_letters_in_each_encoding(load, encoding):
+    generator = random.Random(0)
+    words = [
+        "Zürich",
+        "café",
+        "5 µs",
+        "±3%",
+        "256×256",
+        "50 €",
+        "“fast”",
+        "Ærø",
+        "São Paulo",
+        "plain",
+        "1–2",
+        "°C",
+    ]
+    words += [] if encoding == "cp1252" else ["東京", "Москва", "→", "😀", "Łódź"]
+    for _ in range(60):
+        notes = [
+            " ".join(generator.choices(words, k=generator.randint(1, 4)))
+            for _ in range(generator.choice([1, 3, 80]))
+        ]
+        lines = [f"{LINE},{number + 1},{note}" for number, note in enumerate(notes)]
+
+        assert load("\n".join([f"{HEADER},repeat,note", *lines, ""]), encoding).note.tolist() == notes
+
+
+def test_a_blank_line_or_a_space_before_a_quote_changes_no_value(tmp_path):
+    """pyarrow splits a plain table and the csv module any other, and the two must agree."""
+    generator = random.Random(1)
+    for _ in range(40):
+        notes = ["x" + "".join(generator.choices([*"a,;\"' ", "NA"], k=4)) + "x" for _ in range(3)]
+        rows = [
+            row(note=note, repeat=n + 1, medians=[generator.random() for _ in range(3)])
+            for n, note in enumerate(notes)
+        ]
+        text = writer.ResultFile(tmp_path / "plain.csv", rows).path.read_text()
+        (tmp_path / "spaced.csv").write_text(text.replace(',"x', ', "x'))
+        (tmp_path / "blank.csv").write_text(text + "\n")
+
+        assert [read_sheet(tmp_path / f"{x}.csv").rows for x in ("plain", "spaced", "blank")] == [rows] * 3
+
+
+def test_a_stray_quote_swallows_no_line_in_silence(load):
+    with pytest.raises(ValueError, match="line 2: damaged quoting"):
+        load(f'{HEADER},note\n{LINE},"unclosed\n{LINE},lost\n{LINE},"closed"\n')
+
+
+@pytest.mark.parametrize("data", [bytes(range(256)) * 9, b"PK\x03\x04" + bytes(300), b"\xff\xfea"])
+def test_a_file_that_is_not_text_is_refused(tmp_path, data):
+    (tmp_path / "box.csv").write_bytes(data)
+
+    with pytest.raises(ValueError, match=r"box\.csv"):
+        be.load(tmp_path / "box.csv")
