@@ -1,1 +1,1 @@
-"""Predicts times from one machine's rows, at shapes that were measured and at shapes that were not."""
+"""This package predicts times from one machine's rows, at measured shapes and at unmeasured ones."""

@@ -1,4 +1,4 @@
-"""One machine's rows, arranged for questions: who can run what, and what moving data costs."""
+"""This module indexes one machine's rows, to look up what each target can run and what transfers cost."""
 
 import functools
 import itertools
@@ -28,37 +28,44 @@ from breakeven.workloads.spec import CountedWorkload
 
 UPLOAD, DOWNLOAD = "transfer.h2d", "transfer.d2h"
 
-_memory = attrgetter("target", "device_memory_bytes")
-
 
 class MissingRows(BadInput):
     """The file does not hold what the question needs. The message ends with the command that measures it."""
 
 
-def _only_explains(key: tuple[str, ...], groups: Mapping[tuple[str, ...], list[Row]]) -> bool:
-    """An experiment's variant, timed in place only, must not undercut its target's whole requests."""
-    own, plain = groups[key], groups.get((*key[:2], "default", ""), [])
-    return any(row.scope == "request" for row in plain) and not any(row.scope == "request" for row in own)
+def _is_variant_without_requests(key: tuple[str, ...], groups: Mapping[tuple[str, ...], list[Row]]) -> bool:
+    """Return whether this group has no `request` rows, although its target's default implementation has.
+
+    Such a group is an experiment's variant. It is left out, or it would undercut the target's whole requests.
+    A key is a target, a dtype, an impl and params.
+    """
+    variant, default = groups[key], groups.get((*key[:2], "default", ""), [])
+    return any(row.scope == "request" for row in default) and all(row.scope != "request" for row in variant)
 
 
 class ResultIndex:
+    """Holds one machine's rows by workload and target, and builds the errors for rows that are missing.
+
+    `known` has the workloads that can be predicted: the installed ones, and the user's that the rows
+    describe. `unplaceable` has the error for each of the user's workloads whose rows contradict each other.
+    """
+
     def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
         if not rows:
             raise MissingRows("there are no rows. To measure some: breakeven run")
         self.rows = credit_fallbacks_to_cpu(one_machine(rows, machine))
         self.machine = self.rows[0].machine
         self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
-        sizes = {
-            (self.locations[target].device, size) for target, size in set(map(_memory, self.rows)) if size
-        }
-        self.memory_bytes = dict(sorted(sizes, reverse=True))  # the least that any library reports
+        reported = set(map(attrgetter("target", "device_memory_bytes"), self.rows))
+        sizes = {(self.locations[target].device, size) for target, size in reported if size}
+        self.memory_bytes = dict(sorted(sizes, reverse=True))  # per device, the least that a library reports
         self._launch_times: dict[str, dict[str, float]] = defaultdict(dict)
         self._by_workload: dict[str, list[Row]] = defaultdict(list)
         self._profiles: dict[str, list[Profile]] = {}
         self._links: dict[tuple[str, str], Profile | None] = {}
-        own = grouped((row for row in self.rows if row.inputs), attrgetter("workload"))
+        user_rows = grouped((row for row in self.rows if row.inputs), attrgetter("workload"))
         self.known, self.unplaceable = dict(workloads.counted()), dict[str, BadInput]()
-        for name, members in own.items():
+        for name, members in user_rows.items():
             try:
                 self.known[name] = recorded_workload(members)
             except BadInput as error:
@@ -69,17 +76,15 @@ class ResultIndex:
         self.workloads = sorted(self._by_workload)
 
     def _add(self, workload: CountedWorkload, rows: list[Row]) -> None:
+        """Check the shapes of one workload's rows, and take the targets' launch times from its tiny cases."""
         self._by_workload[workload.name] = rows
         for text, members in grouped(rows, attrgetter("shape")).items():
             if not workload.takes(shape := parse_shape(text)):
                 raise BadInput(
                     f"the row {members[0].description} is wrong: that workload's shapes are {workload.axes}"
                 )
-            if (
-                workload.stays_on_device
-                and workload.in_suite
-                and workload.elements_moved(shape) <= LAUNCH_BOUND_ELEMENTS
-            ):
+            is_plain_kernel = workload.stays_on_device and workload.in_suite
+            if is_plain_kernel and workload.elements_moved(shape) <= LAUNCH_BOUND_ELEMENTS:
                 for row in (row for row in members if row.can_win):
                     times = self._launch_times[row.target]
                     times[row.scope] = min(seconds(row), times.get(row.scope, math.inf))
@@ -89,6 +94,7 @@ class ResultIndex:
         return {device: Roofline(rows) for device, rows in by_device(self.rows).items()}
 
     def workload(self, name: object) -> CountedWorkload:
+        """Return the workload of this name. Raise BadInput if it is unknown or cannot be placed."""
         wanted = str(name).strip().lower()
         if wanted in self.known:
             return self.known[wanted]
@@ -102,7 +108,7 @@ class ResultIndex:
         return self.known[parse_workload(name, others=self.known).name]
 
     def _argument(self, name: str) -> str:
-        """What `breakeven run` takes for this workload."""
+        """Return the argument that selects this workload in `breakeven run`."""
         if workloads.is_installed(name):
             return name
         given = " ".join({row.options for row in self._by_workload[name]})
@@ -110,6 +116,7 @@ class ResultIndex:
         return f"{''.join(min(files, default=['FILE.py']))}:{name}"
 
     def profiles(self, workload: str) -> list[Profile]:
+        """Return the workload's profiles, one per combination of target, dtype, impl and params."""
         if workload not in self._profiles:
             groups: dict[tuple[str, ...], list[Row]] = grouped(
                 self._by_workload[workload], attrgetter("target", "dtype", "impl", "params")
@@ -117,11 +124,12 @@ class ResultIndex:
             self._profiles[workload] = [
                 Profile(self.known[workload], groups[key], self._launch_times[key[0]])
                 for key in sorted(groups)
-                if not _only_explains(key, groups)
+                if not _is_variant_without_requests(key, groups)
             ]
         return self._profiles[workload]
 
     def targets(self, among: Sequence[str]) -> list[str]:
+        """Return the targets that these patterns select, or all targets if there is no pattern."""
         for wanted in among:
             if not any(selects(wanted, target) for target in self.locations):
                 known = ", ".join(self.locations)
@@ -129,34 +137,41 @@ class ResultIndex:
         return [each for each in self.locations if not among or any(selects(x, each) for x in among)]
 
     def holders(self, location: Location) -> list[str]:
-        return [target for target, own in self.locations.items() if location.holds(own)]
+        """Return the targets whose arrays are at this location."""
+        return [target for target, each in self.locations.items() if location.holds(each)]
 
     def all_holders(self, locations: Iterable[Location]) -> list[str]:
         return sorted({target for each in locations for target in self.holders(each)})
 
     def _link(self, direction: str, target: str) -> Profile | None:
-        """One library's own copies, with the byte count as the shape: a link does not know dtypes."""
+        """Return the profile of one target's transfers in one direction, or None if it has no such rows.
+
+        The shapes of this profile are byte counts, because the time of a transfer does not depend on the
+        dtype.
+        """
         if (direction, target) not in self._links:
             rows = [
                 row._replace(shape=str(int(row.shape) * parse_dtype(row.dtype).itemsize))
                 for row in self._by_workload[direction]
                 if row.target == target and row.scope in ("resident", "kernel")
-                if row.can_win or row.dtype == FLOAT32.name  # another dtype's fault is not the link's
+                if row.can_win or row.dtype == FLOAT32.name  # other dtypes can fail on a sound link
             ]
+            # Where several rows have the same size, the last one counts.
             rows.sort(key=lambda row: (row.impl == "default", not row.params, row.dtype == FLOAT32.name))
             workload = self.known[direction]
             self._links[direction, target] = Profile(workload, rows, {}) if rows else None
         return self._links[direction, target]
 
     def expect_transfers(self, sizes: Iterable[int]) -> None:
+        """Announce the byte counts that will be asked for, so that they are predicted in one batch."""
         shapes = [(size,) for size in sizes]
-        for key in itertools.product(
-            [UPLOAD, DOWNLOAD, f"{UPLOAD}_pinned", f"{DOWNLOAD}_pinned"], self.locations
-        ):
-            if link := self._link(*key):
+        directions = UPLOAD, DOWNLOAD, f"{UPLOAD}_pinned", f"{DOWNLOAD}_pinned"
+        for direction, target in itertools.product(directions, self.locations):
+            if link := self._link(direction, target):
                 link.expect(shapes)
 
     def _copy(self, direction: str, target: str, size: int) -> Estimate | None:
+        """Return the time of one target's transfer. Pinned transfers stand in if it has no pageable rows."""
         if link := self._link(direction, target):
             return None if link.exclusion_reason((size,)) else link.resident_time((size,))
         link = self._link(f"{direction}_pinned", target)
@@ -164,7 +179,10 @@ class ResultIndex:
         return pinned and as_estimated(pinned)
 
     def transfer(self, direction: str, location: Location, size: int) -> Estimate | None:
-        """`size` bytes between the host and there. Where no library is named, by the fastest."""
+        """Return the time to move `size` bytes between the host and a location, or None if it is unknown.
+
+        If the location names no library, the fastest library's time is returned.
+        """
         if location == HOST:
             return ZERO
         known = filter(None, [self._copy(direction, target, size) for target in self.holders(location)])
@@ -178,34 +196,34 @@ class ResultIndex:
         on: Iterable[str] = (),
         more: Iterable[str] = (),
     ) -> str:
-        on = list(on)
-        runnable = all(Target.parse(each).backend in registry.adapters() for each in on)
-        flags = {
-            "--shape": shape and format_shape(shape),
-            "--dtype": dtype,
-            "--on": runnable and ",".join(on),
-        }
-        words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-        return shlex.join(
-            ["breakeven", "run", *map(self._argument, names), *words, *more, "--machine", self.machine]
-        )
+        """Return the `breakeven run` command that measures these workloads. `more` holds further options."""
+        words, on = ["breakeven", "run", *map(self._argument, names)], list(on)
+        if shape:
+            words += ["--shape", format_shape(shape)]
+        if dtype:
+            words += ["--dtype", dtype]
+        if on and all(Target.parse(each).backend in registry.adapters() for each in on):
+            words += ["--on", ",".join(on)]
+        return shlex.join([*words, *more, "--machine", self.machine])
 
     def missing(self, what: str, *arguments: Any, **keywords: Any) -> MissingRows:
         """Return the error for rows that are not there. The other arguments are those of `command`."""
-        command = self.command(*arguments, **keywords)
-        return MissingRows(
-            f"{self.machine} has no {what}. Measure there, and add that file's rows: {command}"
-        )
+        advice = f"Measure there, and add that file's rows: {self.command(*arguments, **keywords)}"
+        return MissingRows(f"{self.machine} has no {what}. {advice}")
 
     def missing_rows(
         self, name: str, shape: Shape | None, dtype: str | None, targets: list[str]
     ) -> MissingRows:
+        """Return the error for a workload that has no rows in this dtype on these targets."""
         others = sorted({each.dtype.name for each in self.profiles(name) if each.target in targets})
         on = [] if targets == list(self.locations) else targets
-        what = [dtype, name, "rows", on and f"of {', '.join(on)}", others and f"(only {', '.join(others)})"]
-        return self.missing(" ".join(str(each) for each in what if each), [name], shape, dtype, on)
+        what = f"{dtype} {name} rows" if dtype else f"{name} rows"
+        what += f" of {', '.join(on)}" if on else ""
+        what += f" (only {', '.join(others)})" if others else ""
+        return self.missing(what, [name], shape, dtype, on)
 
     def missing_transfers(self, locations: Iterable[Location]) -> MissingRows:
+        """Return the error for locations whose transfer times are unknown."""
         targets = self.all_holders(locations)
         what = f"valid transfer times of {', '.join(targets)}, and the answer depends on them"
         return self.missing(what, [UPLOAD, DOWNLOAD], on=targets)

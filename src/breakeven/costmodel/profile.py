@@ -1,4 +1,4 @@
-"""All that a file says about one workload, in one dtype, on one contender, at any shape."""
+"""This module looks up or predicts the times of one implementation of a workload, at any shape."""
 
 import math
 from collections import defaultdict
@@ -16,12 +16,12 @@ from breakeven.results.row import Row
 from breakeven.workloads.spec import CountedWorkload
 
 # An unmeasured shape is given the worst error of this many measured neighbours.
-ERROR_WITNESSES = 3
-MAX_REMEMBERED = 10_000
+ERROR_NEIGHBOURS = 3
+MAX_CACHED_PREDICTIONS = 10_000
 
 
 class Neighbourhood:
-    """Finds the shapes nearest to another, by ratios of their sizes."""
+    """Finds the shapes that are nearest to another shape, by the ratios of their sizes."""
 
     def __init__(self, shapes: Iterable[Shape]) -> None:
         self._shapes = sorted(shapes)
@@ -29,21 +29,21 @@ class Neighbourhood:
 
     def nearest(self, shape: Shape, count: int) -> list[Shape]:
         gaps = self._logs - np.log(np.array(shape, float))
-        farness = np.einsum("ij,ij->i", gaps, gaps)
-        return [self._shapes[each] for each in np.argpartition(farness, min(count, len(gaps)) - 1)[:count]]
+        distances = np.einsum("ij,ij->i", gaps, gaps)
+        return [self._shapes[each] for each in np.argpartition(distances, min(count, len(gaps)) - 1)[:count]]
 
 
-def _fault(row: Row) -> str:
+def _describe_fault(row: Row) -> str:
     if row.status == "ok":
         return f"suspect: {row.suspect}"
     return ": ".join(filter(None, [row.status, row.note]))
 
 
 def _slope(rows: dict[int, Row]) -> Estimate:
-    """Between the fewest and the most repeats."""
+    """Return the time per further operation, from the rows with the fewest and the most repeats."""
     fewest, most = min(rows), max(rows)
     few, many = of_row(rows[fewest]), of_row(rows[most])
-    if many.seconds <= few.seconds:  # lost in the noise, but no more than the average operation
+    if many.seconds <= few.seconds:  # the slope is lost in the noise, but is at most the average
         return estimate.at_most(estimate.times(1 / most, many))
     gaps = many.seconds - few.seconds, max(0.0, many.low - few.high), many.high - few.low
     seconds, low, high = (gap / (most - fewest) for gap in gaps)
@@ -51,11 +51,14 @@ def _slope(rows: dict[int, Row]) -> Estimate:
 
 
 class Profile:
+    """Holds all that the rows say about one workload with one target, dtype, impl and set of params."""
+
     def __init__(
         self, workload: CountedWorkload, rows: Iterable[Row], launch_times: dict[str, float]
     ) -> None:
-        """`idle_s` is the target's time, by scope, for next to no work."""
+        """Index these rows. `launch_times` has the target's time for a tiny case, by scope."""
         self.workload, self.launch_times = workload, launch_times
+        # The rows that can win are kept by scope, then by shape, then by repeat.
         self.valid: dict[str, dict[Shape, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
         self._errors: dict[Shape, float] = {}
         faulty = []
@@ -81,14 +84,16 @@ class Profile:
         self._predicted: dict[str, dict[Shape, Estimate]] = defaultdict(dict)
 
     def repeats(self, scope: str, shape: Shape) -> dict[int, Row]:
+        """Return the valid rows of this scope and shape, by their `repeat`."""
         return self.valid.get(scope, {}).get(shape, {})
 
     def measured(self, scope: str, shape: Shape, repeat: int = 1) -> Estimate | None:
+        """Return the time of exactly this case, or None if it has no valid row."""
         row = self.repeats(scope, shape).get(repeat)
         return of_row(row) if row else None
 
     def expect(self, shapes: Iterable[Shape]) -> None:
-        """Predicting these together, when the first is asked for, is many times faster."""
+        """Announce the shapes that will be asked for. Predicting them in one batch is many times faster."""
         self._expected = dict.fromkeys(shapes)
 
     def _curve(self, scope: str) -> Curve | None:
@@ -98,19 +103,19 @@ class Profile:
         return self._curves[scope]
 
     def time(self, scope: str, shape: Shape) -> Estimate | None:
-        """Of one launch."""
+        """Return the measured or predicted time of one launch, or None if the scope has no rows for that."""
         if measured := self.measured(scope, shape):
             return measured
         predicted = self._predicted[scope]
         if shape not in predicted and (curve := self._curve(scope)):
             shapes = self._expected if shape in self._expected else (shape,)
-            if len(predicted) > MAX_REMEMBERED + len(self._expected):
+            if len(predicted) > MAX_CACHED_PREDICTIONS + len(self._expected):
                 predicted.clear()
             predicted.update(zip(shapes, curve.at(tuple(shapes)), strict=True))
         return predicted.get(shape)
 
     def resident_time(self, shape: Shape) -> Estimate | None:
-        """The `resident` time, or the nearest thing to it. A row of this very shape comes first."""
+        """Return the `resident` time or its best stand-in. A row of this shape comes before a prediction."""
         for look_up in (self.measured, self.time):
             if resident := look_up("resident", shape):
                 return resident
@@ -120,24 +125,24 @@ class Profile:
         return kernel and estimate.total(kernel, Estimate(launch_s, launch_s, launch_s, "estimated"))
 
     def _measured_marginal_time(self, shape: Shape) -> Estimate | None:
-        # `resident` first: the noise of a request's transfers can drown the slope.
+        # Prefer `resident`, because the noise of a request's transfers can drown the slope.
         sets = [rows for scope in ("resident", "request") if len(rows := self.repeats(scope, shape)) > 1]
         return _slope(sets[0]) if sets else None
 
     def marginal_time(self, shape: Shape) -> Estimate | None:
-        """What one more queued launch adds, where `repeat` rows say so."""
+        """Return the time that one more queued launch adds, or None if no `repeat` rows tell it."""
         if shape in self._slopes or not self._slopes:
             return self._slopes.get(shape)
         # The wait at the end is the same at every size, so take it from a neighbour that is no larger.
         by_size = sorted(self._slopes, key=math.prod)
         near = [by_size[0], *(each for each in by_size if math.prod(each) <= math.prod(shape))][-1]
-        ours, theirs, slope = self.resident_time(shape), self.resident_time(near), self._slopes[near]
-        if not (ours and theirs):
+        here, there, slope = self.resident_time(shape), self.resident_time(near), self._slopes[near]
+        if not (here and there):
             return None
-        seconds = min(ours.seconds, slope.seconds + max(0.0, ours.seconds - theirs.seconds))
-        basis = estimate.weakest(["interpolated", ours.basis, slope.basis])
-        low = max(seconds - (ours.seconds - ours.low), min(slope.low, seconds * ours.low / ours.seconds))
-        return Estimate(seconds, low, seconds + (ours.high - ours.seconds), basis)
+        seconds = min(here.seconds, slope.seconds + max(0.0, here.seconds - there.seconds))
+        basis = estimate.weakest(["interpolated", here.basis, slope.basis])
+        low = max(seconds - (here.seconds - here.low), min(slope.low, seconds * here.low / here.seconds))
+        return Estimate(seconds, low, seconds + (here.high - here.seconds), basis)
 
     def repeated(self, shape: Shape, first: Estimate, count: int) -> Estimate:
         """Return the time of `count` operations in a row, of which the first takes `first`.
@@ -151,7 +156,7 @@ class Profile:
         return estimate.total(first, estimate.times(count - 1, further))
 
     def watts(self, scope: str, shape: Shape) -> float | None:
-        """What the nearest metered row drew, in this scope if there is one."""
+        """Return the power that the nearest metered row drew, preferring the rows of this scope."""
         for each in (scope, "request", "resident"):
             rows = {at: x[1] for at, x in self.valid.get(each, {}).items() if 1 in x and x[1].joules_per_op}
             if rows:
@@ -161,33 +166,34 @@ class Profile:
 
     @property
     def meters(self) -> set[str]:
+        """Return the names of the energy counters that metered these rows."""
         rows = (row for by_shape in self.valid.values() for x in by_shape.values() for row in x.values())
         return {row.energy_meters for row in rows if row.joules_per_op}
 
     def error(self, shape: Shape) -> float | None:
-        """Against FP64. Where a row has only a limit, that."""
+        """Return the error against FP64 at this shape. A row without an error counts with its limit."""
         if shape in self.shapes or not self._errors:
             return self._errors.get(shape)
-        witnesses = self._checked.nearest(shape, ERROR_WITNESSES)
+        neighbours = self._checked.nearest(shape, ERROR_NEIGHBOURS)
         return max(
-            self._errors[each] * self.workload.error_growth(shape, each, self.dtype) for each in witnesses
+            self._errors[each] * self.workload.error_growth(shape, each, self.dtype) for each in neighbours
         )
 
     def exclusion_reason(self, shape: Shape) -> str | None:
-        """What the rows that are not `ok` hold against this shape."""
+        """Return why the failed or suspect rows rule out this shape, or None if they do not."""
         if shape in self._faults:
-            return _fault(self._faults[shape])
+            return _describe_fault(self._faults[shape])
         if shape in self.shapes or not self._faults:
             return None
         (nearest,) = self._tried.nearest(shape, 1)
         flops, moved = self.workload.flops, self.workload.elements_moved
         for other, row in self._faults.items():
             if row.status == "out_of_memory":
-                reaches = moved(shape) >= moved(other)
+                applies = moved(shape) >= moved(other)
             elif row.status == "timeout":
-                reaches = moved(shape) >= moved(other) and flops(shape) >= flops(other)
+                applies = moved(shape) >= moved(other) and flops(shape) >= flops(other)
             else:
-                reaches = other == nearest
-            if reaches or not self.valid:
-                return f"at {format_shape(other)}, {_fault(row)}"
+                applies = other == nearest
+            if applies or not self.valid:
+                return f"at {format_shape(other)}, {_describe_fault(row)}"
         return None

@@ -1,4 +1,4 @@
-"""A workload of which there are only rows: the user's own, in a file that has left its code behind."""
+"""This module rebuilds a user's workload from its rows, since a result file does not hold its code."""
 
 import functools
 import math
@@ -15,42 +15,45 @@ from breakeven.results.row import Row
 from breakeven.workloads.spec import CountedWorkload
 
 
-def _count(known: Mapping[Shape, float]) -> Callable[[Shape], int]:
-    """Exact where known, and elsewhere a product of powers of the sizes, bent through the nearest rows."""
+def _fit_count(known: Mapping[Shape, float]) -> Callable[[Shape], int]:
+    """Return a function that gives a count, such as the FLOPs, at any shape.
+
+    It is exact at the known shapes. Elsewhere it is a product of powers of the sizes, corrected by what that
+    product misses at the nearest known shapes.
+    """
     if not (positive := {shape: count for shape, count in known.items() if count > 0}):
         return lambda shape: 0
     sizes, counts = np.log(np.array(list(positive), float)), np.log(list(map(float, positive.values())))
     powers = np.linalg.lstsq(sizes - sizes.mean(0), counts - counts.mean(), rcond=1e-9)[0]
-    misses = counts - sizes @ powers
+    residuals = counts - sizes @ powers
 
     @functools.cache
     def count(shape: Shape) -> int:
         if shape in positive:
             return max(1, round(positive[shape]))
         point = np.log(np.array(shape, float))
-        nearness = 1 / (((sizes - point) ** 2).sum(1) + 1e-18)
-        return max(1, round(math.exp(min(point @ powers + nearness @ misses / nearness.sum(), 200))))
+        weights = 1 / (((sizes - point) ** 2).sum(1) + 1e-18)
+        return max(1, round(math.exp(min(point @ powers + weights @ residuals / weights.sum(), 200))))
 
     return count
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RecordedWorkload(CountedWorkload):
-    """The user's workload as a result file knows it. Its counts are fitted to its rows."""
+    """Describes a user's workload as a result file knows it. Its counts are fitted to its rows."""
 
     measured: Sequence[Shape]
 
     def unpredictable_reason(self, shape: Shape) -> str | None:
         for position, sizes in enumerate(map(set, zip(*self.measured, strict=True))):
             if len(sizes) == 1 and shape[position] not in sizes:
-                return (
-                    f"size {position + 1} is {min(sizes)} in every row, so they do not say what another costs"
-                )
+                constant = f"size {position + 1} is {min(sizes)} in every row"
+                return f"{constant}, so they do not say what another costs"
         return None
 
 
 def recorded_workload(rows: Sequence[Row]) -> CountedWorkload:
-    """Of rows that state their `inputs`."""
+    """Build the workload of rows that state their `inputs`. Raise BadInput if their inputs disagree."""
     name, by_shape = rows[0].workload, {}
     for row in sorted(rows, key=lambda row: (row.flops is not None, row.dtype == FLOAT32.name)):
         by_shape[parse_shape(row.shape)] = row
@@ -63,10 +66,10 @@ def recorded_workload(rows: Sequence[Row]) -> CountedWorkload:
 
     def elements(column: str) -> Callable[[Shape], int]:
         pairs = by_shape.items()
-        return _count({at: (getattr(x, column) or 1) / parse_dtype(x.dtype).itemsize for at, x in pairs})
+        return _fit_count({at: (getattr(x, column) or 1) / parse_dtype(x.dtype).itemsize for at, x in pairs})
 
     inputs = [
-        _count({shape: math.prod(each[position].shape) for shape, each in operands.items()})
+        _fit_count({shape: math.prod(each[position].shape) for shape, each in operands.items()})
         for position in range(len(first))
     ]
     output = elements("bytes_out")
@@ -75,7 +78,7 @@ def recorded_workload(rows: Sequence[Row]) -> CountedWorkload:
         axes="x".join("N" * len(shapes[0])),
         inputs=lambda shape: [(count(shape),) for count in inputs],
         output=lambda shape: (output(shape),),
-        flops=_count({shape: row.flops or 0 for shape, row in by_shape.items()}),
+        flops=_fit_count({shape: row.flops or 0 for shape, row in by_shape.items()}),
         resident=tuple(position for position, each in enumerate(first) if each.is_resident),
         measured=shapes,
         in_suite=False,

@@ -1,4 +1,4 @@
-"""The most that one device was seen to do, and how near each row comes to it."""
+"""This module finds the highest rates that a device reached, and how near each row comes to them."""
 
 import bisect
 import itertools
@@ -14,24 +14,28 @@ from breakeven.results.row import Row, grouped, seconds
 
 MEMORY = "memory"
 ARITHMETIC_PROBES = ("peak.fma", "gemm")
-# With less work than this, a call says little about the peak.
+# A call with fewer FLOPs than this says little about the peak rate.
 MIN_FLOPS, MIN_ACCELERATOR_FLOPS = 2**24, 2**32
-# A case this near to its target's shortest call is bound by that.
+# A case is launch-bound if it takes at most this many times its target's shortest call.
 LAUNCH_MULTIPLE = 2
-# A row that moves no more elements than this is all launch.
+# A row that moves no more elements than this measures only the launch cost.
 LAUNCH_BOUND_ELEMENTS = 4096
 # This many FLOPs per byte stand in for the ridge where the rows do not show it.
 USUAL_RIDGE = 10
 
 
 class Roof(NamedTuple):
-    rate: float  # FLOPs or bytes a second
-    row: Row  # that reached it
+    """Holds the highest rate that was measured for one dtype or one level of memory."""
+
+    rate: float  # FLOPs or bytes per second
+    row: Row  # the row that reached this rate
 
 
 class Standing(NamedTuple):
+    """Says what limits a row, and how near the row comes to that limit."""
+
     bound: str  # "compute", "launch", "memory" or a cache level
-    share: float  # of the attainable rate
+    share: float  # the row's rate over the attainable rate
 
 
 def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -39,11 +43,13 @@ def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def intensity(row: Row) -> float | None:
+    """Return the row's FLOPs per byte, or None if its bytes are unknown."""
     flops, moved = rates.counts(row)
     return flops / moved if moved else None
 
 
-def _is_in_place(row: Row) -> bool:
+def _is_device_time(row: Row) -> bool:
+    """Return whether the row is a valid time of work on data that stays on the device."""
     workload = workloads.installed().get(row.workload)
     is_timed = row.can_win and row.scope in ("kernel", "resident") and bool(rates.bytes_per_second(row))
     return is_timed and (not workload or workload.stays_on_device)
@@ -57,36 +63,44 @@ def _byte_rate(row: Row) -> float:
     return rates.bytes_per_second(row) or 0.0
 
 
-def _streams(row: Row) -> bool:
-    """Whether memory is its limit. A gather or a chase says nothing of what memory can deliver."""
+def _is_streaming(row: Row) -> bool:
+    """Return whether bandwidth limits this row. A gather or a pointer chase says nothing about bandwidth."""
     workload = workloads.installed().get(row.workload)
     is_plain = workload and (workload.in_suite or workload.name == "peak.read")
     return bool(is_plain) and (intensity(row) or 0) <= rates.COMPUTE_BOUND
 
 
 def _rereads(row: Row) -> bool:
+    """Return whether this is a read probe that goes over its data more than once."""
     return row.workload == "peak.read" and rates.counts(row)[1] > rates.footprint(row)
 
 
 def _rereads_first_level(row: Row) -> bool:
-    """A GPU's first-level caches can hold more than its second, but keep nothing from launch to launch."""
+    """Return whether this is a read probe that an accelerator's first-level caches may serve.
+
+    Those caches can together hold more than the second level, but they keep nothing from launch to launch.
+    """
     return (row.workload, row.impl) == ("peak.read", "default") and not row.on_cpu
 
 
 class Roofline:
-    """`peaks` is by dtype. `bandwidths` is by level, nearest first, and has only those that were probed."""
+    """Holds the peak arithmetic rates and the bandwidths that one device's rows reached.
+
+    `peaks` is keyed by dtype. `bandwidths` is keyed by level of memory, the nearest first, and has only the
+    levels that were probed.
+    """
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.levels, self._cache_bytes = caches.levels(rows), min(map(rates.cache_bytes, rows))
-        self.rows = rows = list(filter(_is_in_place, rows))
+        self.rows = rows = list(filter(_is_device_time, rows))
         self.peaks = self._peaks(rows)
         self.bandwidths = self._cache_bandwidths([row for row in rows if row.workload == "peak.read"])
         past_cache = [row for row in rows if rates.is_past_cache(row) and not _rereads(row)]
-        if any(map(_streams, past_cache)):
+        if any(map(_is_streaming, past_cache)):
             best = max(past_cache, key=_byte_rate)
             self.bandwidths[MEMORY] = Roof(_byte_rate(best), best)
         streams = sorted((rates.footprint(x), _byte_rate(x)) for x in rows if not _rereads_first_level(x))
-        plain = [(rates.footprint(row), _byte_rate(row)) for row in rows if _streams(row)]
+        plain = [(rates.footprint(row), _byte_rate(row)) for row in rows if _is_streaming(row)]
         self._largest_stream_rate = max(plain, default=(0, 0.0))[1]  # stands in for an unknown memory roof
         self._footprints = [footprint for footprint, _ in streams]
         self._best_from = list(itertools.accumulate((rate for _, rate in reversed(streams)), max))[::-1]
@@ -109,21 +123,29 @@ class Roofline:
         return {row.dtype: Roof(_flop_rate(row), row) for row in slowest_first}
 
     def _cache_bandwidths(self, reads: Sequence[Row]) -> dict[str, Roof]:
-        """From footprints that fit a level, and are as far past the level before as there is room for."""
-        found, nearer = {}, 0
+        """Return the best read rate of each cache level.
+
+        A row counts for a level if its footprint fits that level, and exceeds the level before by as much as
+        there is room for.
+        """
+        found, previous_total = {}, 0
         has_bypass = any(row.impl == "l2" for row in reads)
         for level in self.levels:
             bypasses = has_bypass and level is self.levels[-1]
-            least = 0 if bypasses else min(rates.CACHE_MULTIPLE * nearer, max(nearer, level.total / 2))
-            own = [row for row in reads if (row.impl == "l2") == bypasses]
-            if fitting := [row for row in own if least < rates.footprint(row) <= level.total]:
+            least = (
+                0
+                if bypasses
+                else min(rates.CACHE_MULTIPLE * previous_total, max(previous_total, level.total / 2))
+            )
+            probes = [row for row in reads if (row.impl == "l2") == bypasses]
+            if fitting := [row for row in probes if least < rates.footprint(row) <= level.total]:
                 best = max(fitting, key=_byte_rate)
                 found[level.name] = Roof(_byte_rate(best), best)
-            nearer = level.total
+            previous_total = level.total
         return found
 
     def ridge(self, dtype: str) -> float | None:
-        """The FLOPs a byte from which arithmetic is the limit, not memory."""
+        """Return the FLOPs per byte from which arithmetic is the limit rather than memory, if it is known."""
         peak, memory = self.peaks.get(dtype), self.bandwidths.get(MEMORY)
         return peak.rate / memory.rate if peak and memory else None
 
@@ -135,7 +157,7 @@ class Roofline:
         return flops_per_byte > rates.COMPUTE_BOUND and flops_per_byte >= ridge
 
     def _bandwidth(self, footprint: int) -> float | None:
-        """Return the best that anything reached with half this footprint or more, if the rows show that."""
+        """Return the best bandwidth at half this footprint or more, or None if the rows do not show it."""
         if footprint >= rates.CACHE_MULTIPLE * self._cache_bytes:
             return self.bandwidths[MEMORY].rate if MEMORY in self.bandwidths else None
         start = bisect.bisect_left(self._footprints, footprint / 2)
@@ -143,11 +165,14 @@ class Roofline:
         return self._best_from[start] if was_probed else None
 
     def standing(self, row: Row) -> Standing | None:
-        """None for a request, whose time is not the device's alone; and where a roof is unknown."""
+        """Return what limits the row, and how near it comes to that limit.
+
+        Return None if a roof is unknown, and for a request, whose time is not the device's alone.
+        """
         flops, moved = (count * row.repeat for count in rates.counts(row))
-        if not _is_in_place(row) or (flops and row.dtype not in self.peaks):
+        if not _is_device_time(row) or (flops and row.dtype not in self.peaks):
             return None
-        computing_s = flops and flops / self.peaks[row.dtype].rate
+        computing_s = flops / self.peaks[row.dtype].rate if flops else 0.0
         if bandwidth := self._bandwidth(footprint := rates.footprint(row)):
             moving_s = moved / max(bandwidth, _byte_rate(row))
         elif (intensity(row) or 0) >= (self.ridge(row.dtype) or math.inf):
@@ -155,19 +180,16 @@ class Roofline:
         else:
             return None
         least_s, call_s = max(computing_s, moving_s), self._shortest_s[row.target, row.scope] * row.repeat
-        holder = next((x.name for x in self.levels if footprint <= x.total), MEMORY)
-        is_launch = least_s < call_s < math.inf and seconds(row) <= LAUNCH_MULTIPLE * call_s
-        bound = (
-            "launch"
-            if is_launch
-            else "compute"
-            if self.is_compute_bound(row.dtype, flops / moved, footprint)
-            else holder
-        )
+        if least_s < call_s < math.inf and seconds(row) <= LAUNCH_MULTIPLE * call_s:
+            bound = "launch"
+        elif self.is_compute_bound(row.dtype, flops / moved, footprint):
+            bound = "compute"
+        else:
+            bound = next((level.name for level in self.levels if footprint <= level.total), MEMORY)
         return Standing(bound, least_s / seconds(row))
 
 
 def standings(rows: Iterable[Row]) -> dict[Row, Standing]:
-    """Of one machine's rows, each against its own device's roofs."""
-    rooflines = [Roofline(own) for own in by_device(rows).values()]
+    """Compare each of one machine's rows with the roofline of its own device."""
+    rooflines = [Roofline(members) for members in by_device(rows).values()]
     return {row: found for each in rooflines for row in each.rows if (found := each.standing(row))}

@@ -1,4 +1,4 @@
-"""Launch cost plus roofline: the time of an operation from its FLOPs and the elements that it moves."""
+"""This module fits a launch cost plus a roofline, which give a time from FLOPs and elements moved."""
 
 from typing import NamedTuple
 
@@ -7,24 +7,26 @@ import scipy
 
 from breakeven.costmodel.gaussian import Floats
 
-# Misses beyond this share count linearly, so that a few odd rows do not tilt the fit.
-ORDINARY_MISS = 0.1
-# For the logs of the three costs and the two overlaps: how far each may move from the first guess, and
-# how hard it is pulled back where the rows leave it open.
-REACH = np.array([20, 20, 20, 1, 1])
-PULLS = np.array([0.001, 0.001, 0.001, 0.05, 0.05])
-# A lone row says nothing of the launch cost, which is then guessed to be this share of it.
-LONE_LAUNCH = 0.01
-# Rows that are fewer than the unknowns keep the overlaps as guessed.
-MIN_FOR_OVERLAPS = 8
+# Relative errors beyond this count linearly, so that a few odd rows do not tilt the fit.
+ROBUST_SCALE = 0.1
+# These have one entry per field of Trend. They say how far its logarithm may move from the first guess,
+# and how strongly it is pulled back where the rows do not determine it.
+MAX_SHIFTS = np.array([20, 20, 20, 1, 1])
+PENALTIES = np.array([0.001, 0.001, 0.001, 0.05, 0.05])
+# A single row says nothing about the launch cost, which is then guessed to be this share of its time.
+SINGLE_ROW_LAUNCH_SHARE = 0.01
+# Fewer rows than this cannot determine all five fields, so the overlaps keep their defaults.
+MIN_ROWS_FOR_OVERLAPS = 8
 
 
 def _overlapped(first: Floats, second: Floats | float, overlap: float) -> Floats:
-    """Their sum when `overlap` is 1, and ever nearer the larger as it grows."""
+    """Combine two times. The result is their sum if `overlap` is 1, and nears the larger as it grows."""
     return (first**overlap + second**overlap) ** (1 / overlap)
 
 
-class Roofline(NamedTuple):
+class Trend(NamedTuple):
+    """Holds the time per launch, per FLOP and per element moved, and how far these overlap."""
+
     launch_s: float
     flop_s: float
     element_s: float
@@ -36,19 +38,20 @@ class Roofline(NamedTuple):
         return _overlapped(busy, self.launch_s, self.launch_overlap)
 
 
-def fit(flops: Floats, moved: Floats, seconds: Floats) -> Roofline:
-    launch = seconds.min() * (LONE_LAUNCH if len(seconds) == 1 else 1)
-    guess = np.log(Roofline(launch, (seconds / (flops + 1)).min(), (seconds / moved).min()))
-    start = guess if len(seconds) >= MIN_FOR_OVERLAPS else guess[:3]
-    reach, pulls = REACH[: len(start)], PULLS[: len(start)]
+def fit(flops: Floats, moved: Floats, seconds: Floats) -> Trend:
+    """Fit a trend to these times, by robust least squares on their logarithms."""
+    launch = seconds.min() * (SINGLE_ROW_LAUNCH_SHARE if len(seconds) == 1 else 1)
+    guess = np.log(Trend(launch, (seconds / (flops + 1)).min(), (seconds / moved).min()))
+    start = guess if len(seconds) >= MIN_ROWS_FOR_OVERLAPS else guess[:3]
+    max_shifts, penalties = MAX_SHIFTS[: len(start)], PENALTIES[: len(start)]
 
-    def roofline(shifts: Floats) -> Roofline:
-        return Roofline(*np.exp(start + np.clip(shifts, -reach, reach)).tolist())
+    def shifted(shifts: Floats) -> Trend:
+        return Trend(*np.exp(start + np.clip(shifts, -max_shifts, max_shifts)).tolist())
 
-    def misses(shifts: Floats) -> Floats:
-        miss = np.log(roofline(shifts).seconds(flops, moved) / seconds)
-        softened = miss * np.sqrt(2 / (1 + np.hypot(1, miss / ORDINARY_MISS)))
-        return np.concatenate([softened, shifts * pulls])
+    def residuals(shifts: Floats) -> Floats:
+        errors = np.log(shifted(shifts).seconds(flops, moved) / seconds)
+        softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors / ROBUST_SCALE)))
+        return np.concatenate([softened, shifts * penalties])
 
-    # With full output, it does not warn when the rows leave a cost open.
-    return roofline(scipy.optimize.leastsq(misses, np.zeros(len(start)), ftol=1e-4, full_output=True)[0])
+    # With `full_output`, scipy does not warn when the rows do not determine a cost.
+    return shifted(scipy.optimize.leastsq(residuals, np.zeros(len(start)), ftol=1e-4, full_output=True)[0])

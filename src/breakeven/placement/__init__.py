@@ -1,1 +1,1 @@
-"""From rows to decisions."""
+"""This package decides where work should run, from the times that the cost model gives."""

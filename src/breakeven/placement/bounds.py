@@ -1,4 +1,4 @@
-"""What holds an operation back on a target, and what would help."""
+"""This module says what limits an operation on a target, and what would help."""
 
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement.cost import Cost, Parts
@@ -13,18 +13,18 @@ REMEDIES = {
 
 
 def bound(index: ResultIndex, cost: Cost, parts: Parts) -> tuple[str, float]:
-    """A key of REMEDIES, and its share of the time."""
-    profile, shape = cost.profile, cost.shape
-    intensity = profile.workload.flops(shape) / profile.workload.bytes_moved(shape, profile.dtype)
-    roofline, footprint = (
-        index.rooflines[profile.location.device],
-        profile.workload.footprint(shape, profile.dtype),
-    )
-    is_dense = roofline.is_compute_bound(profile.dtype.name, intensity, footprint)
-    seconds = dict.fromkeys(REMEDIES, 0.0) | {"transfer": parts.upload + parts.download}
-    seconds["launch"] += parts.launch or 0
-    is_uncounted = not intensity and not profile.workload.implementations
-    seconds["work" if is_uncounted else "compute" if is_dense else "memory"] += parts.compute
+    """Return the largest part of the time, as a key of REMEDIES, and its share of the whole."""
+    profile, shape, workload = cost.profile, cost.shape, cost.profile.workload
+    intensity = workload.flops(shape) / workload.bytes_moved(shape, profile.dtype)
+    roofline = index.rooflines[profile.location.device]
+    seconds = dict.fromkeys(REMEDIES, 0.0)
+    seconds.update(transfer=parts.upload + parts.download, launch=parts.launch or 0.0)
+    if not intensity and not workload.implementations:  # a user's workload whose FLOPs were not counted
+        seconds["work"] = parts.compute
+    elif roofline.is_compute_bound(profile.dtype.name, intensity, workload.footprint(shape, profile.dtype)):
+        seconds["compute"] = parts.compute
+    else:
+        seconds["memory"] = parts.compute
     seconds["transfer" if profile.is_accelerator else "memory"] += parts.other
     name = max(seconds, key=lambda each: seconds[each])
     return name, seconds[name] / parts.seconds

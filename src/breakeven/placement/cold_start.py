@@ -1,4 +1,4 @@
-"""What a cold start adds, and how many requests repay it."""
+"""This module finds what a cold start adds to a request, and how many requests repay it."""
 
 import math
 
@@ -10,26 +10,31 @@ from breakeven.results.estimate import Estimate, of_row
 from breakeven.results.ranking import rounded
 
 
-def start(index: ResultIndex, ours: Profile, shape: Shape) -> Estimate | None:
-    """A first request less a later one: from this case's `cold` row, or else the target's nearest."""
+def startup_time(index: ResultIndex, profile: Profile, shape: Shape) -> Estimate | None:
+    """Return how much longer the first request of a process takes than a later one.
+
+    It comes from this case's `cold` row, or else from the target's nearest one. Return None if the target has
+    none.
+    """
     found = []
-    for profile in (each for name in index.workloads for each in index.profiles(name)):
-        for other, rows in profile.valid.get("cold", {}).items() if profile.target == ours.target else ():
-            if 1 in rows and (warm := profile.time("request", other)):
-                first = of_row(rows[1])
-                extras = (max(0.0, each - warm.seconds) for each in (first.seconds, first.low, first.high))
-                size_gap = abs(math.log(math.prod(other) / math.prod(shape)))
-                gap = profile.workload is not ours.workload, profile is not ours, other != shape, size_gap
-                found.append((gap, Estimate(next(extras), next(extras), next(extras), "estimated")))
+    every_profile = (each for name in index.workloads for each in index.profiles(name))
+    for other in (each for each in every_profile if each.target == profile.target):
+        for other_shape, rows in other.valid.get("cold", {}).items():
+            if 1 in rows and (warm := other.time("request", other_shape)):
+                cold = of_row(rows[1])
+                seconds, low, high = (max(0.0, x - warm.seconds) for x in (cold.seconds, cold.low, cold.high))
+                differs = other.workload is not profile.workload, other is not profile, other_shape != shape
+                size_gap = abs(math.log(math.prod(other_shape) / math.prod(shape)))
+                found.append(((*differs, size_gap), Estimate(seconds, low, high, "estimated")))
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
 def break_even_requests(contest: Contest) -> int | None:
-    """The least number of requests from a fresh process over which the best target is the best.
+    """Return the least number of requests from a fresh process after which the best target is ahead.
 
-    A rival with no `cold` row is taken to start for nothing.
+    A rival with no `cold` row is taken to start in no time.
     """
-    starts = [start(contest.index, cost.profile, contest.shape) for cost in contest.standings]
+    starts = [startup_time(contest.index, cost.profile, contest.shape) for cost in contest.standings]
     if not starts[0] or contest.options.rank_by != "time":
         return None
     lines = [

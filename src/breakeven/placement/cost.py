@@ -1,10 +1,10 @@
-"""The complete time of one operation on one contender, and where that time goes."""
+"""This module adds up the complete time of one operation on one profile, and splits it into parts."""
 
 import math
 from dataclasses import dataclass, replace
 
 from breakeven.core.cases import Shape
-from breakeven.core.targets import HOST, Location
+from breakeven.core.targets import Location
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS
@@ -14,7 +14,7 @@ from breakeven.results.estimate import BASES, ZERO, Estimate, as_estimated, in_j
 
 @dataclass(frozen=True)
 class Parts:
-    """Seconds. `launch` is None where the rows cannot tell it from `compute`."""
+    """Splits a time into parts, in seconds. `launch` is None if the rows cannot tell it from `compute`."""
 
     upload: float
     launch: float | None
@@ -31,11 +31,11 @@ class Parts:
 
 
 class Transfers:
-    """The copies that bring the inputs to a contender, and take its result away."""
+    """Adds up the copies that bring the inputs to a target and take its result away."""
 
     def __init__(self, index: ResultIndex, profile: Profile, shape: Shape, options: PlacementOptions) -> None:
         self.upload = self.download = ZERO
-        self.unknown: set[Location] = set()
+        self.unknown: set[Location] = set()  # the locations whose transfers have no rows
         workload, itemsize, here = profile.workload, profile.dtype.itemsize, profile.location
         if not options.data_on.holds(here):
             for each in workload.moving(shape)[: 1 if options.resident_weights else None]:
@@ -44,35 +44,37 @@ class Transfers:
             self._move(index, here, options.result_on, workload.bytes_out(shape, profile.dtype))
 
     def _move(self, index: ResultIndex, source: Location, destination: Location, size: int) -> None:
+        """Add one copy of `size` bytes, which goes through the host."""
         down, up = index.transfer(DOWNLOAD, source, size), index.transfer(UPLOAD, destination, size)
         self.download, self.upload = total(self.download, down or ZERO), total(self.upload, up or ZERO)
-        self.unknown |= {place for place, copy in [(source, down), (destination, up)] if not copy}
+        self.unknown |= {each for each, copy in [(source, down), (destination, up)] if not copy}
 
 
 class Cost:
-    """If `is_complete` is false, the rows lack a term, and every time is only a lower bound."""
+    """Gives the time, energy and price of one operation on one profile, for any `repeat`.
+
+    `once` is the time of a request with a single operation, transfers included. If `is_complete` is false,
+    the rows lack a term, and every time is only a lower bound.
+    """
 
     def __init__(
         self, index: ResultIndex, profile: Profile, shape: Shape, options: PlacementOptions, repeat: int
     ) -> None:
         self.profile, self.shape, self.options = profile, shape, options
-        self.transfers, self.resident_time = (
-            Transfers(index, profile, shape, options),
-            profile.resident_time(shape),
-        )
+        self.transfers = Transfers(index, profile, shape, options)
+        self.resident_time = profile.resident_time(shape)
         has_weights = len(profile.workload.moving(shape)) > 1
-        self.spares_weights = options.resident_weights and profile.is_accelerator and has_weights
-        added_up = total(self.transfers.upload, self.resident_time or ZERO, self.transfers.download)
-        can_add_up = bool(self.resident_time) and not self.transfers.unknown
-        on_host = options.data_on == options.result_on == HOST
-        request = self._request(added_up if can_add_up else None) if on_host else None
-        self.is_request = bool(request) or (on_host and not can_add_up)
-        # A run with --repeat K alone says nothing of any other count.
-        self.has_other_counts = bool(request) or can_add_up
+        self.skips_weights = options.resident_weights and profile.is_accelerator and has_weights
+        sum_of_parts = total(self.transfers.upload, self.resident_time or ZERO, self.transfers.download)
+        has_all_parts = bool(self.resident_time) and not self.transfers.unknown
+        request = self._request(sum_of_parts if has_all_parts else None) if options.is_host_to_host else None
+        self.is_request = bool(request) or (options.is_host_to_host and not has_all_parts)
+        # A run with only --repeat K says nothing about any other count.
+        self.has_other_counts = bool(request) or has_all_parts
         self.is_complete = self.has_other_counts or bool(self.measured_request(repeat))
-        self.once = request or added_up
-        if request and self.spares_weights:
-            self.once = as_estimated(request)  # which uploads the weights too
+        self.once = request or sum_of_parts
+        if request and self.skips_weights:
+            self.once = as_estimated(request)  # a request uploads the weights too
         self.slope = profile.marginal_time(shape)
         self.is_marginal_time_known = bool(self.slope or self.resident_time) or options.move_every_step
 
@@ -80,24 +82,27 @@ class Cost:
     def error(self) -> float | None:
         return self.profile.error(self.shape)
 
-    def _request(self, added_up: Estimate | None) -> Estimate | None:
-        """The `request` time, unless the sum of its parts is the better answer."""
-        if added_up and self.spares_weights:
+    def _request(self, sum_of_parts: Estimate | None) -> Estimate | None:
+        """Return the `request` time, or None if it is unknown or the sum of its parts is more reliable."""
+        if sum_of_parts and self.skips_weights:
             return None
         if measured := self.profile.measured("request", self.shape):
             return measured
-        if added_up and self.profile.measured("resident", self.shape):
+        if sum_of_parts and self.profile.measured("resident", self.shape):
             return None
         predicted = self.profile.time("request", self.shape)
-        is_weaker = predicted and added_up and BASES.index(predicted.basis) > BASES.index(added_up.basis)
-        return None if is_weaker else predicted
+        if predicted and sum_of_parts and BASES.index(predicted.basis) > BASES.index(sum_of_parts.basis):
+            return None
+        return predicted
 
     def computed_request(self, repeat: int) -> Estimate:
+        """Return the time of a request of `repeat` operations, computed from the time of one."""
         if self.options.move_every_step:
             return times(repeat, self.once)
         return self.profile.repeated(self.shape, self.once, repeat)
 
     def measured_request(self, repeat: int) -> Estimate | None:
+        """Return the time of a `request` row with this very `repeat`, if there is one and it applies."""
         applies = self.is_request and repeat > 1 and not self.options.move_every_step
         return self.profile.measured("request", self.shape, repeat) if applies else None
 
@@ -105,7 +110,10 @@ class Cost:
         return self.measured_request(repeat) or self.computed_request(repeat)
 
     def at(self, repeat: int) -> Estimate:
-        """Of the whole stream: the first request passes every stage, and the slowest paces the rest."""
+        """Return the time of the whole stream of requests.
+
+        The first request passes through every stage, and the slowest stage sets the pace of the rest.
+        """
         request, later = self.request(repeat), self.options.stream - 1
         if not later or not (parts := self.parts(repeat)):
             return times(1 + later, request)
@@ -117,14 +125,13 @@ class Cost:
         return times(1 + later * max(stages) / request.seconds, request)
 
     def cost_per_million(self, repeat: int) -> Estimate | None:
-        """Requests, with the device kept busy."""
-        price = self.options.price(self.profile.target)
-        return (
-            times(price * MILLION_SECONDS_IN_HOURS / self.options.stream, self.at(repeat)) if price else None
-        )
+        """Return the cost of a million requests that keep the device busy, or None without a price."""
+        if not (price := self.options.price(self.profile.target)):
+            return None
+        return times(price * MILLION_SECONDS_IN_HOURS / self.options.stream, self.at(repeat))
 
     def joules(self, repeat: int) -> Estimate | None:
-        """Of one request. Further operations draw what `resident` does."""
+        """Return the energy of one request. Operations after the first draw the power of `resident`."""
         first, later = (self.profile.watts(scope, self.shape) for scope in ("request", "resident"))
         if not (first and later):
             return None
@@ -133,7 +140,7 @@ class Cost:
         return in_joules(share * first + (1 - share) * later, time)
 
     def score(self, repeat: int) -> Estimate:
-        """What the question ranks by, in the place of seconds."""
+        """Return the time, energy or cost, whichever the question ranks by."""
         if self.options.rank_by == "time":
             return self.at(repeat)
         found = (self.joules if self.options.rank_by == "energy" else self.cost_per_million)(repeat)
@@ -141,6 +148,7 @@ class Cost:
         return found
 
     def exclusion_reason(self, repeat: int) -> str | None:
+        """Return why this cost misses the latency limit or cannot be ranked, or None if it can compete."""
         options = self.options
         if options.max_latency and (seconds := self.request(repeat).seconds) > options.max_latency:
             return f"it takes {seconds:.3g} s, and the limit is {options.max_latency:g} s"
@@ -150,8 +158,8 @@ class Cost:
             return "its energy was not measured: run it with --energy"
         return None
 
-    def _moving(self, overhead: float) -> tuple[float, float]:
-        """The upload and the download within what a request adds to `resident`."""
+    def _split_transfers(self, overhead: float) -> tuple[float, float]:
+        """Return the upload and download times within `overhead`, which a request adds to `resident`."""
         if self.transfers.unknown:
             workload = self.profile.workload
             up = float(sum(map(math.prod, workload.moving(self.shape))))
@@ -163,19 +171,19 @@ class Cost:
         return up * factor, down * factor
 
     def parts(self, repeat: int) -> Parts | None:
-        """Of one request. None if only its total is known."""
+        """Return the parts of one request's time, or None if only its total is known."""
         if not (self.resident_time and self.has_other_counts):
             return None
         launches = 1 if self.options.move_every_step else repeat
         first = min(self.resident_time.seconds, self.once.seconds)
         overhead = self.once.seconds - first
-        upload, download = self._moving(overhead)
+        upload, download = self._split_transfers(overhead)
         busy = self.profile.repeated(self.shape, self.once, launches).seconds - overhead
-        kernel, idle = self.profile.time("kernel", self.shape), self.profile.launch_times.get("resident")
-        compute = min(busy, launches * (kernel.seconds if kernel else max(0.0, first - (idle or 0))))
-        launch = busy - compute if kernel or idle else None
+        kernel, launch_s = self.profile.time("kernel", self.shape), self.profile.launch_times.get("resident")
+        compute, launch = busy, None
+        if kernel or launch_s:
+            compute = min(busy, launches * (kernel.seconds if kernel else max(0.0, first - (launch_s or 0))))
+            launch = busy - compute
         other = overhead - upload - download
-        parts = Parts(
-            upload, launch, compute if kernel or idle else busy, download, other if other > 1e-15 else 0.0
-        )
+        parts = Parts(upload, launch, compute, download, other if other > 1e-15 else 0.0)
         return parts.scaled(self.request(repeat).seconds / parts.seconds)

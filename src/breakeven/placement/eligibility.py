@@ -1,5 +1,6 @@
-"""Who may take a step at all, and why the others may not."""
+"""This module decides which targets may take a step, and says why the others may not."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from breakeven.backends import registry
@@ -18,13 +19,15 @@ class NoEligibleTarget(BadInput):
 
 @dataclass(frozen=True)
 class Eligibility:
+    """Holds the profiles that may take a step, and what became of the other targets."""
+
     profiles: list[Profile]
-    left_out: dict[str, str]  # target -> why, for those with no entrant
-    unmeasured: list[str]  # the targets that could run it, and were never asked to
+    left_out: dict[str, str]  # target -> why none of its profiles is eligible
+    unmeasured: list[str]  # the targets that could run the step, but have no rows for it
     considered: set[str]
 
     def refusal(self, index: ResultIndex, step: Step, dtype: str | None, wanted: str) -> BadInput:
-        """Why no entrant is on the wanted target."""
+        """Return the error that says why the wanted target has no eligible profile."""
         targets = index.targets([wanted])
         for target in sorted(self.left_out.keys() & targets):
             return NoEligibleTarget(f"{target} cannot take {step}: {self.left_out[target]}")
@@ -33,15 +36,23 @@ class Eligibility:
         return index.missing_rows(step.workload, parse_shape(step.shape), dtype, targets)
 
 
-def footprint(profile: Profile, shape: Shape) -> int:
-    return profile.workload.footprint(shape, profile.dtype)
+def no_target_error(work: str, left_out: Mapping[str, str], advice: str = "") -> NoEligibleTarget:
+    """Return the error for work that no target can take, with each target's reason."""
+    reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
+    return NoEligibleTarget(f"no target can take {work} ({reasons}){advice}")
+
+
+def excluded_targets(reasons: Mapping[Profile, str | None]) -> dict[str, str]:
+    """Return the targets whose profiles are all ruled out, each with the reason of its last profile."""
+    remaining = {profile.target for profile, why in reasons.items() if not why}
+    return {each.target: why for each, why in reasons.items() if why and each.target not in remaining}
 
 
 def _exclusion_reason(
     index: ResultIndex, profile: Profile, shape: Shape, max_error: float | None
 ) -> str | None:
     have = index.memory_bytes.get(profile.location.device)
-    if have and (need := footprint(profile, shape)) > have:
+    if have and (need := profile.workload.footprint(shape, profile.dtype)) > have:
         return f"it needs {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB"
     if fault := profile.exclusion_reason(shape):
         return fault
@@ -53,6 +64,7 @@ def _exclusion_reason(
 
 
 def _could_run(workload: CountedWorkload, dtype: str | None, name: str) -> bool:
+    """Return whether `breakeven run` could measure the workload on the named target."""
     target = Target.parse(name)
     has_dtype = dtype != "tf32" or target.is_accelerator
     return has_dtype and target.backend in registry.adapters() and bool(workload.implementation(target))
@@ -61,7 +73,10 @@ def _could_run(workload: CountedWorkload, dtype: str | None, name: str) -> bool:
 def eligibility(
     index: ResultIndex, step: Step, dtype: str | None, targets: list[str], max_error: float | None
 ) -> Eligibility:
-    """With no dtype, every dtype of the file competes. Raises if nobody is left."""
+    """Find the profiles that may take the step on these targets. Raise BadInput if there is none.
+
+    If `dtype` is None, every dtype in the rows competes.
+    """
     workload, shape = step.resolve(index)
     if unpredictable_reason := workload.unpredictable_reason(shape):
         raise index.missing(f"rows near {step}: {unpredictable_reason}", [step.workload], shape, dtype)
@@ -69,22 +84,13 @@ def eligibility(
     chosen = [each for each in profiles if dtype in (None, each.dtype.name)]
     if not chosen:
         raise index.missing_rows(step.workload, shape, dtype, targets)
-    # The most precise last, so that its reason is the one that stands.
+    # The most precise dtype comes last, so that its reason is the one that is reported.
     chosen.sort(key=lambda each: -each.dtype.roundoff)
-    exclusion_reasons = {each: _exclusion_reason(index, each, shape, max_error) for each in chosen}
-    fit = [each for each, exclusion_reason in exclusion_reasons.items() if not exclusion_reason]
-    left_out = {
-        each.target: exclusion_reason
-        for each, exclusion_reason in exclusion_reasons.items()
-        if exclusion_reason
-    }
-    for each in fit:
-        left_out.pop(each.target, None)
-    if not fit:
-        reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
-        again = index.command([step.workload], shape, dtype or "float32,float64")
-        raise NoEligibleTarget(f"no target can take {step} ({reasons}). To measure it anew: {again}")
-    asked = {each.target for each in chosen}
-    return Eligibility(
-        fit, left_out, [x for x in targets if x not in asked and _could_run(workload, dtype, x)], {*targets}
-    )
+    reasons = {each: _exclusion_reason(index, each, shape, max_error) for each in chosen}
+    eligible, left_out = [each for each in chosen if not reasons[each]], excluded_targets(reasons)
+    if not eligible:
+        command = index.command([step.workload], shape, dtype or "float32,float64")
+        raise no_target_error(str(step), left_out, f". To measure it anew: {command}")
+    measured = {each.target for each in chosen}
+    unmeasured = [each for each in targets if each not in measured and _could_run(workload, dtype, each)]
+    return Eligibility(eligible, left_out, unmeasured, set(targets))

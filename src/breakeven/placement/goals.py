@@ -1,4 +1,4 @@
-"""What "best" means: the least time, energy or cost, within a limit on latency."""
+"""This module parses what "best" means: the least time, energy or cost, within a limit on latency."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from breakeven.core.errors import BadInput, unknown
 
 MEASURES = ("time", "energy", "cost")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
-# Turns seconds, at a price for each hour, into the cost of a million.
+# Multiplying seconds and a price per hour by this gives the cost of a million runs.
 MILLION_SECONDS_IN_HOURS = 1e6 / 3600
 
 
@@ -21,7 +21,7 @@ def parse_measure(given: object) -> str:
 
 
 def parse_latency(given: object) -> float:
-    """From seconds, or from text with a unit."""
+    """Return a latency limit in seconds, given a number of seconds or text with a unit."""
     match = re.fullmatch(rf"(.*?)\s*({'|'.join(SECONDS)})?", str(given).strip(), re.DOTALL)
     assert match
     if not 0 < (seconds := parse_number(match[1]) * SECONDS[match[2] or "s"]) < math.inf:
@@ -30,7 +30,7 @@ def parse_latency(given: object) -> float:
 
 
 def parse_prices(given: Mapping[str, Any] | Iterable[str]) -> tuple[tuple[str, float], ...]:
-    """From a dict, or from comma lists of NAME=AMOUNT."""
+    """Return pairs of a name and a price per hour, given a dict or comma lists of NAME=AMOUNT."""
     if isinstance(given, Mapping):
         pairs = [(str(name), amount) for name, amount in given.items()]
     else:
@@ -48,7 +48,7 @@ def parse_prices(given: Mapping[str, Any] | Iterable[str]) -> tuple[tuple[str, f
 
 
 def price_of(what: str, matching: Mapping[str, float]) -> float | None:
-    """Of the names that fit, the one with the most parts."""
+    """Return the price under the most specific matching name, which is the one with the most parts."""
     parts = {name: len(re.split("[:/]", name)) for name in matching}
     closest = [name for name in matching if parts[name] == max(parts.values())]
     if len({matching[name] for name in closest}) > 1:

@@ -1,4 +1,4 @@
-"""The one dispatcher of placement questions, for the command line, Python and `assert_placement`."""
+"""This module dispatches all placement questions, from the command line, Python and `assert_placement`."""
 
 import functools
 import os
@@ -19,8 +19,8 @@ from breakeven.placement.contest import Contest
 from breakeven.placement.mix import parse_mix, place_mix
 from breakeven.placement.model import place_model
 from breakeven.placement.plan_file import read_plan
-from breakeven.placement.question import PlacementOptions, Step, parse_gradients, parse_placement_options
-from breakeven.placement.scaling import scale
+from breakeven.placement.question import PlacementOptions, Step, errors_prefixed, parse_placement_options
+from breakeven.placement.scaling import parse_gradients, scale
 from breakeven.results.estimate import Estimate
 from breakeven.results.frames import from_frame
 from breakeven.results.ranking import Ranking
@@ -45,6 +45,7 @@ def _read(source: pd.DataFrame | FilePath | Sequence[FilePath]) -> list[Row]:
 
 
 def _refuse(situation: str, **given: object) -> None:
+    """Raise BadInput if any of these options is given, since none applies in this situation."""
     for name, value in given.items():
         if value is not None:
             raise BadInput(f"--{name} does not go with {situation}")
@@ -53,7 +54,7 @@ def _refuse(situation: str, **given: object) -> None:
 def parse_work(
     work: Work, dtype: str | None = None, /, **given: Any
 ) -> tuple[Step | list[Step], PlacementOptions]:
-    """What is given here overrides a plan file's own settings."""
+    """Return the step or steps of the work, and the options. Keywords override a plan file's settings."""
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(work, str | os.PathLike):
         steps, settings = read_plan(Path(work).expanduser(), dtype)
@@ -77,7 +78,10 @@ class Answer:
 
     @property
     def crossovers(self) -> list[sizes.Crossover]:
-        """Return those around one operation. They take a contest at every size, so only commands ask."""
+        """Return the crossovers around one operation.
+
+        They need a contest at every size, so they are computed only when a command asks for them.
+        """
         return sizes.crossovers_around(self.contest) if self.contest else []
 
 
@@ -106,9 +110,9 @@ class Machine:
         on: str | None = None,
         scope: str = "request",
     ) -> Estimate:
-        """One operation's `seconds`, with a 90% interval from `low` to `high`, and its `basis`.
+        """Return one operation's `seconds`, with a 90% interval from `low` to `high`, and its `basis`.
 
-        `on` may be left out where one target alone has the rows.
+        `on` may be left out if only one target has the rows.
         """
         found = self._index.workload(workload)
         return prediction.predict(
@@ -173,7 +177,7 @@ class Machine:
             stated = {"shape": shape, "mix": mix, "repeat": repeat, "dtype": None if is_file else dtype}
             _refuse("a plan or a Step, as each step states its own", **stated)
             steps, options = parse_work(work, dtype, **given)
-            return self._of_steps(steps, os.fspath(work) if is_file else "", options, gradients, ranks)
+            return self._place_steps(steps, os.fspath(work) if is_file else "", options, gradients, ranks)
         count = 1 if repeat is None else parse_count("repeat", repeat)
         title = work if count == 1 else f"{work}, {count} repeats"
         if mix is not None:
@@ -181,23 +185,22 @@ class Machine:
             shares = [(Step(work, each, dtype, count), share) for each, share in parse_mix(mix)]
             return Answer(place_mix(self._index, shares, options), f"a mix of {title}", options)
         if shape is not None:
-            return self._of_steps(Step(work, shape, dtype, count), "", options, gradients, ranks)
+            return self._place_steps(Step(work, shape, dtype, count), "", options, gradients, ranks)
         price = None if given.get("rank_by") else given.get("prices")
         _refuse("a range of sizes: give --shape", gradients=gradients, price=price)
-        found = sizes.sweeps(self._index, self._index.workload(work), dtype, count, options)
-        ranges, crossovers = (
-            [x for each in found for x in each.ranges()],
-            [x for each in found for x in each.crossovers()],
-        )
+        sweeps = sizes.sweeps(self._index, self._index.workload(work), dtype, count, options)
+        ranges = [each for sweep in sweeps for each in sweep.ranges()]
+        crossovers = [each for sweep in sweeps for each in sweep.crossovers()]
         return Answer(sizes.Sizes(ranges, crossovers), title, options)
 
     def _is_plan_file(self, text: str) -> bool:
         is_workload = text.strip().lower() in self._index.known
         return not is_workload and (text.lower().endswith(".toml") or "/" in text or Path(text).is_file())
 
-    def _of_steps(
+    def _place_steps(
         self, work: Step | list[Step], file: str, options: PlacementOptions, gradients: Any, ranks: Any
     ) -> Answer:
+        """Place one step or a plan, or scale it over several devices if `gradients` is given."""
         if gradients is not None:
             check_chain(steps := [work] if isinstance(work, Step) else work)
             counts = [parse_count("ranks", each) for each in comma_items(ranks)]
@@ -206,11 +209,9 @@ class Machine:
         if isinstance(work, Step):
             contest = Contest(self._index, work, options)
             return Answer(operation.decide(contest), str(work), options, contest)
-        try:
+        with errors_prefixed(file):
             chain = Chain(self._index, work, options)
             return Answer(plan.describe(chain, chain.cheapest()), file, options)
-        except BadInput as error:
-            raise type(error)(f"{file}: {error}" if file else str(error)) from None
 
     def regret(self, work: Step | list[Step], on: Sequence[str], options: PlacementOptions) -> regret.Regret:
         """Compare a placement, with one target for each step, with the best one."""

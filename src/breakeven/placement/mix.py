@@ -1,4 +1,4 @@
-"""A mix of shapes, each with its frequency: one target for all, or each shape to its own."""
+"""This module places a mix of shapes, either all on one target or each on its own best target."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,12 +13,12 @@ from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.estimate import Estimate, times, total
 from breakeven.results.ranking import Placed
 
-TAIL = 0.95
+TAIL_QUANTILE = 0.95
 
 
 @dataclass(frozen=True)
 class Service:
-    """Requests are served one at a time, each in its typical time."""
+    """Holds the latency and throughput of a mix. Requests are served one by one, in their median times."""
 
     mean_s: float
     low: float
@@ -30,6 +30,8 @@ class Service:
 
 @dataclass(frozen=True)
 class Route(Placed):
+    """Names the best target for one shape of a mix, and gives that shape's share of the requests."""
+
     shape: str
     share: float
     dtype: str
@@ -37,6 +39,8 @@ class Route(Placed):
 
 @dataclass(frozen=True)
 class Mix:
+    """Answers for a mix of shapes. The fields are the keys of `breakeven place --mix --json`."""
+
     best: str | None  # None if no target can take every shape
     single: dict[str, Service]
     routed: Service
@@ -48,9 +52,10 @@ def parse_mix(given: Mapping[Any, Any] | Iterable[str]) -> list[tuple[Any, float
 
     A frequency may be a count, a share or a percentage.
     """
-    entries = (
-        given.items() if isinstance(given, Mapping) else [x.partition("=")[::2] for x in comma_items(given)]
-    )
+    if isinstance(given, Mapping):
+        entries = list(given.items())
+    else:
+        entries = [item.partition("=")[::2] for item in comma_items(given)]
     pairs = []
     for shape, text in ((shape, str(frequency).strip()) for shape, frequency in entries):
         frequency = parse_number(text.removesuffix("%")) / (100 if "%" in text else 1)
@@ -68,11 +73,12 @@ def _service(shares: Sequence[float], latencies: Sequence[Estimate]) -> Service:
     ascending = sorted((each.seconds, share) for each, share in zip(latencies, shares, strict=True))
     seconds, weights = zip(*ascending, strict=True)
     reached = zip(seconds, itertools.accumulate(weights), strict=True)
-    tail = next(latency for latency, share in reached if share >= TAIL - 1e-9)
+    tail = next(latency for latency, share in reached if share >= TAIL_QUANTILE - 1e-9)
     return Service(mean.seconds, mean.low, mean.high, tail, 1 / mean.seconds, mean.basis)
 
 
 def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: PlacementOptions) -> Mix:
+    """Place a mix that is given as pairs of a step and its frequency."""
     options.refuse_goals("a mix: place each of its shapes")
     contests = [Contest(index, step, options) for step, _ in steps]
     shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
@@ -86,15 +92,9 @@ def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: 
         if all(target in each for each in by_target)
     }
     fastest = [next(iter(each.values())) for each in by_target]
-    routes = [
-        Route(
-            shape=x.step.shape,
-            share=share,
-            dtype=x.ranking.best.dtype,
-            **x.ranking.verdict(),
-            **time.fields(),
-        )
-        for x, share, time in zip(contests, shares, fastest, strict=True)
-    ]
+    routes = []
+    for contest, share, time in zip(contests, shares, fastest, strict=True):
+        shape, dtype, verdict = contest.step.shape, contest.ranking.best.dtype, contest.ranking.verdict()
+        routes.append(Route(shape=shape, share=share, dtype=dtype, **verdict, **time.fields()))
     single = dict(sorted(single.items(), key=lambda pair: pair[1].mean_s))
     return Mix(next(iter(single), None), single, _service(shares, fastest), routes)

@@ -1,4 +1,4 @@
-"""Where a traced model belongs, at each batch size."""
+"""This module says where a traced model belongs, at each batch size."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import location_of
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
 from breakeven.costmodel.op_costs import NoUsableRows, OpCostModel
-from breakeven.placement.eligibility import NoEligibleTarget
+from breakeven.placement.eligibility import no_target_error
 from breakeven.results.estimate import Estimate, as_estimated, at_most, times, total
 from breakeven.results.ranking import Entry, Placed, Ranking
 from breakeven.results.row import grouped
@@ -17,31 +17,33 @@ from breakeven.user.trace import Call, Forward, Trace
 
 @dataclass(frozen=True)
 class Charge:
-    """All the calls of one of torch's operations."""
+    """Sums up all the calls of one torch operation."""
 
     operation: str
     workloads: list[str]
     mapped: bool
     count: int
     seconds: float
-    share: float  # of the resident time
+    share: float  # its share of the resident time
 
 
 @dataclass(frozen=True)
 class Batch(Placed):
+    """Holds the placement of a model at one batch size."""
+
     batch: int
-    scope: str  # of the times that decide: resident, where no target's transfers are known
+    scope: str  # the scope that decides: request, or resident if no target's transfers are known
     candidates: dict[str, float]  # fastest first
     resident: dict[str, float]
     operations: dict[str, list[Charge]]  # for each target, the costliest first
-    unmapped_share: float  # of the operations that move data
+    unmapped_share: float  # the share of the operations that move data and could not be mapped
     views: int
     left_out: dict[str, str]
 
 
 @dataclass(frozen=True)
 class ModelPlacement:
-    """The fields are the keys of `breakeven place MODEL.py --json`."""
+    """Answers for a traced model. The fields are the keys of `breakeven place MODEL.py --json`."""
 
     model: str
     dtype: str
@@ -51,6 +53,7 @@ class ModelPlacement:
 
 
 def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) -> list[Charge]:
+    """Group the costs of the calls by torch operation, the costliest first."""
     charges = []
     for (operation, is_mapped), calls in grouped(costs, lambda x: (x.operation, x.is_mapped)).items():
         names = list(dict.fromkeys(piece.workload for call in calls for piece in call.pieces))
@@ -59,16 +62,17 @@ def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) 
     return sorted(charges, key=lambda each: -each.seconds)
 
 
-def _check_room(op_costs: OpCostModel, forward: Forward) -> None:
+def _check_memory(op_costs: OpCostModel, forward: Forward) -> None:
+    """Raise NoUsableRows if the weights and the largest output do not fit in the target's memory."""
     have = op_costs.index.memory_bytes.get(op_costs.location.device)
     need = (forward.weights + max(call.allocated for call in forward.calls)) * op_costs.dtype.itemsize
     if have and need > have:
-        raise NoUsableRows(
-            f"it needs at least {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB"
-        )
+        reason = f"it needs at least {need / 2**30:.3g} GiB of memory, and has {have / 2**30:.3g} GiB"
+        raise NoUsableRows(reason)
 
 
 def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
+    """Yield the time of each upload and download of one request."""
     for direction, tensors in ((UPLOAD, forward.inputs), (DOWNLOAD, forward.outputs)):
         for each in tensors:
             size = max(1, each.elements * (each.itemsize or op_costs.dtype.itemsize))
@@ -77,30 +81,28 @@ def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
             yield copy
 
 
-def _batch(
+def _place_batch(
     cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: bool
 ) -> tuple[Batch, Ranking[None]]:
+    """Return the placement at one batch size, and the ranking behind it."""
     requests, resident, operations, left_out = {}, {}, {}, {}
-    hedged = at_most if is_recurrent else as_estimated
+    as_uncertain = at_most if is_recurrent else as_estimated
     for op_costs in cost_models:
         try:
-            _check_room(op_costs, forward)
+            _check_memory(op_costs, forward)
             costs = {
                 call: times(n, op_costs.cost(call, forward.weights)) for call, n in forward.calls.items()
             }
             resident_time = total(*costs.values(), op_costs.final_wait())
-            resident[op_costs.target] = hedged(resident_time)
+            resident[op_costs.target] = as_uncertain(resident_time)
             operations[op_costs.target] = _charges(forward, costs, resident_time)
-            requests[op_costs.target] = hedged(total(resident_time, *_transfers(op_costs, forward)))
-        except NoUsableRows as lack:
-            left_out[op_costs.target] = str(lack)
+            requests[op_costs.target] = as_uncertain(total(resident_time, *_transfers(op_costs, forward)))
+        except NoUsableRows as error:
+            left_out[op_costs.target] = str(error)
     index, dtype = cost_models[0].index, cost_models[0].dtype
     if not resident:
-        reasons = "; ".join(f"{target}: {why}" for target, why in left_out.items())
-        again = index.command(dtype=dtype.name)
-        raise NoEligibleTarget(
-            f"no target can take a batch of {forward.batch} ({reasons}). To measure: {again}"
-        )
+        command = index.command(dtype=dtype.name)
+        raise no_target_error(f"a batch of {forward.batch}", left_out, f". To measure: {command}")
     deciding = requests or resident
     ranking = Ranking(Entry(target, time, None) for target, time in deciding.items())
     time = ranking.best.score
@@ -122,16 +124,20 @@ def _batch(
     return batch, ranking
 
 
-def _lead(batch: Batch) -> float:
-    """The seconds by which the best accelerator is ahead of the best CPU target."""
-    on_cpu = grouped(batch.candidates.items(), lambda pair: location_of(pair[0]).device == "cpu")
-    cpu, other = (on_cpu[side][0][1] if side in on_cpu else math.inf for side in (True, False))
-    return cpu - other
+def _accelerator_lead(batch: Batch) -> float:
+    """Return the seconds by which the best accelerator is ahead of the best CPU target."""
+    on_cpu = {target for target in batch.candidates if location_of(target).device == "cpu"}
+    cpu_s = next((x for target, x in batch.candidates.items() if target in on_cpu), math.inf)
+    accelerator_s = next((x for target, x in batch.candidates.items() if target not in on_cpu), math.inf)
+    return cpu_s - accelerator_s
 
 
 def _break_even(batches: Sequence[Batch]) -> int | None:
-    """From which an accelerator wins at every larger size. Between two traced sizes, on a straight line."""
-    leads = [(each.batch, _lead(each)) for each in batches]
+    """Return the batch size from which an accelerator always wins, or None if there is none.
+
+    Between two traced sizes, the lead is interpolated on a straight line.
+    """
+    leads = [(each.batch, _accelerator_lead(each)) for each in batches]
     if all(lead == math.inf for _, lead in leads):
         return None  # there is no CPU to beat
     lost = [position for position, (_, lead) in enumerate(leads) if lead <= 0]
@@ -143,7 +149,8 @@ def _break_even(batches: Sequence[Batch]) -> int | None:
     return math.floor(small + (large - small) * -behind / (ahead - behind)) + 1
 
 
-def _coverage(batch: Batch) -> str:
+def _coverage_note(batch: Batch) -> str:
+    """Return a note that says which operations the trace could not map to a workload."""
     charges = batch.operations[batch.best]
     count, unmapped = sum(each.count for each in charges), [each for each in charges if not each.mapped]
     views = f"{batch.views} more are views, and are charged nothing."
@@ -159,7 +166,7 @@ def _coverage(batch: Batch) -> str:
 
 def _notes(cost_models: Sequence[OpCostModel], batches: Sequence[Batch], is_recurrent: bool) -> Iterator[str]:
     placed = [each for each in cost_models if any(each.target in batch.resident for batch in batches)]
-    yield _coverage(batches[-1])
+    yield _coverage_note(batches[-1])
     if is_recurrent:
         yield "Its recurrent layers are charged step by step: fused, they may be several times faster."
     if any(batch.scope == "resident" for batch in batches):
@@ -181,7 +188,7 @@ def place_model(
 ) -> tuple[ModelPlacement, dict[int, Ranking[None]]]:
     """Return the placement, and the ranking of the targets at each batch size."""
     cost_models = [OpCostModel(index, target, parse_dtype(trace.dtype)) for target in index.targets(among)]
-    placed = [_batch(cost_models, forward, trace.is_recurrent) for forward in trace.forwards]
+    placed = [_place_batch(cost_models, forward, trace.is_recurrent) for forward in trace.forwards]
     batches, rankings = [batch for batch, _ in placed], {batch.batch: ranking for batch, ranking in placed}
     notes = list(_notes(cost_models, batches, trace.is_recurrent))
     return ModelPlacement(trace.name, trace.dtype, batches, _break_even(batches), notes), rankings

@@ -1,4 +1,4 @@
-"""Where one operation belongs, and why."""
+"""This module says where one operation belongs, and why."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from breakeven.results.ranking import Placed
 
 @dataclass(frozen=True)
 class Candidate(Timed):
-    """A target's best contender."""
+    """Describes one target's best implementation and dtype for the operation."""
 
     target: str
     dtype: str
@@ -22,13 +22,13 @@ class Candidate(Timed):
     error: float | None
     parts: Parts | None  # of one request
     bound: str | None
-    joules: float | None  # of one request
+    joules: float | None  # per request
     cost_per_million: float | None
 
 
 @dataclass(frozen=True)
 class Decision(Placed):
-    """The fields are the keys of `breakeven place --json`."""
+    """Answers for one operation. The fields are the keys of `breakeven place --json`."""
 
     dtype: str
     impl: str
@@ -42,13 +42,13 @@ class Decision(Placed):
     candidates: dict[str, float]
     details: list[Candidate]
     break_even_repeat: int | None
-    never_breaks_even: bool  # as opposed to the rows not saying
+    never_breaks_even: bool  # true only if the rows show that there is no break-even
     break_even_requests: int | None
     left_out: dict[str, str]
     notes: list[str]
 
 
-def candidate(contest: Contest, cost: Cost) -> Candidate:
+def _candidate(contest: Contest, cost: Cost) -> Candidate:
     profile, time, parts = cost.profile, cost.at(contest.step.repeat), cost.parts(contest.step.repeat)
     joules, money = cost.joules(contest.step.repeat), cost.cost_per_million(contest.step.repeat)
     return Candidate(
@@ -66,7 +66,7 @@ def candidate(contest: Contest, cost: Cost) -> Candidate:
 
 
 def _reason(contest: Contest, break_even_repeat: int | None) -> str:
-    """About the best accelerator, whether it won or lost; without one, about the winner."""
+    """Say what limits the best accelerator, whether it won or lost. Without one, say it of the winner."""
     subject = next((cost for cost in contest.standings if cost.profile.is_accelerator), contest.standings[0])
     target = subject.profile.target
     if not (parts := subject.parts(contest.step.repeat)):
@@ -81,6 +81,7 @@ def _reason(contest: Contest, break_even_repeat: int | None) -> str:
 
 
 def _notes(contest: Contest) -> Iterator[str]:
+    """Yield what the answer had to assume, with the commands that would measure it."""
     step, options, command = contest.step, contest.options, contest.index.command
     for cost in contest.standings:
         profile, target = cost.profile, cost.profile.target
@@ -88,8 +89,8 @@ def _notes(contest: Contest) -> Iterator[str]:
         if not cost.has_other_counts:
             yield f"{target} is known at {step.repeat} repeats alone. For other counts: {command(*case)}"
             continue
-        if clocked := cost.measured_request(step.repeat):
-            miss = cost.computed_request(step.repeat).seconds / clocked.seconds - 1
+        if measured := cost.measured_request(step.repeat):
+            miss = cost.computed_request(step.repeat).seconds / measured.seconds - 1
             yield f"{target} was clocked at {step.repeat} repeats; the arithmetic alone gives {miss:+.0%}."
         elif not cost.is_marginal_time_known:
             yield f"{target} has no resident time, so each further operation is charged a whole request."
@@ -100,30 +101,27 @@ def _notes(contest: Contest) -> Iterator[str]:
             )
         if not cost.parts(step.repeat):
             yield f"To see where the time of {target} goes: {command(*case)}"
-        if cost.is_request and cost.spares_weights:
+        if cost.is_request and cost.skips_weights:
             yield (
                 f"{target} is charged for uploading the weights too, as its transfers are unknown. "
                 f"To measure them: {command([UPLOAD, DOWNLOAD], on=[target])}"
             )
     best = contest.standings[0].profile
-    if (
-        best.is_accelerator
-        and contest.standings[1:]
-        and not cold_start.start(contest.index, best, contest.shape)
-    ):
+    start_matters = best.is_accelerator and len(contest.standings) > 1
+    if start_matters and not cold_start.startup_time(contest.index, best, contest.shape):
         measure = command([step.workload], contest.shape, best.dtype.name, more=["--scope", "cold,request"])
         yield f"The cold start of {best.target} is unknown, and not charged. To measure it: {measure}"
     if unmeasured := contest.eligibility.unmeasured:
         measure = command([step.workload], contest.shape, contest.dtype, unmeasured)
         yield f"Not measured on {', '.join(unmeasured)}. To add: {measure}"
-    if unknown := {place for cost in contest.incomplete for place in cost.transfers.unknown}:
+    if unknown := {each for cost in contest.incomplete for each in cost.transfers.unknown}:
         measure = command([UPLOAD, DOWNLOAD], on=contest.index.all_holders(unknown))
         yield f"To time what is left out: {measure}"
     metered = {cost.profile.target: cost.profile.meters for cost in contest.standings if cost.profile.meters}
     if metered:
         yield "Energy is estimated from the power of the nearest metered row, unless that is this very case."
-    if hostless := [target for target, meters in metered.items() if "nvml" in meters]:
-        yield f"The energy of {', '.join(hostless)} leaves its host out, for lack of a counter there."
+    if device_only := [target for target, meters in metered.items() if "nvml" in meters]:
+        yield f"The energy of {', '.join(device_only)} leaves its host out, for lack of a counter there."
     if not contest.ranking.decisive and any(each.score.is_one_pass for each in contest.ranking.entries):
         yield "One pass gives no interval, so only a large lead is a win. Measure with --passes 5."
     if options.stream > 1:
@@ -131,11 +129,11 @@ def _notes(contest: Contest) -> Iterator[str]:
 
 
 def decide(contest: Contest) -> Decision:
-    details = [candidate(contest, cost) for cost in contest.standings]
-    best, runner_up = details[0], next(iter(details[1:]), None)
-    break_even_repeat = contest.break_even_repeat()
+    """Turn a contest into the answer that the user sees."""
+    details = [_candidate(contest, cost) for cost in contest.standings]
+    best, break_even_repeat = details[0], contest.break_even_repeat()
     timed = {each.target for each in details}
-    hopeless = {
+    losing_anyway = {
         cost.profile.target: "its transfers are unknown, and it loses even without them"
         for cost in contest.incomplete
         if cost.profile.target not in timed
@@ -149,7 +147,7 @@ def decide(contest: Contest) -> Decision:
         rank_by=contest.options.rank_by,
         joules=best.joules,
         cost_per_million=best.cost_per_million,
-        runner_up=runner_up.target if runner_up else None,
+        runner_up=details[1].target if len(details) > 1 else None,
         margin=contest.ranking.margin,
         reason=_reason(contest, break_even_repeat),
         candidates={each.target: each.seconds for each in details},
@@ -157,6 +155,6 @@ def decide(contest: Contest) -> Decision:
         break_even_repeat=break_even_repeat,
         never_breaks_even=not break_even_repeat and contest.knows_every_count,
         break_even_requests=cold_start.break_even_requests(contest),
-        left_out=contest.eligibility.left_out | hopeless,
+        left_out=contest.eligibility.left_out | losing_anyway,
         notes=list(_notes(contest)),
     )

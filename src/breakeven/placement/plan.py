@@ -1,4 +1,4 @@
-"""A chain's assignment, as people and programs read it."""
+"""This module turns the assignment of a chain into the plan that the user sees."""
 
 import contextlib
 import itertools
@@ -14,6 +14,8 @@ from breakeven.results.estimate import Timed
 
 @dataclass(frozen=True)
 class PlacedStep(Timed):
+    """Describes one step of a plan, with the target that runs it and its time there."""
+
     workload: str
     shape: str
     dtype: str
@@ -21,21 +23,22 @@ class PlacedStep(Timed):
     target: str
     impl: str
     params: str
-    transfer_s: float  # that bring its input there
+    transfer_s: float  # the time to bring the step's input to its target
 
 
 @dataclass(frozen=True)
 class Plan(Timed):
-    """The fields are the keys of `breakeven place PLAN.toml --json`."""
+    """Answers for a chain of steps. The fields are the keys of `breakeven place PLAN.toml --json`."""
 
     steps: list[PlacedStep]
     result_transfer_s: float
-    candidates: dict[str, float]  # the whole chain on one target
+    candidates: dict[str, float]  # the time of the whole plan on each single target
     exact: bool
     notes: list[str]
 
 
 def _single_targets(chain: Chain) -> dict[str, float]:
+    """Return the time of the whole chain on each target that can take all of it, the fastest first."""
     seconds = {}
     for target in chain.index.targets(chain.options.among):
         with contextlib.suppress(BadInput):
@@ -50,7 +53,7 @@ def _notes(chain: Chain, chosen: Assignment, steps: list[PlacedStep]) -> Iterato
     if any(before.dtype != after.dtype for before, after in itertools.pairwise(steps)):
         yield "The dtype changes between steps, and the conversion is not charged."
     for alternative in chain.stages[1] if not chain.options.move_every_step else []:
-        if alternative.profile and alternative.profile.is_accelerator and alternative.home == HOST:
+        if alternative.profile and alternative.profile.is_accelerator and alternative.location == HOST:
             target = alternative.profile.target
             yield (
                 f"{target} is charged a whole request, weights included, as its transfers are unknown. "
@@ -68,10 +71,13 @@ def _notes(chain: Chain, chosen: Assignment, steps: list[PlacedStep]) -> Iterato
 
 
 def describe(chain: Chain, chosen: Assignment) -> Plan:
-    arrivals = [0.0] * (len(chosen.alternatives) + 1)
+    """Return the plan for this assignment, with the transfer time before each step."""
+    transfers_s = [0.0] * (len(chosen.alternatives) + 1)
     for term, time in chosen.paid.items():
         if term.part != "work":
-            arrivals[term.stage + (term.part == "leave")] += time.seconds
+            # A transfer is charged to the stage that receives the data.
+            transfers_s[term.stage + 1 if term.part == "leave" else term.stage] += time.seconds
+    assigned = zip(chain.steps, chosen.alternatives[1:], transfers_s[1:], strict=False)
     steps = [
         PlacedStep(
             workload=step.workload,
@@ -82,17 +88,15 @@ def describe(chain: Chain, chosen: Assignment) -> Plan:
             impl=alternative.profile.impl,
             params=alternative.profile.params,
             **alternative.work.fields(),
-            transfer_s=arrival,
+            transfer_s=transfer_s,
         )
-        for step, alternative, arrival in zip(
-            chain.steps, chosen.alternatives[1:], arrivals[1:], strict=False
-        )
+        for step, alternative, transfer_s in assigned
         if alternative.profile
     ]
     return Plan(
         **chosen.time.fields(),
         steps=steps,
-        result_transfer_s=arrivals[-2],
+        result_transfer_s=transfers_s[-2],
         candidates=_single_targets(chain),
         exact=chosen.is_exact,
         notes=list(_notes(chain, chosen, steps)),

@@ -1,4 +1,4 @@
-"""Reads a plan: a TOML file with a [[step]] table for each step."""
+"""This module reads a plan, which is a TOML file with one [[step]] table per step."""
 
 import re
 import tomllib
@@ -9,7 +9,7 @@ from typing import Any
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.files import decode
 from breakeven.placement.chain import check_chain
-from breakeven.placement.question import Step, parse_placement_options
+from breakeven.placement.question import Step, errors_prefixed, parse_placement_options
 
 SETTINGS = ("data_on", "result_on", "max_error", "move_every_step")
 REQUIRED, OPTIONAL = ("workload", "shape"), ("dtype", "repeat")
@@ -38,25 +38,22 @@ def _steps(tables: object, dtype: str | None) -> list[Step]:
         raise BadInput("it has no steps: start each with [[step]], in double brackets")
     steps = []
     for number, table in enumerate(tables, start=1):
-        try:
+        with errors_prefixed(f"step {number}"):
             steps.append(_step(table, dtype))
-        except BadInput as error:
-            raise BadInput(f"step {number}: {error}") from None
     check_chain(steps)
     return steps
 
 
 def read_plan(path: Path, dtype: str | None = None) -> tuple[list[Step], dict[str, Any]]:
-    """The steps, with `dtype` where they name none, and the plan's own settings."""
+    """Return the steps of a plan file and its settings. A step that names no dtype gets `dtype`."""
     text = str(decode(path))
     try:
         settings = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = ": use straight quotes" if re.search("[“”‘’]", text) else ""  # noqa: RUF001
+        raise BadInput(f"{path} is not valid TOML: {error}{hint}") from None
+    with errors_prefixed(str(path)):
         _check_keys(settings, ("step", *SETTINGS))
         steps = _steps(settings.pop("step", None), dtype)
         parse_placement_options(**settings)
-    except tomllib.TOMLDecodeError as error:
-        hint = ": use straight quotes" * bool(re.search("[“”‘’]", text))  # noqa: RUF001
-        raise BadInput(f"{path} is not valid TOML: {error}{hint}") from None
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
     return steps, settings

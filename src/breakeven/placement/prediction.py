@@ -1,4 +1,4 @@
-"""One time, of one target in one scope."""
+"""This module predicts a single time, for one target in one scope."""
 
 from breakeven.core.cases import Shape, format_shape
 from breakeven.core.errors import BadInput
@@ -20,31 +20,29 @@ def _time(index: ResultIndex, profile: Profile, shape: Shape, scope: str) -> Est
         return None
     if scope == "request":
         return cost.once
-    start = cold_start.start(index, profile, shape)
-    return start and total(start, cost.once)
+    start = cold_start.startup_time(index, profile, shape)
+    return total(start, cost.once) if start else None
 
 
 def predict(
     index: ResultIndex, workload: CountedWorkload, shape: Shape, dtype: str, on: str | None, scope: str
 ) -> Estimate:
-    """Of the target's fastest implementation. Whether the case fits its memory is not asked."""
+    """Return the time of the target's fastest implementation, even if the case would not fit its memory."""
     if workload.has_ranks:
         raise BadInput(f"{workload.name} depends on the ranks: see Machine.place, with gradients=")
     if unpredictable_reason := workload.unpredictable_reason(shape):
         what = f"rows near {workload.name} {format_shape(shape)}: {unpredictable_reason}"
         raise index.missing(what, [workload.name], shape, dtype)
     targets = index.targets([on] if on else [])
-    profiles = [
-        each for each in index.profiles(workload.name) if each.target in targets and each.dtype.name == dtype
-    ]
+    profiles = [x for x in index.profiles(workload.name) if x.target in targets and x.dtype.name == dtype]
     if not profiles:
         raise index.missing_rows(workload.name, shape, dtype, targets)
     if len(named := sorted({each.target for each in profiles})) > 1:
         raise BadInput(f"several targets have these rows, so name one with on=: {', '.join(named)}")
     case = f"{workload.name} {format_shape(shape)} {dtype} on {named[0]}"
-    if not (fit := [each for each in profiles if not each.exclusion_reason(shape)]):
+    if not (valid := [each for each in profiles if not each.exclusion_reason(shape)]):
         raise BadInput(f"there is no valid time for {case}: {profiles[0].exclusion_reason(shape)}")
-    if not (known := list(filter(None, (_time(index, each, shape, scope) for each in fit)))):
+    if not (known := list(filter(None, (_time(index, each, shape, scope) for each in valid)))):
         scopes = ["--scope", "cold,request" if scope == "cold" else scope]
         raise index.missing(f"{scope} time of {case}", [workload.name], shape, dtype, named, scopes)
     return min(known, key=lambda each: each.seconds)

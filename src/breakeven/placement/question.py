@@ -1,23 +1,16 @@
-"""What is to be placed, and on what terms. The command line, plan files and Python all come through here."""
+"""This module parses what is to be placed, and the options, for the command line, plans and Python alike."""
 
+import contextlib
 import math
 import numbers
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from breakeven import workloads
 from breakeven.backends import registry
-from breakeven.core.cases import (
-    Shape,
-    comma_items,
-    format_shape,
-    parse_count,
-    parse_number,
-    parse_shape,
-    spelling,
-)
+from breakeven.core.cases import Shape, comma_items, format_shape, parse_count, parse_shape, spelling
 from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.targets import HOST, Location, Target, location_of, selects
@@ -27,7 +20,17 @@ from breakeven.workloads import parse_shape_of, parse_workload
 from breakeven.workloads.spec import CountedWorkload
 
 
+@contextlib.contextmanager
+def errors_prefixed(prefix: str) -> Iterator[None]:
+    """Start the message of any BadInput with the prefix, such as a step's number, unless that is empty."""
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{prefix}: {error}" if prefix else str(error)) from None
+
+
 def parse_location(what: str, given: object) -> Location:
+    """Parse a device, with or without a library. `what` names the option in the error message."""
     text = str(given).strip().lower()
     device = Target.parse(f":{text}")
     if device.kind in registry.device_kinds() or re.fullmatch(r"\w+:[0-9]+", text):
@@ -43,9 +46,10 @@ def parse_targets(given: str | Iterable[str] | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True, init=False)
 class Step:
-    """`repeat` launches of one workload on the same inputs. Without a dtype, the question decides.
+    """Describes `repeat` launches of one workload on the same inputs.
 
-    A name that is not built in is looked up in the rows, when the step is placed.
+    Without a dtype, the options of the question decide it. A name that is not built in is looked up in the
+    rows when the step is placed.
     """
 
     workload: str
@@ -70,16 +74,19 @@ class Step:
             raise BadInput(f"{found.name} is not placed: it probes a device, and `breakeven report` reads it")
 
     def resolve(self, index: ResultIndex) -> tuple[CountedWorkload, Shape]:
+        """Return the step's workload as these rows know it, and the step's shape, checked against it."""
         workload = index.workload(self.workload)
         return workload, parse_shape_of(workload, self.shape)
 
     def __str__(self) -> str:
-        repeats = f", {self.repeat} repeats" * (self.repeat > 1)
+        repeats = f", {self.repeat} repeats" if self.repeat > 1 else ""
         return " ".join(filter(None, [self.workload, self.shape, self.dtype])) + repeats
 
 
 @dataclass(frozen=True)
 class PlacementOptions:
+    """Holds the options of `breakeven place`. `among` has the patterns of `--on`."""
+
     data_on: Location = HOST
     result_on: Location = HOST
     max_error: float | None = None
@@ -95,10 +102,16 @@ class PlacementOptions:
         if self.rank_by == "cost" and not self.prices:
             raise BadInput("ranking by cost needs prices an hour, such as --price cpu=0.40,cuda=2.50")
 
+    @property
+    def is_host_to_host(self) -> bool:
+        return self.data_on == self.result_on == HOST
+
     def price(self, target: str) -> float | None:
+        """Return the target's price per hour, or None if it has none."""
         return price_of(target, {name: x for name, x in self.prices if selects(name.lower(), target)})
 
     def check(self, index: ResultIndex) -> None:
+        """Raise BadInput if a price or a location matches none of the targets in the rows."""
         for name, _ in self.prices:
             if not any(selects(name.lower(), target) for target in index.locations):
                 raise BadInput(f"the price of {name!r} fits none of {', '.join(index.locations)}")
@@ -108,41 +121,41 @@ class PlacementOptions:
                 raise index.missing(f"rows of the device {location}, only of {known}")
 
     def allow_only(self, situation: str, *allowed: str) -> None:
+        """Raise BadInput if any option other than the allowed ones differs from its default."""
         for name, value in vars(self).items():
             if name not in allowed and value != getattr(PlacementOptions, name):
                 raise BadInput(f"{name} does not go with {situation}")
 
     def refuse_goals(self, situation: str) -> None:
+        """Raise BadInput if prices, a latency limit or a measure other than time are given."""
         self.allow_only(situation, *vars(self).keys() - {"rank_by", "max_latency", "prices"})
 
     def dtype_for(self, named: str | None) -> str | None:
-        """Of one operation. None lets every dtype compete, under the error limit."""
+        """Return the dtype of one operation, or None if every dtype within the error limit competes."""
         return named or (FLOAT32.name if self.max_error is None else None)
 
 
-def _error_bound(given: object) -> float | None:
-    if given is None:
-        return None
+def _parse_max_error(given: object) -> float:
     if isinstance(given, bool) or not isinstance(given, numbers.Real) or not 0 <= float(given) < math.inf:
         raise BadInput(f"the largest error must be a number from 0 upwards, such as 1e-3, not {given!r}")
     return float(given)
 
 
-def _switch(what: str, given: object) -> bool:
+def _parse_boolean(what: str, given: object) -> bool:
     if not isinstance(given, bool):
         raise BadInput(f"{what} must be true or false, not {given!r}")
     return given
 
 
 def parse_placement_options(**given: Any) -> PlacementOptions:
-    """What is None keeps its default."""
+    """Parse and check the options. One that is None keeps its default."""
     parsers: dict[str, Callable[[Any], Any]] = {
         "data_on": lambda value: parse_location("data_on", value),
         "result_on": lambda value: parse_location("result_on", value),
-        "max_error": _error_bound,
+        "max_error": _parse_max_error,
         "among": parse_targets,
-        "move_every_step": lambda value: _switch("move_every_step", value),
-        "resident_weights": lambda value: _switch("resident_weights", value),
+        "move_every_step": lambda value: _parse_boolean("move_every_step", value),
+        "resident_weights": lambda value: _parse_boolean("resident_weights", value),
         "stream": lambda value: parse_count("stream", value),
         "rank_by": parse_measure,
         "max_latency": parse_latency,
@@ -150,15 +163,5 @@ def parse_placement_options(**given: Any) -> PlacementOptions:
     }
     for name in given.keys() - parsers.keys():
         raise unknown("option", name, parsers)
-    return PlacementOptions(
-        **{name: parsers[name](value) for name, value in given.items() if value is not None}
-    )
-
-
-def parse_gradients(given: object) -> int:
-    """Parse a count of elements, which may be written as 7e9."""
-    if not (1 <= (count := parse_number(given)) < 1e18 and count.is_integer()):
-        raise BadInput(
-            f"gradients must be a whole number of elements, such as 25000000 or 7e9, not {given!r}"
-        )
-    return int(count)
+    parsed = {name: parsers[name](value) for name, value in given.items() if value is not None}
+    return PlacementOptions(**parsed)

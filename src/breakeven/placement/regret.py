@@ -1,4 +1,4 @@
-"""Says how much slower a given placement is than the best one."""
+"""This module says how much slower a given placement is than the best one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +19,7 @@ class Regret(NamedTuple):
 
 
 def of_operation(contest: Contest, on: str) -> Regret:
+    """Compare one operation on the given target with the best target."""
     chosen, repeat = contest.best_on(on), contest.step.repeat
     ours, decision = chosen.at(repeat), operation.decide(contest)
     rivals = [cost.at(repeat) for cost in contest.standings if cost is not chosen]
@@ -29,6 +30,7 @@ def of_operation(contest: Contest, on: str) -> Regret:
 
 
 def of_chain(chain: Chain, on: Sequence[str]) -> Regret:
+    """Compare a chain on the given targets, one per step, with the best assignment."""
     chosen = chain.cheapest(on)
     ours, best = plan.describe(chain, chosen), plan.describe(chain, chain.cheapest())
     least, most = chain.regret(chosen, "low", "high"), chain.regret(chosen, "high", "low")

@@ -1,4 +1,4 @@
-"""How the winner changes with size: the ranges, and the crossovers that hold at every larger size."""
+"""This module finds how the winner changes with size: the ranges with one outcome, and the crossovers."""
 
 import contextlib
 import itertools
@@ -22,9 +22,10 @@ CLEAR_LOSS, NARROW_LOSS, NARROW_WIN, CLEAR_WIN = range(4)
 
 @dataclass(frozen=True)
 class Range(Placed):
-    """Neighbouring sizes that all have the same outcome. `best`, `dtype` and the time are the last size's.
+    """Describes neighbouring sizes that all have the same outcome.
 
-    The basis is the weakest of all the times that were compared, including the losers'.
+    `best`, `dtype` and the time are those of the last size. The basis is the weakest of all the times that
+    were compared, including the losers'.
     """
 
     series: str
@@ -36,10 +37,11 @@ class Range(Placed):
 
 @dataclass(frozen=True)
 class Crossover:
-    """`first` is the least measured size from which the target always wins; None for never.
+    """Says from which size a target wins at every larger size.
 
-    The true point lies above `low`, where it last lost beyond the noise, and at or below `high`,
-    from where it always wins beyond the noise. Either is None if no measured size does.
+    `first` is the least such size that was measured, or None for never. The true point lies above `low`,
+    where the target last lost beyond the noise, and at or below `high`, from where it always wins beyond the
+    noise. Either is None if there is no such measured size.
     """
 
     series: str
@@ -53,7 +55,7 @@ class Crossover:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The answer for a workload without a shape. Its fields are the keys of the JSON."""
+    """Answers for a workload without a shape. The fields are the keys of the JSON."""
 
     ranges: list[Range]
     crossovers: list[Crossover]
@@ -63,18 +65,19 @@ def _basis(contests: Iterable[Contest]) -> str:
     return weakest({entry.score.basis for contest in contests for entry in contest.ranking.entries})
 
 
-def _standing(contest: Contest, target: str, against: str) -> int:
+def _grade(contest: Contest, target: str, against: str) -> int:
+    """Return how the target fares against the CPU or against all, from CLEAR_LOSS to CLEAR_WIN."""
     entries = contest.ranking.entries
-    ranking = Ranking(
-        x for x in entries if x.name == target or against == "all" or not x.subject.profile.is_accelerator
-    )
+    if against == "cpu":
+        entries = [each for each in entries if each.name == target or not each.subject.profile.is_accelerator]
+    ranking = Ranking(entries)
     if ranking.entries and ranking.best.name == target:
         return CLEAR_WIN if ranking.decisive else NARROW_WIN
     return CLEAR_LOSS if ranking.outcome_against(target) == WIN else NARROW_LOSS
 
 
 class Sweep:
-    """The contests at the measured shapes of one series, from the smallest to the largest."""
+    """Holds the contests at the measured shapes of one series, from the smallest to the largest."""
 
     def __init__(self, series: str, contests: list[Contest]) -> None:
         self.series, self.contests, self.step = series, contests, contests[0].step
@@ -89,10 +92,8 @@ class Sweep:
         return [self._range(contests) for contests in groups]
 
     def _range(self, contests: list[Contest]) -> Range:
-        ranking, leaders = (
-            contests[-1].ranking,
-            {each.step.shape: each.ranking.best.name for each in contests},
-        )
+        ranking = contests[-1].ranking
+        leaders = {each.step.shape: each.ranking.best.name for each in contests}
         time = ranking.best.subject.at(self.step.repeat)
         return Range(
             series=self.series,
@@ -105,12 +106,13 @@ class Sweep:
         )
 
     def _crossover(self, target: str, against: str) -> Crossover:
-        descending = {each.step.shape: _standing(each, target, against) for each in reversed(self.contests)}
+        descending = {each.step.shape: _grade(each, target, against) for each in reversed(self.contests)}
 
         def holds_from(least: int) -> str | None:
+            """Return the smallest shape from which the grade is always at least this good, if any."""
             return [None, *itertools.takewhile(lambda shape: descending[shape] >= least, descending)][-1]
 
-        low = next((shape for shape, standing in descending.items() if standing == CLEAR_LOSS), None)
+        low = next((shape for shape, grade in descending.items() if grade == CLEAR_LOSS), None)
         first, high = holds_from(NARROW_WIN), holds_from(CLEAR_WIN)
         return Crossover(self.series, target, against, first, low, high, _basis(self.contests))
 

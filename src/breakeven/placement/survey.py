@@ -1,4 +1,4 @@
-"""Ranks everything in one machine's rows, for the summary of a run and for the report."""
+"""This module ranks everything in one machine's rows, for the summary of a run and for the report."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -28,9 +28,8 @@ class Series(NamedTuple):
         workload = workloads.counted().get(row.workload)
         kind = workload.series(parse_shape(row.shape)) if workload else ""
         if workload and workload.params:  # another stride is another case, and not a rival
-            kind = join_pairs(
-                {key: x for key, x in split_pairs(row.params).items() if key in workload.params}
-            )
+            params = split_pairs(row.params)
+            kind = join_pairs({key: value for key, value in params.items() if key in workload.params})
         return cls(row.workload, kind, row.dtype, row.repeat, row.scope)
 
 
@@ -46,26 +45,21 @@ class Survey:
         order = {name: number for number, name in enumerate(workloads.installed())}
 
         def position(row: Row) -> tuple[Any, ...]:
-            return (
-                order.get(row.workload, len(order)),
-                row.workload,
-                parse_dtype(row.dtype).roundoff,
-                row.order,
-            )
+            roundoff = parse_dtype(row.dtype).roundoff
+            return order.get(row.workload, len(order)), row.workload, roundoff, row.order
 
         self.name, self.index = name, ResultIndex(rows)
         self.rows = sorted(self.index.rows, key=position)
         self.scopes = deciding_scopes((row.workload, row.scope) for row in self.rows)
-        # An experiment's workload has that experiment's finding instead, unless its requests were timed.
+        # An experiment's workload is reported in a finding and not placed, unless its requests were timed.
         probes = {name for name, each in workloads.installed().items() if not each.in_suite}
         self.probes = {name for name in probes if self.scopes.get(name) != "request"}
-        self.gaps: dict[tuple[str, str], str] = {}
-        cases = dict.fromkeys(
-            (row.workload, row.dtype) for row in self.rows if row.workload not in self.probes
-        )
+        self.gaps: dict[tuple[str, str], str] = {}  # (workload, dtype) -> why it cannot be placed
+        cases = dict.fromkeys((x.workload, x.dtype) for x in self.rows if x.workload not in self.probes)
         self.sweeps = [sweep for case in cases for sweep in self._place(*case, repeat=1)]
 
     def _place(self, name: str, dtype: str, repeat: int) -> list[Sweep]:
+        """Return the sweeps of one workload and dtype. If it cannot be placed, record why in `gaps`."""
         workload = self.index.known.get(name)
         # A transfer is charged to other work, and is not placed itself.
         if name in self.index.unplaceable or (workload and "request" in workload.scopes):
@@ -76,24 +70,23 @@ class Survey:
         return []
 
     def tally(self) -> Tally:
+        """Count the outcomes of all the placed cases that had more than one target."""
         return Tally.of(each for sweep in self.sweeps for each in sweep.rankings.values() if each.rivals)
 
     def _deciding_rows(self, names: Container[str]) -> dict[Series, list[Row]]:
+        """Return the valid rows of these workloads by series, in the deciding scope and in `cold`."""
         rows = (x for x in self.rows if x.can_win and x.workload in names)
         return grouped((x for x in rows if x.scope in (self.scopes[x.workload], "cold")), Series.of)
 
     def between_targets(self, names: Container[str]) -> Iterator[tuple[Series, dict[str, Ranking[Any]]]]:
         """Rank these workloads at each size. What cannot be placed is ranked by its rows alone."""
         for series, rows in self._deciding_rows(names).items():
-            found = (
-                self.sweeps
-                if series.repeat == 1
-                else self._place(series.workload, series.dtype, series.repeat)
-            )
+            found = self.sweeps
+            if series.repeat != 1:
+                found = self._place(series.workload, series.dtype, series.repeat)
             placed = [x for x in found if (x.step.workload, x.series, x.step.dtype) == series[:3]]
-            if placed and (
-                series.scope == "request" or (series.scope == "resident" and all(x.on_cpu for x in rows))
-            ):
+            is_resident_on_cpu = series.scope == "resident" and all(row.on_cpu for row in rows)
+            if placed and (series.scope == "request" or is_resident_on_cpu):
                 shapes = placed[0].rankings if series.repeat == 1 else {row.shape for row in rows}
                 yield series, {shape: each for shape, each in placed[0].rankings.items() if shape in shapes}
             else:
@@ -102,6 +95,6 @@ class Survey:
     def within_targets(self, names: Container[str]) -> Iterator[tuple[Series, dict[str, Ranking[Any]]]]:
         """Rank the implementations and thread counts of each target that has several."""
         for series, rows in self._deciding_rows(names).items():
-            for own in grouped(rows, lambda row: row.target).values():
-                if rankings := {shape: x for shape, x in _rank_by_size(own, label).items() if x.rivals}:
+            for members in grouped(rows, lambda row: row.target).values():
+                if rankings := {shape: x for shape, x in _rank_by_size(members, label).items() if x.rivals}:
                     yield series, rankings

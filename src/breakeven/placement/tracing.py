@@ -1,4 +1,4 @@
-"""From the user's workloads to what placement takes: a model's trace, or a function's name."""
+"""This module turns a user's workload into what placement takes: a model's trace or a function's name."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from breakeven.user.workload import UserWorkload
 
 
 def traced(model: Model, options: PlacementOptions, dtype: str | None, batch: str | None = None) -> Trace:
+    """Trace the model at the given batch size, or else at every batch size that it has inputs for."""
     if (precision := parse_dtype(dtype or "float32")).largest:
         raise BadInput(f"a model is not placed in {precision}: that would need scales which it does not have")
     options.allow_only(f"a trace: run {model}, and then place it by name", "among")
@@ -26,6 +27,7 @@ def traced(model: Model, options: PlacementOptions, dtype: str | None, batch: st
 def subject(
     definitions: Sequence[UserWorkload], options: PlacementOptions, dtype: str | None, batch: str | None
 ) -> Trace | str:
+    """Return the trace of a model or the name of a function. Raise BadInput if several are defined."""
     first, *others = definitions
     if others:
         raise BadInput(f"name one of {', '.join(each.argument for each in definitions)}")
