@@ -1,1 +1,1 @@
-"""From the rows of two machines, or two runs, to what differs between them."""
+"""Find what differs between the rows of two machines or two runs."""

@@ -1,4 +1,4 @@
-"""Finds the cases that belong on one target by the baseline's rows, and on another by the other file's."""
+"""Find the cases whose best target in the baseline differs from their best target in the other file."""
 
 import contextlib
 from collections.abc import Collection
@@ -19,13 +19,17 @@ class Flip(NamedTuple):
     after: Row
 
 
-def _beats(case: Case, results: ResultSet, winner: Row, rival: str) -> bool:
+def _wins_by_rows(case: Case, results: ResultSet, winner: Row, rival: str) -> bool:
+    """Return whether the winner's target clearly beats the target `rival` among the rows of this case."""
     ranking = rank_rows(results.rows[position] for position in results.contests[case])
     return ranking.best.name == winner.target and ranking.outcome_against(rival) == WIN
 
 
-def _is_placed(results: ResultSet, winner: Row, rival: str) -> bool:
-    """Ask `place` too, which also considers the targets that have no row of this very case."""
+def _wins_by_place(results: ResultSet, winner: Row, rival: str) -> bool:
+    """Return whether `place` agrees that the winner clearly beats `rival`, or True if it cannot answer.
+
+    `place` also considers the targets that have no row of this very case.
+    """
     with contextlib.suppress(BadInput):
         step = Step(winner.workload, winner.shape, winner.dtype, winner.repeat)
         ranking = Contest(results.index, step, PlacementOptions()).ranking
@@ -38,10 +42,10 @@ def find_flips(baseline: ResultSet, other: ResultSet, cases: Collection[Case]) -
     scopes, flips, close = deciding_scopes((case[0], case[-1]) for case in cases), [], 0
     for case in cases:
         before, after = baseline.rows[baseline.contests[case][0]], other.rows[other.contests[case][0]]
-        is_placed = case[-1] in ("request", "resident") and not before.workload.startswith("transfer.")
-        if before.target != after.target and is_placed and case[-1] == scopes[before.workload]:
-            sides = [(baseline, before, after.target), (other, after, before.target)]
-            if all(_beats(case, *each) for each in sides) and all(_is_placed(*each) for each in sides):
+        is_placeable = case[-1] in ("request", "resident") and not before.workload.startswith("transfer.")
+        if before.target != after.target and is_placeable and case[-1] == scopes[before.workload]:
+            claims = [(baseline, before, after.target), (other, after, before.target)]
+            if all(_wins_by_rows(case, *x) for x in claims) and all(_wins_by_place(*x) for x in claims):
                 flips.append(Flip(before, after))
             else:
                 close += 1

@@ -1,7 +1,8 @@
-"""Fails only for a slowdown beyond both the threshold and the noise of so many rows, or for a new fault.
+"""Decide whether a comparison passes the regression gate.
 
-A slowdown is looked for in each row, each case and each target, and the three share one allowance of
-false alarms.
+The gate fails for a new fault, or for a slowdown beyond both the threshold and the noise of so many rows. It
+looks for a slowdown in each row, each case and each target. The three searches share one allowance of false
+alarms.
 """
 
 import math
@@ -16,16 +17,19 @@ from breakeven.comparison.pairs import Comparison, Pairs
 from breakeven.comparison.result_sets import case_of
 from breakeven.results.row import Row, label
 
+# These are the probabilities that each of the three searches raises a false alarm.
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
-# Measured against its target's other rows, a row is rid of most drift. But rows respond unequally to the
-# common shift, by this share of it.
-RESPONSE = 0.35
-# And the passes of a short run may all see one mood: with this many rows, a row may be off by a pass's
-# whole typical deviation, and by less with more.
+# Comparing a row with its target's other rows removes most drift. But the rows follow their common shift
+# unequally, by this share of it.
+UNEQUAL_RESPONSE = 0.35
+# The passes of a short run may all see one state of the machine. Up to this many rows, a row may be off by
+# the whole typical deviation of a pass. With more rows, it may be off by less.
 SHORT_RUN_ROWS = 10
 
 
 class Failure(NamedTuple):
+    """Names something that fails the gate, and says why."""
+
     what: str
     ratio: float | None  # None for a fault
     reason: str
@@ -33,7 +37,11 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate:
-    """The `visible` are the least slowdown of one whole case that would fail it, over the cases."""
+    """Holds the gate's verdict on one comparison.
+
+    Each case has a least slowdown of all its rows that would fail the gate. The `visible` fields are the
+    minimum, the median and the maximum of that over the cases.
+    """
 
     passed: bool
     threshold: float
@@ -50,6 +58,7 @@ def _label(row: Row) -> str:
 
 
 def _faults(comparison: Comparison) -> Iterator[Failure]:
+    """Yield a failure for each row that became a fault, or that newly ran out of time or memory."""
     pairs, baseline, other = comparison.gated, comparison.baseline, comparison.other
     rows = [
         after
@@ -57,15 +66,20 @@ def _faults(comparison: Comparison) -> Iterator[Failure]:
         if (after.is_fault and after.status != before.status)
         or (before.status == "ok" and after.status in ("timeout", "out_of_memory"))
     ]
-    # On other targets, a case that had an answer and has none now.
+    # A case also fails if it had a valid row and has only faults now, even on other targets.
     lost = baseline.contests.keys() - other.contests.keys()
-    rows += [x for side, x in comparison.unmatched if side is other and x.is_fault and case_of(x) in lost]
+    rows += [x for owner, x in comparison.unmatched if owner is other and x.is_fault and case_of(x) in lost]
     return (Failure(_label(x), None, ": ".join(filter(None, [f"became {x.status}", x.note]))) for x in rows)
 
 
-class _Search:
+class _SlowdownSearch:
+    """Looks for slowdowns beyond the noise. `share` is this comparison's part of the false alarms.
+
+    `common` holds, for each row, the median shift of its target's rows, or NaN if they are too few. `visible`
+    holds, for each case, the least shift that the searches so far would have seen.
+    """
+
     def __init__(self, pairs: Pairs, share: float) -> None:
-        """`share` is this comparison's part of the allowance."""
         self.pairs, self.contrast, self.share = pairs, pairs.contrast, share
         self.targets = numbered(pair.after.target for pair in pairs.all)
         self.cases = numbered((x.after.workload, x.after.shape, x.after.dtype) for x in pairs.all)
@@ -73,61 +87,64 @@ class _Search:
         self.common = np.full(len(pairs.all), np.nan)
         for pool in self.pools:
             self.common[pool] = np.median(self.contrast.shift[pool])
-        self.deviation = np.sqrt(self.contrast.variance + (RESPONSE * self.common) ** 2)
+        self.deviation = np.sqrt(self.contrast.variance + (UNEQUAL_RESPONSE * self.common) ** 2)
         self.drift = np.sqrt(self.contrast.pass_variance * min(1, SHORT_RUN_ROWS / len(pairs.all)))
-        # For each case, the least shift that would be seen.
         self.visible = np.full(self.cases.max() + 1, np.inf)
 
-    def _failure(self, what: str, log_ratio: float) -> Failure:
-        return Failure(what, math.exp(log_ratio), "slower")
-
     def by_row(self) -> Iterator[Failure]:
+        """Yield the rows that are slower, either on their own or against the other rows of their target."""
         contrast, is_fair = self.contrast, self.pairs.is_fair
         tail = self.share * ROW_ALARMS / max(1, self.pairs.has_interval.sum())
-        plain = contrast.reach(tail)
+        alone = contrast.margin(tail)
         among_peers = t_quantile(contrast.freedom, tail) * self.deviation + self.drift
-        np.minimum.at(self.visible, self.cases[is_fair], np.fmin(plain, among_peers)[is_fair])
-        is_clear = contrast.shift > np.fmin(plain, self.common + among_peers)
+        np.minimum.at(self.visible, self.cases[is_fair], np.fmin(alone, among_peers)[is_fair])
+        is_clear = contrast.shift > np.fmin(alone, self.common + among_peers)
         for each in np.flatnonzero(is_fair & is_clear & (contrast.log_ratio > self.pairs.limit)):
-            yield self._failure(_label(self.pairs.all[each].after), contrast.log_ratio[each])
+            yield Failure(_label(self.pairs.all[each].after), math.exp(contrast.log_ratio[each]), "slower")
 
     def by_case(self) -> Iterator[Failure]:
-        """Targets run in processes of their own, so their noise averages out. One target's does not."""
+        """Yield the cases whose rows are slower on average.
+
+        Each target runs in its own processes, so noise averages out across targets, but not within one.
+        """
         members = np.flatnonzero(np.isfinite(self.common))
         counts = np.bincount(self.cases[members], minlength=len(self.visible))
 
         def mean(values: Array) -> Array:
             return np.bincount(self.cases[members], values[members], len(counts)) / np.maximum(1, counts)
 
-        squares = sum(mean(self.deviation * (self.targets == self.targets[x[0]])) ** 2 for x in self.pools)
-        tail, is_group = self.share * CASE_ALARMS / max(1, (counts > 1).sum()), counts > 1
-        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(squares) + mean(self.drift)
+        masks = (self.targets == self.targets[pool[0]] for pool in self.pools)
+        variance = sum(mean(np.where(mask, self.deviation, 0)) ** 2 for mask in masks)
+        is_group = counts > 1
+        tail = self.share * CASE_ALARMS / max(1, is_group.sum())
+        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(variance) + mean(self.drift)
         self.visible = np.where(is_group, np.minimum(self.visible, needed), self.visible)
         log_ratios, firsts = mean(self.contrast.log_ratio), np.unique(self.cases, return_index=True)[1]
         is_clear = mean(self.contrast.shift - self.common) > needed
         for case in np.flatnonzero(is_group & is_clear & (log_ratios > self.pairs.limit)):
             row = self.pairs.all[firsts[case]].after
             what = f"{row.workload} {row.shape} {row.dtype}, over its {counts[case]} rows"
-            yield self._failure(what, log_ratios[case])
+            yield Failure(what, math.exp(log_ratios[case]), "slower")
 
     def by_target(self) -> Iterator[Failure]:
+        """Yield the targets whose median row is slower."""
         contrast = self.contrast
         for pool in self.pools:
-            reach = np.median(contrast.reach(self.share * TARGET_ALARMS / len(self.pools))[pool])
+            margin = np.median(contrast.margin(self.share * TARGET_ALARMS / len(self.pools))[pool])
             log_ratio = np.median(contrast.log_ratio[pool])
-            if self.common[pool[0]] > reach and log_ratio > self.pairs.limit:
-                target = self.pairs.all[pool[0]].after.target
-                yield self._failure(f"{target}, in the median of its {len(pool)} rows", log_ratio)
+            if self.common[pool[0]] > margin and log_ratio > self.pairs.limit:
+                what = f"{self.pairs.all[pool[0]].after.target}, in the median of its {len(pool)} rows"
+                yield Failure(what, math.exp(log_ratio), "slower")
 
 
 def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate:
-    """`comparisons` is how many are gated together."""
+    """Apply the gate. `comparisons` is how many comparisons share the allowance of false alarms."""
     pairs = comparison.gated
     failures, compared = list(_faults(comparison)), int(pairs.is_fair.sum())
     if not compared:
         failures.append(Failure("the gate", None, "has nothing to compare: no row is ok in both files"))
         return Gate(False, threshold, 0, 0, None, None, None, failures)
-    search = _Search(pairs, 1 / comparisons)
+    search = _SlowdownSearch(pairs, 1 / comparisons)
     failures += [*search.by_target(), *search.by_case(), *search.by_row()]
     visible = np.maximum(threshold, np.expm1(np.minimum(search.visible[np.isfinite(search.visible)], 100)))
     without_interval = int((pairs.is_fair & ~pairs.has_interval).sum())

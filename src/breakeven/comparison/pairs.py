@@ -1,4 +1,4 @@
-"""One side against the baseline: row by row, best against best, and the placements that flip."""
+"""Compare a result set with the baseline, row by row and best against best."""
 
 import itertools
 import math
@@ -15,24 +15,28 @@ from breakeven.comparison.result_sets import ResultSet, case_of
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row
 
-# A smaller difference is not called one, unless a gate has its own threshold.
+# A smaller change is not called slower or faster, unless a gate sets another threshold.
 DEFAULT_THRESHOLD = 0.05
-# Keeps a ratio of exactly the threshold within it.
+# This keeps a ratio of exactly the threshold from exceeding it through rounding.
 ROUNDING = 1e-12
 VERDICTS = ("slower", "faster", "unclear", "same")
 
 
 class Pair(NamedTuple):
+    """Holds a row of the baseline, a row of the other set, and the second's time over the first's."""
+
     before: Row
     after: Row
     ratio: float | None  # None unless both are ok
     low: float | None  # None without an interval
     high: float | None
     verdict: str
-    is_same_row: bool  # as opposed to each side's best row
+    is_same_row: bool  # False if they are the best rows of a case, and differ in identity
 
 
 class Family(NamedTuple):
+    """Holds the geometric mean of the ratios in one family of workloads, such as `elementwise`."""
+
     family: str
     of: str  # "rows" or "best"
     rows: int
@@ -42,11 +46,16 @@ class Family(NamedTuple):
 
 
 def _known(values: Array, is_known: Array) -> list[float | None]:
+    """Return the values as a list, with None in place of those that are not known."""
     return np.where(is_known, values, None).tolist()  # type: ignore[call-overload]
 
 
 class Pairs:
-    """Rows of the two sides, matched by their positions."""
+    """Compares the rows in `matches`, which are pairs of a position in the baseline and one in the other set.
+
+    `all` holds the results, and each array has one element per pair. A pair `is_timed` if both rows are ok.
+    It `is_fair` if it is timed and can be judged: a suspect time never counts as faster than a sound one.
+    """
 
     def __init__(
         self, baseline: ResultSet, other: ResultSet, matches: Sequence[tuple[int, int]], threshold: float
@@ -54,31 +63,32 @@ class Pairs:
         firsts, seconds = [each[0] for each in matches], [each[1] for each in matches]
         before, after = [baseline.rows[each] for each in firsts], [other.rows[each] for each in seconds]
         self.contrast = contrast = Contrast(baseline.noise.at(firsts), other.noise.at(seconds))
-        self.is_timed = np.array(
-            [x.status == y.status == "ok" for x, y in zip(before, after, strict=True)], bool
-        )
+        both_ok = [x.status == y.status == "ok" for x, y in zip(before, after, strict=True)]
+        self.is_timed = np.array(both_ok, bool)
         self.has_interval = self.is_timed & contrast.has_interval
         self.low, self.high = low, high = contrast.interval()
         self.limit = limit = math.log1p(threshold) + ROUNDING
-        # A time that cannot be true is never the faster one.
-        doubt = np.array([bool(y.suspect) - bool(x.suspect) for x, y in zip(before, after, strict=True)], int)
-        self.is_fair = self.is_timed & (doubt * contrast.log_ratio >= 0)
+        is_suspect_before = np.array([bool(row.suspect) for row in before], bool)
+        is_suspect_after = np.array([bool(row.suspect) for row in after], bool)
+        suspect_is_slower = np.where(is_suspect_after, contrast.log_ratio >= 0, contrast.log_ratio <= 0)
+        self.is_fair = self.is_timed & ((is_suspect_before == is_suspect_after) | suspect_is_slower)
         tests = {
             "slower": (contrast.log_ratio > limit) & (low > 0),
             "faster": (contrast.log_ratio < -limit) & (high < 0),
             "same": (-limit <= low) & (high <= limit),
         }
         verdicts = np.select([each & self.is_fair for each in tests.values()], list(tests), "unclear")
-        quotients = np.array(
-            [(y.median_s or 1) / (x.median_s or 1) for x, y in zip(before, after, strict=True)]
-        )
-        ratios = _known(quotients, self.is_timed)
+        quotients = [(y.median_s or 1) / (x.median_s or 1) for x, y in zip(before, after, strict=True)]
+        ratios = _known(np.array(quotients), self.is_timed)
         bounds = (_known(np.exp(each), self.has_interval) for each in (low, high))
         same = (baseline.identities[x] == other.identities[y] for x, y in matches)
         self.all = list(map(Pair, before, after, ratios, *bounds, verdicts.tolist(), same))
 
     def families(self, of: str, chosen: Iterable[bool]) -> Iterator[Family]:
-        """Geometric means. The rows share the machine's drift, so their intervals do not shrink together."""
+        """Yield each family's geometric mean over the chosen pairs.
+
+        The rows share the machine's drift, so the mean's interval is no narrower than theirs.
+        """
         names = [pair.after.workload.partition(".")[0] for pair in self.all]
         numbers, counted = numbered(names), self.is_fair & np.fromiter(chosen, bool)
         for number, name in enumerate(dict.fromkeys(names)):
@@ -91,18 +101,23 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Holds everything that differs between the baseline and one other result set."""
+
     baseline: ResultSet
     other: ResultSet
     differences: list[setups.Difference]
     rows: Pairs  # the shared rows; for a case that has none, its best against its best
-    best: Pairs  # every case's best against its best, where the sides' targets differ
+    best: Pairs  # every case's best against its best, where the sets have different targets
     gated: Pairs  # `rows`, and the best against best of winners that have no partner
     flips: list[Flip]
-    close_flips: int
+    close_flips: int  # how many other changes of winner are too close to call
     unmatched: list[tuple[ResultSet, Row]]
 
     def families(self) -> list[Family]:
-        """Over the shared rows; and over best against best, by request time where there is one."""
+        """Return the geometric means of the shared rows, and of best against best.
+
+        Best against best uses each workload's deciding scope, which is `request` where there is one.
+        """
         scopes = deciding_scopes((pair.after.workload, pair.after.scope) for pair in self.best.all)
         deciding = (pair.after.scope == scopes[pair.after.workload] for pair in self.best.all)
         shared = self.rows.families("rows", (pair.is_same_row for pair in self.rows.all))
@@ -110,30 +125,24 @@ class Comparison:
 
 
 def compare(baseline: ResultSet, other: ResultSet, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
-    waiting = dict(zip(baseline.identities, itertools.count()))
-    partners = [waiting.pop(identity, None) for identity in other.identities]
+    """Match the rows of the two sets by their identity, and compare them."""
+    unpaired = dict(zip(baseline.identities, itertools.count()))
+    partners = [unpaired.pop(identity, None) for identity in other.identities]
     shared = [(first, second) for second, first in enumerate(partners) if first is not None]
-    unmatched = [(baseline, baseline.rows[each]) for each in waiting.values()]
+    unmatched = [(baseline, baseline.rows[each]) for each in unpaired.values()]
     unmatched += [(other, row) for row, partner in zip(other.rows, partners, strict=True) if partner is None]
 
-    cases = {
-        case: (baseline.contests[case], x) for case, x in other.contests.items() if case in baseline.contests
-    }
+    cases = [case for case in other.contests if case in baseline.contests]
     best, lone = {}, []
     if baseline.facts.get("targets") != other.facts.get("targets"):
-        best = {case: (first[0], second[0]) for case, (first, second) in cases.items()}
+        best = {case: (baseline.contests[case][0], other.contests[case][0]) for case in cases}
         covered = {case_of(other.rows[second]) for _, second in shared}
         shared += [match for case, match in best.items() if case not in covered]
-        firsts, seconds = ({each[side] for each in shared} for side in (0, 1))
+        firsts, seconds = {first for first, _ in shared}, {second for _, second in shared}
         lone = [match for match in best.values() if match[0] not in firsts and match[1] not in seconds]
     rows = Pairs(baseline, other, shared, threshold)
-    return Comparison(
-        baseline,
-        other,
-        setups.differences(baseline.facts, other.facts),
-        rows,
-        Pairs(baseline, other, list(best.values()), threshold),
-        Pairs(baseline, other, shared + lone, threshold) if lone else rows,
-        *find_flips(baseline, other, cases),
-        unmatched,
-    )
+    best_pairs = Pairs(baseline, other, list(best.values()), threshold)
+    gated = Pairs(baseline, other, shared + lone, threshold) if lone else rows
+    differences = setups.differences(baseline.facts, other.facts)
+    flips, close_flips = find_flips(baseline, other, cases)
+    return Comparison(baseline, other, differences, rows, best_pairs, gated, flips, close_flips, unmatched)

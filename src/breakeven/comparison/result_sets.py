@@ -1,8 +1,8 @@
-"""The sets of rows that are compared or reported: one machine's each, under a name that tells them apart."""
+"""Read result files into the sets of rows that are compared or reported."""
 
 import functools
-import itertools
-from collections import Counter, defaultdict
+import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
-from breakeven.results.row import Row, identity_without
+from breakeven.results.row import Row, grouped, identity_without
 
 Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 case_of = identity_without("machine", "target", "requested_target", "impl", "params")
@@ -24,6 +24,8 @@ _variant = identity_without("scope", "repeat")
 
 @dataclass
 class ResultSet:
+    """Holds one machine's rows, under a name that tells them apart from the other sets."""
+
     name: str
     file: str
     rows: list[Row]
@@ -48,12 +50,12 @@ class ResultSet:
         A fallback's row is no machine's best. Rows that differ in a parameter such as the stride are
         different cases and not rivals, so they are only compared one by one.
         """
-        varied = {name for name, each in workloads.installed().items() if each.params}
-        out = {_variant(row) for row in self.rows if not row.can_win and row.disqualifies}
+        parameterised = {name for name, each in workloads.installed().items() if each.params}
+        disqualified = {_variant(row) for row in self.rows if not row.can_win and row.disqualifies}
         contests: dict[Case, list[int]] = {}
         for position, row in enumerate(self.rows):
-            is_valid = row.can_win and not (out and _variant(row) in out)
-            if is_valid and row.requested_target == row.target and row.workload not in varied:
+            is_valid = row.can_win and not (disqualified and _variant(row) in disqualified)
+            if is_valid and row.requested_target == row.target and row.workload not in parameterised:
                 contests.setdefault(case_of(row), []).append(position)
         medians = self.noise.median.tolist()
         return {case: sorted(positions, key=medians.__getitem__) for case, positions in contests.items()}
@@ -63,38 +65,45 @@ class ResultSet:
         return ResultIndex(self.rows)
 
 
-def named(sides: list[ResultSet]) -> list[ResultSet]:
-    """By its machine where that is unique, and else with its file too."""
-    for longer in (lambda file: Path(file).name, str):
-        counts = Counter(side.name for side in sides)
-        for side in sides:
-            if side.rows and counts[side.name] > 1:
-                side.name = f"{side.rows[0].machine} ({longer(side.file)})"
-    for number, side in enumerate(sides, start=1):  # the same file may be given twice
-        if side.name in (each.name for each in sides[: number - 1]):
-            side.name += f" #{number}"
-    return sides
+def named(result_sets: list[ResultSet]) -> list[ResultSet]:
+    """Make the names of the sets unique, in place, and return the sets.
+
+    A set is named after its machine. If that is not enough, the file's name is added, then the file's path,
+    and then a number.
+    """
+    for file_label in (lambda file: Path(file).name, str):
+        counts = Counter(each.name for each in result_sets)
+        for each in result_sets:
+            if each.rows and counts[each.name] > 1:
+                each.name = f"{each.rows[0].machine} ({file_label(each.file)})"
+    for position, each in enumerate(result_sets):  # the same file may be given twice
+        if each.name in (earlier.name for earlier in result_sets[:position]):
+            each.name += f" #{position + 1}"
+    return result_sets
 
 
-def _side(file: str, rows: list[Row]) -> ResultSet:
+def _result_set(file: str, rows: list[Row]) -> ResultSet:
     return ResultSet(rows[0].machine if rows else file, file, merged(rows))
 
 
 def of_file(file: str, machine: str | None) -> ResultSet:
+    """Read one machine's rows from a file. `machine` chooses one if the file holds several."""
     rows = read_rows(Path(file).expanduser())
     try:
-        return _side(file, one_machine(rows, machine) if len({row.machine for row in rows}) > 1 else rows)
+        has_several = len({row.machine for row in rows}) > 1
+        return _result_set(file, one_machine(rows, machine) if has_several else rows)
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from None
 
 
 def one_a_machine(files: Sequence[str]) -> list[ResultSet]:
-    """A machine's files are joined if they complete each other, and kept apart if they repeat a row."""
+    """Read the files into one set per machine.
+
+    A machine's files are joined if they complete each other, and kept apart if they repeat a row.
+    """
     found: list[tuple[str, list[Row]]] = []
     for file in dict.fromkeys(files):
-        by_machine = defaultdict(list)
-        for row in read_rows(Path(file).expanduser()):
-            by_machine[row.machine].append(row)
+        by_machine = grouped(read_rows(Path(file).expanduser()), operator.attrgetter("machine"))
         if not by_machine:
             raise BadInput(f"{file} has no rows")
         for machine, rows in by_machine.items():
@@ -103,4 +112,4 @@ def one_a_machine(files: Sequence[str]) -> list[ResultSet]:
                 earlier += rows
             else:
                 found.append((file, rows))
-    return named(list(itertools.starmap(_side, found)))
+    return named([_result_set(file, rows) for file, rows in found])

@@ -1,4 +1,4 @@
-"""Formats an answer of `breakeven place`, as JSON or as text."""
+"""Format an answer of `breakeven place`, as JSON or as text."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -14,7 +14,7 @@ from breakeven.placement.plan import Plan
 from breakeven.placement.scaling import Scaling
 from breakeven.placement.sizes import Sizes
 
-# Every other key is a field's own name. `from` cannot be one.
+# These fields have another name in JSON, because `from` is a Python keyword.
 JSON_NAMES = {"first": "from", "last": "to"}
 FORMATTERS: dict[type, Callable[[Any], str]] = {
     Sizes: decisions.by_size,
@@ -24,16 +24,19 @@ FORMATTERS: dict[type, Callable[[Any], str]] = {
 }
 
 
-def _keyed(value: Any) -> dict[str, Any]:
+def _as_json(value: Any) -> dict[str, Any]:
+    """Convert a dataclass to a dictionary that has the JSON's keys."""
     return asdict(value, dict_factory=lambda pairs: {JSON_NAMES.get(key, key): each for key, each in pairs})
 
 
 def document(machine: str, answer: Answer) -> dict[str, Any]:
-    crossovers = {"crossovers": list(map(_keyed, answer.crossovers))} if answer.contest else {}
-    return {"machine": machine} | _keyed(answer.result) | crossovers
+    """Return the answer as the object that `--json` prints."""
+    crossovers = {"crossovers": list(map(_as_json, answer.crossovers))} if answer.contest else {}
+    return {"machine": machine} | _as_json(answer.result) | crossovers
 
 
 def text(machine: str, answer: Answer) -> str:
+    """Return the answer as text, under a title that repeats the question."""
     options, result, title = answer.options, answer.result, [f"{machine}: {answer.subject}"]
     if isinstance(result, Scaling):
         title.append(f"split over devices, with {format_bytes(result.gradient_bytes)} of gradients")
@@ -47,7 +50,7 @@ def text(machine: str, answer: Answer) -> str:
         f"by {options.rank_by}": options.rank_by != "time",
         f"within {format_seconds(options.max_latency or 0)}": options.max_latency is not None,
     }
-    title += [said for said, holds in conditions.items() if holds]
+    title += [condition for condition, holds in conditions.items() if holds]
     if answer.contest:
         body = decisions.operation(answer.contest, result, answer.crossovers)
     else:

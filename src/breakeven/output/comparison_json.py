@@ -1,4 +1,4 @@
-"""A comparison for programs."""
+"""Format the result of `breakeven compare` as JSON. docs/comparing.md lists the keys."""
 
 import operator
 from collections.abc import Sequence
@@ -10,21 +10,13 @@ from breakeven.comparison.pairs import Comparison, Pair
 from breakeven.results.row import IDENTITY, Row
 
 NAME_KEYS = (*IDENTITY, "status")
-PAIR_KEYS = (
-    *NAME_KEYS,
-    "ratio",
-    "low",
-    "high",
-    "verdict",
-    "baseline_target",
-    "baseline_status",
-    "suspect",
-    "file",
-)
+OUTCOME_KEYS = ("ratio", "low", "high", "verdict")
+PAIR_KEYS = (*NAME_KEYS, *OUTCOME_KEYS, "baseline_target", "baseline_status", "suspect", "file")
 _name = operator.attrgetter(*NAME_KEYS)
 
 
 def _named(row: Row, file: str) -> dict[str, Any]:
+    """Return the keys that identify a row, with its status and its file."""
     return dict(zip(NAME_KEYS, _name(row), strict=True), file=file)
 
 
@@ -39,15 +31,12 @@ def _gate(gate: Gate, file: str) -> dict[str, Any]:
 
 
 def _offer(offer: Offer) -> dict[str, Any]:
-    amounts = {
-        "seconds": offer.row.median_s,
-        "joules": offer.joules,
-        "cost_per_million": offer.cost_per_million,
-    }
-    return _named(offer.row, offer.side.file) | amounts
+    costs = {"joules": offer.joules, "cost_per_million": offer.cost_per_million}
+    return _named(offer.row, offer.results.file) | {"seconds": offer.row.median_s} | costs
 
 
 def ranked(rankings: Sequence[CaseRanking]) -> list[dict[str, Any]]:
+    """Return the value of the `ranking` key, which has one entry per case."""
     return [
         {name: getattr(each.case, name) for name in ("workload", "shape", "dtype", "repeat")}
         | {"offers": list(map(_offer, each.ranking.subjects)), "left_out": each.left_out}
@@ -57,6 +46,7 @@ def ranked(rankings: Sequence[CaseRanking]) -> list[dict[str, Any]]:
 
 
 def document(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> dict[str, Any]:
+    """Return every key but `ranking`. `gates` is empty, or has one gate per comparison."""
     filed = [(each, each.other.file) for each in comparisons]
     return {
         "baseline": comparisons[0].baseline.file,
@@ -70,9 +60,9 @@ def document(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> dict[s
             for flip in each.flips
         ],
         "unmatched": [
-            _named(row, side.file) | {"absent_from": file if side is each.baseline else each.baseline.file}
+            _named(row, owner.file) | {"absent_from": file if owner is each.baseline else each.baseline.file}
             for each, file in filed
-            for side, row in each.unmatched
+            for owner, row in each.unmatched
         ],
         "passed": all(gate.passed for gate in gates) if gates else None,
         "gates": [_gate(gate, file) for gate, (_, file) in zip(gates, filed, strict=False)],

@@ -1,7 +1,8 @@
-"""Placement's answers, as text."""
+"""Format the answers of placement as text: one operation, a sweep of sizes, a mix of sizes, or a plan."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from breakeven.core.units import (
     format_error,
@@ -19,14 +20,14 @@ from breakeven.placement.mix import Mix, Service
 from breakeven.placement.operation import Candidate, Decision
 from breakeven.placement.plan import Plan
 from breakeven.placement.regret import Regret
-from breakeven.placement.sizes import Crossover, Range, Sizes
+from breakeven.placement.sizes import Crossover, Sizes
 from breakeven.placement.survey import Survey
 from breakeven.results.estimate import Timed
 from breakeven.results.ranking import TIE, UNCLEAR, WIN, Tally
-from breakeven.results.row import label
+from breakeven.results.row import Row, label
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
-DOUBTS = {WIN: "", TIE: "a tie", UNCLEAR: "too close to call"}
+OUTCOME_NOTES = {WIN: "", TIE: "a tie", UNCLEAR: "too close to call"}
 BETTER = {"time": "faster", "energy": "thriftier with energy", "cost": "cheaper"}
 
 
@@ -34,21 +35,33 @@ def _time(timed: Timed) -> str:
     return format_time(timed.seconds, timed.low, timed.high)
 
 
+def row_time(row: Row) -> str:
+    return format_time(row.median_s, row.ci_low_s, row.ci_high_s) if row.median_s else ""
+
+
+def worst_error(results: Iterable[Any]) -> str:
+    """Format the largest `error` of these rows or costs, or return an empty string if none has one."""
+    return format_error(max((each.error for each in results if each.error is not None), default=None))
+
+
 def _shares(parts: Parts | None) -> list[str]:
-    values = vars(parts).values() if parts else [None] * 5
-    return ["?" if value is None or not parts else f"{value / parts.seconds:.0%}" for value in values]
+    """Return each part's share of the time, or a question mark where it is unknown."""
+    if not parts:
+        return ["?"] * 5
+    return ["?" if value is None else f"{value / parts.seconds:.0%}" for value in vars(parts).values()]
 
 
-def candidates(details: Sequence[Candidate]) -> str:
+def _candidates(details: Sequence[Candidate]) -> str:
+    """Return the table of the candidates, with where each one's time goes."""
     heading = "Target", "Dtype", "Time", "Basis", "Upload", "Launch", "Compute", "Download", "Other", "Error"
     lines = [
-        (label(each), each.dtype, _time(each), each.basis, *_shares(each.parts), format_error(each.error))
-        for each in details
+        (label(x), x.dtype, _time(x), x.basis, *_shares(x.parts), format_error(x.error)) for x in details
     ]
     return table([heading, *lines])
 
 
-def expenses(details: Sequence[Candidate]) -> str:
+def _expenses(details: Sequence[Candidate]) -> str:
+    """Return the table of energy and cost, or an empty string if no candidate has either."""
     lines = [
         (label(x), format_joules(x.joules) if x.joules else "", format_money(x.cost_per_million))
         for x in details
@@ -57,7 +70,7 @@ def expenses(details: Sequence[Candidate]) -> str:
     return table([("Target", "Energy", "Cost of a million"), *lines]) if lines else ""
 
 
-def _turning_point(found: Crossover) -> str:
+def _size_phrase(found: Crossover) -> str:
     if not found.first:
         return "never, in the measured range"
     if not found.high:
@@ -68,26 +81,33 @@ def _turning_point(found: Crossover) -> str:
     return f"from {between}" if found.first == found.high else f"from {found.first} ({between})"
 
 
-def turning_point(found: Crossover) -> str:
-    return _turning_point(found) + f", on {found.basis} times" * (found.basis != "measured")
+def crossover_size(found: Crossover) -> str:
+    """Say from which size the target always wins, and whether that rests on predicted times."""
+    return _size_phrase(found) + ("" if found.basis == "measured" else f", on {found.basis} times")
 
 
-def crossings(crossovers: Iterable[Crossover]) -> str:
-    lines = [
-        (x.series or "all", f"{x.target} over {RIVALS[x.against]}", turning_point(x)) for x in crossovers
-    ]
+def matchup(found: Crossover) -> str:
+    """Name the target of a crossover and what it is compared with."""
+    return f"{found.target} over {RIVALS[found.against]}"
+
+
+def _crossovers(crossovers: Iterable[Crossover]) -> str:
+    """Return the table of the crossovers, or an empty string if there are none."""
+    lines = [(x.series or "all", matchup(x), crossover_size(x)) for x in crossovers]
     return "Wins at every larger size:\n" + fitted([("Series", "Target", "Size"), *lines]) if lines else ""
 
 
 def break_even(contest: Contest, count: int | None) -> str:
+    """Say from how many operations in a row an accelerator wins. `count` is None if none was found."""
     if count:
-        return f"An accelerator wins from {count} operation{'s' * (count > 1)} in a row."
+        return f"An accelerator wins from {plural(count, 'operation')} in a row."
     if contest.knows_every_count:
         return "No number of operations makes an accelerator win."
     return "The rows do not say whether more operations would make an accelerator win."
 
 
 def _break_evens(contest: Contest, decision: Decision) -> Iterator[str]:
+    """Yield the sentences on the break-even points, for repeats and from a cold start."""
     if len({cost.profile.is_accelerator for cost in [*contest.costs, *contest.incomplete]}) > 1:
         yield break_even(contest, decision.break_even_repeat)
     if decision.runner_up and (count := decision.break_even_requests):
@@ -100,48 +120,48 @@ def _verdict(contest: Contest, decision: Decision) -> str:
     if rival := ranking.closest_rival:
         lead = three_digits(ranking.by_name[rival].score.seconds / ranking.best.score.seconds)
         measure = "" if decision.rank_by == "time" else f" in {decision.rank_by}"
-        said = {
+        verdict = {
             WIN: f"{best} wins: {time}, {lead}x {BETTER[decision.rank_by]} than {rival}.",
             TIE: f"A tie: {best} takes {time}, and {rival} is within 10% of it{measure}.",
             UNCLEAR: f"Too close to call: {best} leads with {time}, {lead}x ahead of {rival}{measure}.",
         }[decision.outcome]
     else:
-        said = f"{best} takes {time}, and has no rival."
-    return wrapped(said) + "\n" + wrapped(f"Why: {decision.reason}.")
+        verdict = f"{best} takes {time}, and has no rival."
+    return wrapped(verdict) + "\n" + wrapped(f"Why: {decision.reason}.")
 
 
-def left_out(decision: Decision) -> Iterable[str]:
-    return (f"{target} is left out: {why}." for target, why in decision.left_out.items())
+def left_out(reasons: Mapping[str, str]) -> list[str]:
+    """Return a sentence for each target that was left out, with its reason."""
+    return [f"{target} is left out: {why}." for target, why in reasons.items()]
 
 
 def operation(contest: Contest, decision: Decision, crossovers: Iterable[Crossover]) -> str:
-    return sections(
-        [
-            candidates(decision.details),
-            expenses(decision.details),
-            paragraphs([*left_out(decision), *decision.notes]),
-            paragraphs(_break_evens(contest, decision)),
-            crossings(crossovers),
-            _verdict(contest, decision),
-        ]
-    )
+    """Format the answer for one operation at one shape."""
+    tables = _candidates(decision.details), _expenses(decision.details)
+    notes = paragraphs([*left_out(decision.left_out), *decision.notes])
+    break_evens = paragraphs(_break_evens(contest, decision))
+    return sections([*tables, notes, break_evens, _crossovers(crossovers), _verdict(contest, decision)])
 
 
-def span(sizes: Range) -> str:
-    return "–".join(dict.fromkeys([sizes.first, sizes.last]))
+def span(first: str, last: str) -> str:
+    """Name a range of sizes by its two ends, or by its only size."""
+    return first if first == last else f"{first}–{last}"
 
 
 def by_size(sizes: Sizes) -> str:
+    """Format the best target for each range of sizes, and the crossovers."""
     lines: Lines = [("  Sizes", "Best", "Dtype", "Time at the last", "Basis", "")]
     for series, members in itertools.groupby(sizes.ranges, lambda each: each.series):
         lines += [series] if series else []
-        lines += [(f"  {span(x)}", x.best, x.dtype, _time(x), x.basis, DOUBTS[x.outcome]) for x in members]
-    return sections(
-        [table(lines), crossings(sizes.crossovers) or "With one target or one size, nothing flips."]
-    )
+        for x in members:
+            note = OUTCOME_NOTES[x.outcome]
+            lines.append((f"  {span(x.first, x.last)}", x.best, x.dtype, _time(x), x.basis, note))
+    flips = _crossovers(sizes.crossovers) or "With one target or one size, nothing flips."
+    return sections([table(lines), flips])
 
 
 def tally(counts: Tally, measure: str) -> str:
+    """Say how many cases each competitor wins, and how many are ties or too close to call."""
     parts = [f"{name} wins {count}" for name, count in counts.wins.most_common()]
     if counts.ties:
         parts.append("1 is a tie" if counts.ties == 1 else f"{counts.ties} are ties")
@@ -152,6 +172,7 @@ def tally(counts: Tally, measure: str) -> str:
 
 
 def headline(survey: Survey) -> str:
+    """Sum up in one sentence who wins a machine's cases by request time."""
     if not any(counts := survey.tally()):
         return "No case has a request time on two targets, so there is no winner to name."
     return tally(counts, "request time")
@@ -163,10 +184,11 @@ def _service(name: str, service: Service) -> tuple[str, ...]:
 
 
 def mixed(mix: Mix) -> str:
+    """Format the answer for a mix of sizes: where each shape goes, and whether routing by size pays."""
     routes: Lines = [("Shape", "Share", "Best", "Dtype", "Time", "Basis", "")]
     for each in mix.routes:
-        share, doubt = f"{three_digits(100 * each.share)}%", DOUBTS[each.outcome]
-        routes.append((each.shape, share, each.best, each.dtype, _time(each), each.basis, doubt))
+        share, note = f"{three_digits(100 * each.share)}%", OUTCOME_NOTES[each.outcome]
+        routes.append((each.shape, share, each.best, each.dtype, _time(each), each.basis, note))
     policies = {"routed by size": mix.routed} | {f"all on {name}": each for name, each in mix.single.items()}
     services: Lines = [("Policy", "Mean", "p95", "Requests/s", "Basis")]
     services += itertools.starmap(_service, policies.items())
@@ -182,10 +204,10 @@ def mixed(mix: Mix) -> str:
     return sections([table(routes), table(services), wrapped(verdict)])
 
 
-def steps(plan: Plan) -> str:
+def _steps(plan: Plan) -> str:
     lines: Lines = [("Step", "Work", "Target", "Transfer", "Time", "Basis")]
     for number, step in enumerate(plan.steps, start=1):
-        work = f"{step.workload} {step.shape} {step.dtype}" + f" ×{step.repeat}" * (step.repeat > 1)
+        work = f"{step.workload} {step.shape} {step.dtype}" + (f" ×{step.repeat}" if step.repeat > 1 else "")
         transfer = format_seconds(step.transfer_s) if step.transfer_s else ""
         lines.append((str(number), work, label(step), transfer, _time(step), step.basis))
     if plan.result_transfer_s:
@@ -193,7 +215,8 @@ def steps(plan: Plan) -> str:
     return table(lines)
 
 
-def single_targets(plan: Plan) -> str:
+def _single_targets(plan: Plan) -> str:
+    """Return the table of the plan's time if all of its steps ran on one target."""
     lines = [
         (target, format_seconds(seconds), f"{three_digits(seconds / plan.seconds)}x")
         for target, seconds in plan.candidates.items()
@@ -202,14 +225,15 @@ def single_targets(plan: Plan) -> str:
 
 
 def planned(plan: Plan) -> str:
+    """Format the answer for a plan: where each step runs, and the total time."""
     targets = ", ".join(dict.fromkeys(step.target for step in plan.steps))
     verdict = f"The plan takes {_time(plan)} ({plan.basis}), transfers included, on {targets}."
-    return sections([steps(plan), single_targets(plan), paragraphs(plan.notes), wrapped(verdict)])
+    return sections([_steps(plan), _single_targets(plan), paragraphs(plan.notes), wrapped(verdict)])
 
 
 def evidence(regret: Regret) -> str:
     """Return the tables that show why an asserted placement is not the best."""
     if isinstance(best := regret.best, Decision):
-        return sections([candidates(best.details), paragraphs(left_out(best))])
+        return sections([_candidates(best.details), paragraphs(left_out(best.left_out))])
     assert regret.placed
-    return sections(["As placed:", steps(regret.placed), "The best:", steps(best), single_targets(best)])
+    return sections(["As placed:", _steps(regret.placed), "The best:", _steps(best), _single_targets(best)])

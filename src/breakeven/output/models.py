@@ -1,11 +1,11 @@
-"""A model by batch size, as text: measured whole, or placed from its trace."""
+"""Format a model's times by batch size, whether it was measured whole or placed from its trace."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from breakeven.core.units import format_error, format_seconds, format_share, format_time, three_digits
-from breakeven.output.decisions import DOUBTS
+from breakeven.core.units import format_seconds, format_share, format_time, three_digits
+from breakeven.output.decisions import OUTCOME_NOTES, left_out, row_time, worst_error
 from breakeven.output.layout import Lines, paragraphs, sections, table, wrapped
 from breakeven.placement.model import Batch, ModelPlacement
 from breakeven.results.ranking import Ranking, group_sizes, rank_rows
@@ -15,63 +15,62 @@ MAX_OPERATIONS = 6
 SCOPES = ("cold", "resident", "request")
 
 
-def _changes(rankings: Mapping[int, Ranking[Any]]) -> str:
+def _fastest_by_batch(rankings: Mapping[int, Ranking[Any]]) -> str:
     """Say which entry is fastest from which batch size on."""
     groups, parts = group_sizes(rankings), []
     for batches in groups:
-        last, where = (
-            rankings[batches[-1]],
-            f"from batch {batches[0]}" if groups[1:] else "at every batch size",
-        )
-        doubt = "" if last.decisive else f" ({DOUBTS[last.outcome]}: {last.closest_rival})"
-        parts.append(f"{last.best.name} {where}{doubt}")
+        last = rankings[batches[-1]]
+        where = f"from batch {batches[0]}" if len(groups) > 1 else "at by_share batch size"
+        note = "" if last.decisive else f" ({OUTCOME_NOTES[last.outcome]}: {last.closest_rival})"
+        parts.append(f"{last.best.name} {where}{note}")
     return f"Fastest: {'; '.join(parts)}."
 
 
-def _cell(row: Row | None) -> str:
-    if row and row.can_win and row.median_s:
-        return format_time(row.median_s, row.ci_low_s, row.ci_high_s)
-    return "" if not row else "suspect" if row.suspect else row.status
+def _cell(row: Row) -> str:
+    if row.can_win and row.median_s:
+        return row_time(row)
+    return "suspect" if row.suspect else row.status
 
 
 def _measured_lines(batch: int, rows: Sequence[Row]) -> Iterator[tuple[str, ...]]:
-    for (target, dtype), own in grouped(rows, lambda row: (label(row), row.dtype)).items():
-        scopes = {row.scope: row for row in own}
-        request = scopes.get("request")
+    for (target, dtype), members in grouped(rows, lambda row: (label(row), row.dtype)).items():
+        by_scope = {row.scope: row for row in members}
+        request = by_scope.get("request")
         rate = three_digits(batch / seconds(request)) if request and request.can_win else ""
-        error = format_error(max((row.error for row in own if row.error is not None), default=None))
-        yield f"  {target}", dtype, *(_cell(scopes.get(scope)) for scope in SCOPES), rate, error
+        times = (_cell(by_scope[scope]) if scope in by_scope else "" for scope in SCOPES)
+        yield f"  {target}", dtype, *times, rate, worst_error(members)
 
 
 def measured(name: str, rows: Sequence[Row]) -> str:
-    """Empty unless there are single requests to show."""
+    """Format a model's rows, or return an empty string if none of them times a single request."""
     if not any(row.scope == "request" and row.repeat == 1 for row in rows):
         return ""
     lines: Lines = [("  Target", "Dtype", *map(str.title, SCOPES), "Items/s", "Error")]
     rankings = {}
     for batch, members in sorted(grouped((x for x in rows if x.repeat == 1), lambda x: int(x.shape)).items()):
         lines += [f"{name}, batch {batch}", *_measured_lines(batch, members)]
-        ranking = rank_rows(
-            (x for x in members if x.scope == "request"), lambda x: f"{label(x)} in {x.dtype}"
-        )
+        requests = (row for row in members if row.scope == "request")
+        ranking = rank_rows(requests, lambda row: f"{label(row)} in {row.dtype}")
         if ranking.rivals:
             rankings[batch] = ranking
-    return f"{table(lines)}\n{wrapped(_changes(rankings))}" if rankings else table(lines)
+    return f"{table(lines)}\n{wrapped(_fastest_by_batch(rankings))}" if rankings else table(lines)
 
 
-def _targets(batch: Batch) -> Iterator[tuple[str, ...]]:
+def _target_lines(batch: Batch) -> Iterator[tuple[str, ...]]:
+    """Yield the table's line for each target at one batch size, the fastest first."""
     for target, deciding_s in batch.candidates.items():
         is_best = target == batch.best
         time = format_time(deciding_s, batch.low, batch.high) if is_best else format_seconds(deciding_s)
         both = (format_seconds(batch.resident[target]), time) if batch.scope == "request" else (time, "?")
-        yield str(batch.batch) * is_best, target, *both, three_digits(batch.batch / deciding_s)
+        yield str(batch.batch) if is_best else "", target, *both, three_digits(batch.batch / deciding_s)
 
 
 def _operations(batches: Sequence[Batch]) -> str:
+    """Return the table of the operations that take the largest shares of the fastest target's time."""
     charges = [{(x.operation, x.mapped): x for x in batch.operations[batch.best]} for batch in batches]
-    every = sorted(itertools.chain(*(each.items() for each in charges)), key=lambda pair: -pair[1].share)
+    by_share = sorted(itertools.chain(*(each.items() for each in charges)), key=lambda pair: -pair[1].share)
     lines: Lines = [("  Operation", "Charged as", *(f"Batch {batch.batch}" for batch in batches))]
-    for key in list(dict(every))[:MAX_OPERATIONS]:
+    for key in list(dict(by_share))[:MAX_OPERATIONS]:
         first = next(each[key] for each in charges if key in each)
         name = first.operation.strip("_").removesuffix("_for_cpu")
         shares = (format_share(each[key].share) if key in each else "" for each in charges)
@@ -80,22 +79,16 @@ def _operations(batches: Sequence[Batch]) -> str:
 
 
 def _verdict(placed: ModelPlacement, rankings: Mapping[int, Ranking[Any]]) -> str:
-    said = _changes(rankings)
+    verdict = _fastest_by_batch(rankings)
     if placed.break_even_batch and placed.break_even_batch > placed.batches[0].batch:
-        said += f" An accelerator breaks even at a batch of about {placed.break_even_batch}."
-    return wrapped(said + " All times are estimated.")
+        verdict += f" An accelerator breaks even at a batch of about {placed.break_even_batch}."
+    return wrapped(verdict + " All times are estimated.")
 
 
 def traced(placed: ModelPlacement, rankings: Mapping[int, Ranking[Any]]) -> str:
-    times = [line for batch in placed.batches for line in _targets(batch)]
-    left_out = {target: why for batch in reversed(placed.batches) for target, why in batch.left_out.items()}
-    return sections(
-        [
-            table([("Batch", "Target", "Resident", "Request", "Items/s"), *times]),
-            _operations(placed.batches),
-            paragraphs(
-                [*(f"{target} is left out: {why}." for target, why in left_out.items()), *placed.notes]
-            ),
-            _verdict(placed, rankings),
-        ]
-    )
+    """Format the placement of a traced model. `rankings` has one entry per batch size."""
+    times = [line for batch in placed.batches for line in _target_lines(batch)]
+    reasons = {target: why for batch in reversed(placed.batches) for target, why in batch.left_out.items()}
+    by_batch = table([("Batch", "Target", "Resident", "Request", "Items/s"), *times])
+    notes = paragraphs([*left_out(reasons), *placed.notes])
+    return sections([by_batch, _operations(placed.batches), notes, _verdict(placed, rankings)])

@@ -1,4 +1,7 @@
-"""Progress and time left. It draws only between measurements: a refresh thread would disturb them."""
+"""Show progress and the time left.
+
+The line is drawn only between measurements, because a refresh thread would disturb them.
+"""
 
 import math
 import time
@@ -9,13 +12,16 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-# Until this share is done, an estimate would mostly reflect start-up.
-FORETELLS = 0.03
+# Until this share is done, an estimate of the time left would mostly reflect start-up.
+MIN_ETA_SHARE = 0.03
 REDRAW_S, LOG_LINE_S = 0.2, 10.0
 
 
 class ProgressLine:
-    """One line that rewrites itself on a terminal or in a notebook; in a log, a line now and then."""
+    """Shows progress on one line, which rewrites itself on a terminal or in a notebook.
+
+    Anywhere else it prints a new line every few seconds, or nothing if `in_logs` is false.
+    """
 
     def __init__(self, console: Console | None = None, in_logs: bool = True) -> None:
         self.console = console or Console(stderr=True)
@@ -27,11 +33,13 @@ class ProgressLine:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self.interval = REDRAW_S if self.is_live else LOG_LINE_S if in_logs else math.inf
+        log_interval = LOG_LINE_S if in_logs else math.inf
+        self.interval = REDRAW_S if self.is_live else log_interval
         self.started = time.monotonic()
         self.shown = -math.inf if self.interval < math.inf else self.started
 
     def __call__(self, step: str, done: int, left: int) -> None:
+        """Show the current step, unless the line was drawn too recently."""
         now = time.monotonic()
         if not done:
             self.started = now
@@ -39,8 +47,8 @@ class ProgressLine:
             return
         self.shown = now
         share = done / max(1, done + left)
-        rest = timedelta(seconds=round((now - self.started) * left / done)) if share >= FORETELLS else None
-        line = Text(f"{share:4.0%}  {'?:??:??' if rest is None else rest} left  {step}", no_wrap=True)
+        eta = timedelta(seconds=round((now - self.started) * left / done)) if share >= MIN_ETA_SHARE else None
+        line = Text(f"{share:4.0%}  {'?:??:??' if eta is None else eta} left  {step}", no_wrap=True)
         if self.is_live:
             self.live.update(line, refresh=True)
         else:

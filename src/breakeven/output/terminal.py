@@ -1,17 +1,16 @@
-"""Describes the machine and its devices, for `devices` and at the start of a run."""
+"""Describe the machine and its devices, for `breakeven devices` and at the start of a run."""
 
 from collections.abc import Iterable, Iterator
 
 from breakeven.core import host
 from breakeven.core.targets import Device
-from breakeven.core.units import (
-    format_bytes,
-)
+from breakeven.core.units import format_bytes, plural
 from breakeven.output.layout import table, wrapped
 from breakeven.results.row import grouped
 
 
 def machine(name: str, devices: Iterable[Device]) -> str:
+    """Return a line about the host, followed by a line for each target."""
     cache = host.cache_bytes()
     facts = [
         host.cpu_name(),
@@ -25,6 +24,7 @@ def machine(name: str, devices: Iterable[Device]) -> str:
 
 
 def meters(devices: Iterable[Device]) -> str:
+    """Say which devices have a readable energy counter, and why the others do not."""
     lines = ["Energy, for --energy:"]
     for cause, members in grouped(devices, lambda device: device.no_energy_reason).items():
         names = dict.fromkeys(each.target.device for each in members)
@@ -40,4 +40,4 @@ def _device_facts(device: Device) -> Iterator[str]:
     if device.blas:
         yield device.blas
     if device.threads:
-        yield f"{device.threads} thread{'s' * (device.threads > 1)}"
+        yield plural(device.threads, "thread")

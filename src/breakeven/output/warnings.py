@@ -1,4 +1,4 @@
-"""What would distort a measurement: each with its evidence and its remedy."""
+"""Warn of what would distort a measurement. Each warning gives its evidence and its remedy."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,12 +20,13 @@ HARMFUL_SETTINGS = {
     "NVIDIA_TF32_OVERRIDE": "overrides the choice between float32 and tf32",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "makes torch multiply float32 as tf32",
 }
-# For these, 0 is the same as unset.
+# Setting one of these to 0 is the same as leaving it unset.
 SWITCHES = ("CUDA_LAUNCH_BLOCKING", "JAX_DISABLE_JIT", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 BUSY_PERCENT = 30
 
 
 def about_machine() -> Iterator[str]:
+    """Yield a warning for each harmful setting, a CPU quota, an unknown cache size and a busy CPU."""
     usable, visible = host.usable_cores(), host.visible_cores()
     for key, value in host.settings().items():
         if key in HARMFUL_SETTINGS and not (key in SWITCHES and value == "0"):

@@ -1,1 +1,1 @@
-"""The HTML report: one file that opens offline."""
+"""Build the HTML report, which is one file that opens offline."""

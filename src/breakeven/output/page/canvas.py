@@ -1,4 +1,4 @@
-"""A matplotlib plot that becomes inline SVG, with all of its text left as text."""
+"""Draw a plot with matplotlib, and turn it into inline SVG whose text stays text."""
 
 import io
 import itertools
@@ -33,8 +33,9 @@ SETTINGS: Any = {
     "hatch.linewidth": 0.6,
 }
 WIDTH, HEIGHT = 4.7, 3.3
-# More points than the first are a cloud, not a line; more than the second are stored as pixels.
-MAX_JOINED, MAX_DRAWN = 100, 2000
+MAX_JOINED_POINTS = 100  # more are drawn without a line between them
+MAX_VECTOR_POINTS = 2000  # more are stored as pixels
+DASHES = ("-", "--", ":", "-.")
 INK = "#333333"
 METADATA = ("Creator", "Date", "Format", "Type")
 # Plots share a page, so the ids within each must differ.
@@ -42,12 +43,15 @@ _salts = itertools.count()
 
 
 class Plot(NamedTuple):
+    """Holds a finished plot, ready for the page."""
+
     title: str
     caption: str
     svg: str
 
 
 def log_ticks(axis: Axis, label: Callable[[float], str]) -> None:
+    """Put ticks on a logarithmic axis and format them with `label`. A short axis gets 1, 2 and 5."""
     low, high = sorted(axis.get_view_interval())
     if high < 1.001 * low:  # a lone point, on an axis of no length
         axis.set_view_interval(low := low / 2, high := high * 2, ignore=True)
@@ -58,6 +62,8 @@ def log_ticks(axis: Axis, label: Callable[[float], str]) -> None:
 
 
 class Canvas:
+    """Holds one plot while it is being drawn, and collects the entries of its legend."""
+
     def __init__(self, height: float = HEIGHT, logarithmic: bool = True) -> None:
         self.figure = Figure((WIDTH, height), layout="constrained")
         self.axes = self.figure.add_subplot()
@@ -66,16 +72,20 @@ class Canvas:
             self.axes.set(xscale="log", yscale="log")
             self.axes.grid(True)
 
-    def name(self, label: str, artist: Any) -> None:
+    def add_to_legend(self, label: str, artist: Any) -> None:
         self._legend.setdefault(printable(label), artist)
 
-    def line(self, label: str, style: Style, x: Sequence[float], y: Sequence[float], **looks: Any) -> None:
-        if len(x) > MAX_JOINED:
-            looks |= {"linestyle": "none", "markersize": 2, "rasterized": len(x) > MAX_DRAWN}
-        self.name(label, *self.axes.plot(x, y, color=style.colour, marker=style.marker, **looks))
+    def line(self, label: str, style: Style, x: Sequence[float], y: Sequence[float], **extra: Any) -> None:
+        """Draw points in a target's style. `extra` holds further keywords for matplotlib's `plot`."""
+        if len(x) > MAX_JOINED_POINTS:
+            extra |= {"linestyle": "none", "markersize": 2, "rasterized": len(x) > MAX_VECTOR_POINTS}
+        self.add_to_legend(label, *self.axes.plot(x, y, color=style.colour, marker=style.marker, **extra))
 
     def mark(self, label: str, x: float, line: int = 0) -> None:
-        """A dashed vertical, labelled on its roomier side."""
+        """Draw a dashed vertical line, with its label on the side that has more room.
+
+        `line` moves the label down by that many lines of text.
+        """
         self.axes.axvline(x, color=INK, linestyle="--", linewidth=0.9)
         is_left = self.axes.transLimits.transform(self.axes.transScale.transform((x, 1)))[0] < 0.5
         self.axes.annotate(
@@ -90,8 +100,9 @@ class Canvas:
         )
 
     def plot(self, title: str, caption: str = "") -> Plot:
-        # Given outright, since matplotlib would drop a label that starts with an underscore.
-        columns = 2 if max(map(len, self._legend)) > 14 else 4 if len(self._legend) != 5 else 5
+        """Add the legend, and return the finished plot."""
+        columns = 2 if max(map(len, self._legend)) > 14 else 5 if len(self._legend) == 5 else 4
+        # The labels are set afterwards, because matplotlib would drop one that starts with an underscore.
         legend = self.figure.legend(
             self._legend.values(), ["x"] * len(self._legend), loc="outside lower center", ncols=columns
         )
@@ -99,10 +110,10 @@ class Canvas:
             text.set_text(label)
         drawn = io.StringIO()
         with warnings.catch_warnings(), matplotlib.rc_context({"svg.hashsalt": str(next(_salts))}):
-            warnings.simplefilter("ignore", UserWarning)  # of glyphs that the browser has, and it lacks
+            warnings.simplefilter("ignore", UserWarning)  # about missing glyphs, which the browser has
             self.figure.savefig(drawn, format="svg", dpi=150, metadata=dict.fromkeys(METADATA))
         head, _, body = drawn.getvalue().partition("<svg ")[2].partition(">")
         view = re.findall(r'viewBox="[^"]*"', head)[0]
-        # Its group names would repeat from plot to plot, and its comments repeat the text.
+        # matplotlib's group ids would repeat from plot to plot, and its comments only repeat the text.
         body = re.sub(r"<!--.*?-->|<style.*?</style>", "", body).replace('<g id="', '<g class="')
         return Plot(title, caption, f'<svg role="img" {view}>{body}')

@@ -1,10 +1,10 @@
-"""Puts the page together. jinja escapes all of the rows' text; only matplotlib's SVG goes in as it is."""
+"""Put the page together. jinja escapes all text from the rows, and only matplotlib's SVG goes in as it is."""
 
 import base64
 import contextlib
 import hashlib
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -25,22 +25,24 @@ from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import answers
 from breakeven.output import comparison_text, decisions
 from breakeven.output.layout import printable
-from breakeven.output.page import cost_plots, experiment_plots, row_plots
+from breakeven.output.page import cost_plots, experiment_plots, row_plots, style
 from breakeven.output.page.canvas import SETTINGS, Plot
-from breakeven.output.page.style import Style, styles
+from breakeven.output.page.style import Style
 from breakeven.placement.survey import Survey
 from breakeven.results import rates
-from breakeven.results.row import label
+from breakeven.results.row import Row, label
 
-# A browser takes seconds to sort more.
+# A browser would take seconds to sort a longer table.
 MAX_TABLE_ROWS = 20_000
 
 
 class Section(NamedTuple):
+    """Describes one section of plots. `guide` tells the reader how to read them."""
+
     anchor: str
     title: str
     guide: str
-    remedy: str  # for rows that give no such plot
+    remedy: str  # the command to suggest if the rows give no such plot
     draw: Callable[[Survey, dict[str, Style]], Iterator[Plot]]
 
 
@@ -91,48 +93,53 @@ SECTIONS = (
 )
 
 
-def _plots(section: Section, machines: Sequence[Survey], looks: dict[str, Style]) -> list[tuple[str, Plot]]:
-    """Those of one case side by side."""
-    plots = [(machine.name, plot) for machine in machines for plot in section.draw(machine, looks)]
+def _plots(section: Section, surveys: Sequence[Survey], styles: dict[str, Style]) -> list[tuple[str, Plot]]:
+    """Return the section's plots with their machines' names. Plots of the same case come side by side."""
+    plots = [(survey.name, plot) for survey in surveys for plot in section.draw(survey, styles)]
     titles = list(dict.fromkeys(plot.title for _, plot in plots))
     return sorted(plots, key=lambda pair: titles.index(pair[1].title))
 
 
-class Shown(NamedTuple):
-    place: str
+class FindingView(NamedTuple):
+    """Holds what the page shows of one experiment's finding on one device."""
+
+    device: str  # with its machine, if the page has several
     finding: Finding
     plots: list[Plot]
     caution: str
 
 
-def _experiments(sides: Sequence[ResultSet], looks: dict[str, Style]) -> dict[Experiment, list[Shown]]:
-    shown: dict[Experiment, list[Shown]] = defaultdict(list)
-    for side in sides:
-        devices = roofline.by_device(side.rows)
-        for experiment, findings in answers(side.rows):
-            shown[experiment] += [
-                Shown(
-                    f"{side.name}, {device}" if sides[1:] else device,
-                    finding,
-                    [experiment_plots.plot(chart, looks) for chart in finding.charts if chart.lines],
-                    row_plots.provenance(devices[device]),
-                )
-                for device, finding in findings.items()
-            ]
-    return shown
+def _experiments(
+    machines: Sequence[ResultSet], styles: dict[str, Style]
+) -> dict[Experiment, list[FindingView]]:
+    """Return each experiment's findings on all the machines, with their charts drawn."""
+    drawn: dict[Experiment, list[FindingView]] = {}
+    for machine in machines:
+        devices = roofline.by_device(machine.rows)
+        for experiment, findings in answers(machine.rows):
+            drawn.setdefault(experiment, [])  # an experiment without a finding is listed too
+            for device, finding in findings.items():
+                name = f"{machine.name}, {device}" if len(machines) > 1 else device
+                plots = [experiment_plots.plot(chart, styles) for chart in finding.charts if chart.lines]
+                caution = row_plots.provenance(devices[device])
+                drawn[experiment].append(FindingView(name, finding, plots, caution))
+    return drawn
 
 
-def _faults(side: ResultSet) -> list[str]:
-    counts = Counter("suspect" if row.status == "ok" else row.status for row in side.rows if not row.can_win)
+def _faults(rows: Sequence[Row]) -> list[str]:
+    """Count the rows that cannot win by their status, in phrases such as `2 timeout`."""
+    counts = Counter("suspect" if row.status == "ok" else row.status for row in rows if not row.can_win)
     return [f"{count} {status}" for status, count in counts.most_common()]
 
 
-def render(sides: Sequence[ResultSet]) -> str:
-    machines = [Survey(side.name, side.rows) for side in sides]
-    looks = styles(row.target for side in sides for row in side.rows)
+def render(machines: Sequence[ResultSet]) -> str:
+    """Return the page as HTML. Every machine after the first is also compared with the first."""
+    surveys = [Survey(machine.name, machine.rows) for machine in machines]
+    styles = style.styles(row.target for machine in machines for row in machine.rows)
     with matplotlib.rc_context({**matplotlib.rcParamsDefault, **SETTINGS, "backend": "svg"}):
-        sections = [(section, _plots(section, machines, looks)) for section in SECTIONS]
-        experiments = _experiments(sides, looks)
+        sections = [(section, _plots(section, surveys, styles)) for section in SECTIONS]
+        experiments = _experiments(machines, styles)
+    comparisons = [compare(machines[0], other) for other in machines[1:]]
     script = resources.files(__package__).joinpath("table.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
@@ -145,37 +152,34 @@ def render(sides: Sequence[ResultSet]) -> str:
     return environment.get_template("report.html").render(
         version=__version__,
         machines=[
-            (verdicts, setups.summary(side.facts), _faults(side), {row.source for row in side.rows})
-            for side, verdicts in zip(sides, machines, strict=True)
+            (survey, setups.summary(each.facts), _faults(each.rows), {row.source for row in each.rows})
+            for each, survey in zip(machines, surveys, strict=True)
         ],
-        comparisons=[
-            (each, comparison_text.overview(each))
-            for each in (compare(sides[0], other) for other in sides[1:])
-        ],
+        comparisons=[(each, comparison_text.overview(each)) for each in comparisons],
         sections=sections,
         experiments=experiments,
-        standings={side.name: roofline.standings(side.rows) for side in sides},
+        standings={each.name: roofline.standings(each.rows) for each in machines},
         intensity=roofline.intensity,
-        styles=looks,
+        styles=styles,
         rows=[
-            (side.name, row)
-            for side in sides
-            for row in heapq.nsmallest(MAX_TABLE_ROWS // len(sides), side.rows, lambda row: row.order)
+            (each.name, row)
+            for each in machines
+            for row in heapq.nsmallest(MAX_TABLE_ROWS // len(machines), each.rows, lambda row: row.order)
         ],
-        row_count=sum(len(side.rows) for side in sides),
+        row_count=sum(len(each.rows) for each in machines),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         label=label,
         decisions=decisions,
-        headline=decisions.headline,
         rates=rates,
         units=units,
     )
 
 
-def write(sides: Sequence[ResultSet], path: Path) -> None:
+def write(machines: Sequence[ResultSet], path: Path) -> None:
+    """Write the page. Raise BadInput rather than replace anything but an HTML file."""
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise BadInput(f"{path} exists, and is no HTML file to replace: choose another --out")
-    with contextlib.suppress(OSError):  # writing will name the cause
+    with contextlib.suppress(OSError):  # if this fails, so does the write, which reports the cause
         path.parent.mkdir(parents=True, exist_ok=True)
-    files.replace(path, render(sides).encode(errors="replace"))
+    files.replace(path, render(machines).encode(errors="replace"))
