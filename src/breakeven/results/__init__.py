@@ -1,1 +1,1 @@
-"""The row and the result file."""
+"""Define the result row, read and write result files, and rank the targets in them."""

@@ -1,34 +1,30 @@
-"""Our rows within the JSON that pytest-benchmark saves."""
+"""Store breakeven's rows in the JSON that pytest-benchmark saves, and read them back."""
 
 import json
 from pathlib import Path
-from typing import Any
 
 from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
 from breakeven.results.row import COLUMNS, Row
 from breakeven.results.table import Table, as_columns
 
-# Rows that cannot win stay out of its table, so they are stored beside it.
+# Rows that cannot win stay out of pytest-benchmark's table, so they are stored beside it under this key.
 UNTIMED_KEY = "breakeven_untimed_rows"
 
 
 def cells(row: Row) -> dict[str, str]:
-    """As text, since JSON has no infinity."""
+    """Return the row's values by column. They are text, because JSON cannot hold infinity."""
     return {column: str(value) for column, value in row._asdict().items() if value is not None}
 
 
-def _record(values: Any) -> list[str]:
-    return [as_cell(values.get(column)) for column in COLUMNS]
-
-
 def read_table(path: Path, text: str) -> Table:
+    """Return the rows in pytest-benchmark's JSON as a Table. Benchmarks that are not ours are skipped."""
     try:
         saved = json.loads(text)
         infos = [entry.get("extra_info", {}) for entry in saved["benchmarks"]]
-        ours = [(number, info) for number, info in enumerate(infos, start=1) if "workload" in info]
-        ours += enumerate(saved.get(UNTIMED_KEY, []), start=len(infos) + 1)
-        records = {number: _record(info) for number, info in ours}
+        numbered = [(number, info) for number, info in enumerate(infos, start=1) if "workload" in info]
+        numbered += enumerate(saved.get(UNTIMED_KEY, []), start=len(infos) + 1)
+        records = {number: [as_cell(info.get(column)) for column in COLUMNS] for number, info in numbered}
         name = str(saved.get("machine_info", {}).get("node") or path.stem)
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}, line {error.lineno}: damaged JSON ({error.msg})") from None

@@ -1,4 +1,4 @@
-"""From a column's cells to its values, each checked."""
+"""Parse the cells of a column into values, and check each of them."""
 
 import contextlib
 import math
@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow
@@ -19,6 +19,9 @@ from breakeven.core.operands import format_operands, parse_operands
 from breakeven.results.cells import unguard
 from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
 
+# A parser takes a cell, and whether a comma in it is a decimal point.
+Parser: TypeAlias = Callable[[str, bool], Any]
+
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 # A comma here cannot be a thousands separator, whatever the file's delimiter.
 _CLEARLY_DECIMAL = re.compile(r"0,[0-9]+|[0-9],[0-9]+[eE].+")
@@ -28,10 +31,11 @@ MIN_SECONDS, MAX_SECONDS = 1e-100, 1e100
 
 
 class RoundedShape(UserWarning):
-    """A spreadsheet has dropped digits that say which case a row is of."""
+    """A spreadsheet may have dropped digits of a shape, so the row may be taken for another case."""
 
 
 def _decimal(cell: str, decimal_comma: bool) -> Decimal:
+    """Parse a number that is not negative, without rounding it."""
     plain = cell.replace(",", ".") if decimal_comma or _CLEARLY_DECIMAL.fullmatch(cell) else cell
     if not _NUMBER.fullmatch(plain):
         raise BadInput(f"{cell!r} is not a plain number")
@@ -41,6 +45,7 @@ def _decimal(cell: str, decimal_comma: bool) -> Decimal:
 
 
 def _count(cell: str, decimal_comma: bool) -> int:
+    """Parse an integer, which a spreadsheet may have written with separators or an exponent."""
     if cell.isascii() and cell.isdecimal() and len(cell) < 20:
         return int(cell)
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
@@ -61,6 +66,7 @@ def _seconds(cell: str, decimal_comma: bool) -> float:
 
 
 def _times(cell: str, decimal_comma: bool) -> str:
+    """Check a list of times that are separated by spaces, and return it in its standard spelling."""
     return " ".join(repr(_seconds(each, decimal_comma)) for each in cell.split())
 
 
@@ -69,19 +75,20 @@ def _real(cell: str, decimal_comma: bool) -> float:
 
 
 def _shape(cell: str, decimal_comma: bool) -> str:
-    """A vector's is a number, which a spreadsheet may have rewritten."""
+    """Parse a shape. A vector's shape is a single number, which a spreadsheet may have rewritten."""
     if _GROUPED.fullmatch(cell):
         return str(_count(cell, decimal_comma))
     if cell.isdecimal() or not _NUMBER.fullmatch(cell.replace(",", ".")):
         return format_shape(parse_shape(cell))
     count = _count(cell, decimal_comma)
     if int(_decimal(cell, decimal_comma).as_tuple().exponent) > 0:
-        said = f"the shape {cell} may have been rounded by a spreadsheet, and is read as {count}"
-        warnings.warn(said, RoundedShape, stacklevel=1)
+        message = f"the shape {cell} may have been rounded by a spreadsheet, and is read as {count}"
+        warnings.warn(message, RoundedShape, stacklevel=1)
     return format_shape(parse_shape(str(count)))
 
 
 def _operands(cell: str, decimal_comma: bool) -> str:
+    """Parse the `inputs` column. A spreadsheet may have rewritten it too, if it is a single number."""
     is_one_number = " " not in cell and not cell.startswith("[")
     return _shape(cell, decimal_comma) if is_one_number else format_operands(parse_operands(cell))
 
@@ -93,12 +100,15 @@ def _repeat(cell: str, decimal_comma: bool) -> int:
 
 
 def _format(cell: str, decimal_comma: bool) -> int:
+    """Parse the version of the file format, and refuse one that is too new."""
     if (version := _count(cell, decimal_comma)) > FORMAT:
         raise BadInput(f"{version} is newer than this breakeven reads ({FORMAT}): upgrade it")
     return version
 
 
-def _one_of(what: str, valid: Sequence[str]) -> Callable[[str, bool], str]:
+def _one_of(what: str, valid: Sequence[str]) -> Parser:
+    """Return a parser that accepts only the `valid` words, in upper or lower case."""
+
     def parse(cell: str, decimal_comma: bool) -> str:
         if cell.lower() not in valid:
             raise unknown(what, cell, valid)
@@ -107,16 +117,11 @@ def _one_of(what: str, valid: Sequence[str]) -> Callable[[str, bool], str]:
     return parse
 
 
-_BY_TYPE: dict[type, Callable[[str, bool], Any]] = {
-    str: lambda cell, _: unguard(cell),
-    int: _count,
-    float: _real,
-}
-_BY_NAME: dict[str, Callable[[str, bool], Any]] = {
+_LOWER_CASE_COLUMNS = ("workload", "impl", "target", "requested_target")
+_BY_TYPE: dict[type, Parser] = {str: lambda cell, _: unguard(cell), int: _count, float: _real}
+_BY_NAME: dict[str, Parser] = {
     **{name: _seconds for name in COLUMNS if name.endswith("_s")},
-    **dict.fromkeys(
-        ["workload", "impl", "target", "requested_target"], lambda cell, _: unguard(cell).lower()
-    ),
+    **dict.fromkeys(_LOWER_CASE_COLUMNS, lambda cell, _: unguard(cell).lower()),
     "shape": _shape,
     "inputs": _operands,
     "dtype": lambda cell, _: parse_dtype(cell).name,
@@ -138,7 +143,10 @@ class BadCell(BadInput):
 
 
 def _plain_times(cells: Any, is_list: bool) -> list[Any] | None:
-    """Let pyarrow convert times, of which hardly two are the same. Return None if any needs our rules."""
+    """Convert a column of times with pyarrow. Return None if any cell needs our own parser.
+
+    Hardly any two times are the same, so parsing each distinct cell once in Python would be slow.
+    """
     with contextlib.suppress(pyarrow.ArrowInvalid):
         words = pyarrow.compute.list_flatten(pyarrow.compute.split_pattern(cells, " ")) if is_list else cells
         times = words.cast(pyarrow.float64())

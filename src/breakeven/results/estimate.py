@@ -1,4 +1,4 @@
-"""A time, how well it is known, and the arithmetic on such times."""
+"""Represent a time together with its uncertainty, and do arithmetic on such times."""
 
 import math
 from collections.abc import Iterable
@@ -7,16 +7,16 @@ from typing import Any
 
 from breakeven.results import statistics
 from breakeven.results.row import Row
-from breakeven.results.statistics import interval
 
-# From the firmest to the weakest. A sum has the basis of its weakest term.
+# A basis says how a time was found, from the firmest way to the weakest.
+# A sum has the basis of its weakest term.
 BASES = ("measured", "interpolated", "extrapolated", "estimated")
-COVERAGE = 0.9
+COVERAGE = 0.9  # the probability that an interval holds the true time
 # A typed or published time that has no interval is trusted to within this factor.
 UNKNOWN_SPREAD = 1.05
 # The true time may be this far below or above a single pass, because a shared machine can stall a whole pass.
 ONE_PASS_BELOW, ONE_PASS_ABOVE = 5, 2
-POWER_SPREAD = 1.1
+POWER_SPREAD = 1.1  # a power reading is trusted to within this factor
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Timed:
 
 @dataclass(frozen=True, slots=True)
 class Estimate(Timed):
-    """A time that remembers its passes, where it has any, so that the noise can be judged."""
+    """Adds to a time the medians of its passes, where it has any, so that its noise can be tested."""
 
     _passes: tuple[float, ...] = field(default=(), repr=False)
 
@@ -45,40 +45,42 @@ class Estimate(Timed):
 
     def interval_95(self) -> tuple[float, float]:
         """Return the interval that a result file gives for these passes, or else its own."""
-        return interval(self._passes) or (self.low, self.high)
+        return statistics.interval(self._passes) or (self.low, self.high)
 
 
 ZERO = Estimate(0.0, 0.0, 0.0, "measured")
 
 
 def weakest(bases: Iterable[str]) -> str:
+    """Return the least firm of these bases."""
     return max(bases, key=BASES.index, default="measured")
 
 
 def of_row(row: Row) -> Estimate:
+    """Return the row's time. The interval comes from its passes, or else from its own interval columns."""
     assert row.median_s
     seconds, passes = row.median_s, row.pass_medians
-    low, high = interval(passes, COVERAGE) or (row.ci_low_s or seconds, row.ci_high_s or seconds)
+    low, high = statistics.interval(passes, COVERAGE) or (row.ci_low_s or seconds, row.ci_high_s or seconds)
     basis = "estimated" if row.source == "estimated" else "measured"
     return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes))
 
 
 def total(*terms: Estimate) -> Estimate:
-    """The intervals add in full, since what slows one term of a run tends to slow the others."""
+    """Add times up.
+
+    Their intervals add in full, because what slows one term of a run tends to slow the others.
+    """
     parts = [term for term in terms if term is not ZERO]
     if len(parts) < 2:
         return parts[0] if parts else ZERO
     seconds = sum([part.seconds for part in parts])
-    return Estimate(
-        seconds,
-        sum([part.low for part in parts]),
-        sum([part.high for part in parts]),
-        weakest({part.basis for part in parts}),
-        (seconds,) if any(part.is_one_pass for part in parts) else (),
-    )
+    low, high = sum([part.low for part in parts]), sum([part.high for part in parts])
+    passes = (seconds,) if any(part.is_one_pass for part in parts) else ()
+    return Estimate(seconds, low, high, weakest({part.basis for part in parts}), passes)
 
 
 def times(factor: float, term: Estimate) -> Estimate:
+    """Multiply a time, its interval and its passes by a factor."""
     if factor == 1 or term is ZERO:
         return term
     if not factor:
@@ -88,23 +90,27 @@ def times(factor: float, term: Estimate) -> Estimate:
 
 
 def in_joules(watts: float, time: Estimate) -> Estimate:
-    """Joules. A power is one reading, so the time's passes no longer settle a contest."""
+    """Return the energy used at this power over this time.
+
+    The power is a single reading, so the time's passes can no longer decide a comparison.
+    """
     joules = times(watts, time)
     low, high = joules.low / POWER_SPREAD, joules.high * POWER_SPREAD
     return Estimate(joules.seconds, low, high, joules.basis, joules._passes if time.is_one_pass else ())
 
 
 def as_estimated(term: Estimate) -> Estimate:
-    """The time of something similar to what was wanted."""
+    """Mark a time as estimated, because it is the time of something that only resembles what was wanted."""
     return Estimate(term.seconds, term.low, term.high, "estimated")
 
 
 def at_most(term: Estimate) -> Estimate:
-    """For a time of which only this upper bound is known."""
+    """Return an estimate for a time of which only this upper bound is known."""
     return Estimate(term.seconds, 0.0, term.high, "estimated")
 
 
 def _bounds(term: Estimate) -> tuple[float, float]:
+    """Return the interval to compare by. It is widened for a single pass, or if the time has no interval."""
     if term.is_one_pass:
         return min(term.low, term.seconds / ONE_PASS_BELOW), max(term.high, term.seconds * ONE_PASS_ABOVE)
     if term.low < term.high:
@@ -113,7 +119,7 @@ def _bounds(term: Estimate) -> tuple[float, float]:
 
 
 def ratio_interval(first: Estimate, second: Estimate) -> tuple[float, float]:
-    """Return the interval of the second over the first. This is the one rule for noise within a run."""
+    """Return the interval of the second time over the first. This is the one rule for noise within a run."""
     if min(len(first._passes), len(second._passes)) > 1:
         return statistics.ratio_interval(first._passes, second._passes)
     (first_low, first_high), (second_low, second_high) = _bounds(first), _bounds(second)

@@ -1,4 +1,4 @@
-"""Rows as a pandas DataFrame, and back."""
+"""Convert rows to a pandas DataFrame, and back."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,8 +20,8 @@ def _series(name: str, values: Sequence[Any]) -> pd.Series:
 
 
 def to_frame(sheet: Sheet) -> pd.DataFrame:
-    ours = list(zip(*sheet.rows, strict=True)) or [()] * len(COLUMNS)
-    columns = [*zip(COLUMNS, ours, strict=True), *sheet.extras.items()]
+    standard = list(zip(*sheet.rows, strict=True)) or [()] * len(COLUMNS)
+    columns = [*zip(COLUMNS, standard, strict=True), *sheet.extras.items()]
     return pd.DataFrame({name: _series(name, list(values)) for name, values in columns})
 
 
@@ -30,7 +30,7 @@ def _cells(column: pd.Series) -> list[str]:
 
 
 def from_frame(frame: pd.DataFrame) -> list[Row]:
-    """Checked as a file's rows are, since users build and edit frames."""
+    """Return the frame's rows. They are checked as a file's rows are, because users build and edit frames."""
     if missing := [column for column in REQUIRED if column not in frame.columns]:
         raise BadInput(f"the rows have no column {', '.join(missing)}")
     columns = [column for column in COLUMNS if column in frame.columns]

@@ -1,4 +1,4 @@
-"""Joined runs: they may be of several machines, and may hold a row twice."""
+"""Handle the joined rows of several runs, which may come from several machines and may hold a row twice."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -10,30 +10,36 @@ from breakeven.results.statistics import interval
 
 
 def with_passes(row: Row, medians: Sequence[float]) -> Row:
+    """Return the row with its median, interval and bandwidths computed from these pass medians."""
     low, high = interval(medians) or (None, None)
     text = " ".join(map(repr, medians))
-    return with_bandwidths(
-        row._replace(median_s=median(medians), ci_low_s=low, ci_high_s=high, pass_medians_s=text)
-    )
+    updated = row._replace(median_s=median(medians), ci_low_s=low, ci_high_s=high, pass_medians_s=text)
+    return with_bandwidths(updated)
 
 
 def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
+    """Return the rows of the wanted machine. With None, raise BadInput if the rows are of several."""
     names = list(dict.fromkeys(row.machine for row in rows))
-    if wanted is None and names[1:]:
+    if wanted is None and len(names) > 1:
         raise BadInput(f"the rows are of several machines, so choose one with --machine: {', '.join(names)}")
     if wanted is not None and wanted not in names:
         raise unknown("machine", wanted, names)
     return [row for row in rows if wanted in (None, row.machine)]
 
 
-def _standing(row: Row) -> tuple[bool, ...]:
-    """A fault is never forgotten. Otherwise a valid time displaces none, and a clock displaces a guess."""
+def _precedence(row: Row) -> tuple[bool, ...]:
+    """Return a key by which the greatest of several duplicates is kept.
+
+    A fault is never forgotten. Otherwise a valid time is preferred to no time, and a measured time to an
+    estimated one.
+    """
     return row.status == "inaccurate", row.is_fault, row.can_win, row.source != "estimated"
 
 
-def _one_of(twins: Sequence[Row]) -> Row:
-    best = max(map(_standing, twins))
-    rows = [row for row in dict.fromkeys(twins) if _standing(row) == best]
+def _merge_duplicates(duplicates: Sequence[Row]) -> Row:
+    """Return one row in place of its duplicates. If several are equally valid, their passes are pooled."""
+    best = max(map(_precedence, duplicates))
+    rows = [row for row in dict.fromkeys(duplicates) if _precedence(row) == best]
     if len(rows) == 1 or not rows[-1].can_win:
         return rows[-1]
     medians = [each for row in rows for each in row.pass_medians or [row.median_s or 0.0]]
@@ -47,17 +53,14 @@ def _one_of(twins: Sequence[Row]) -> Row:
 
 
 def merged(rows: list[Row]) -> list[Row]:
+    """Return the rows with each set of duplicates, which have the same identity, merged into one row."""
     if len(set(map(identity_without(), rows))) == len(rows):
         return rows
-    twins = grouped(rows, identity_without())
-    return [_one_of(each) if each[1:] else each[0] for each in twins.values()]
+    duplicates = grouped(rows, identity_without())
+    return [_merge_duplicates(each) if len(each) > 1 else each[0] for each in duplicates.values()]
 
 
 def credit_fallbacks_to_cpu(rows: Iterable[Row]) -> list[Row]:
-    """A fallback's row is a time of the CPU target that ran it, and of nothing else."""
-    return merged(
-        [
-            row if row.requested_target == row.target else row._replace(requested_target=row.target)
-            for row in rows
-        ]
-    )
+    """Count each fallback's row as a time of the CPU target that ran it, and not of the requested target."""
+    credited = [x if x.requested_target == x.target else x._replace(requested_target=x.target) for x in rows]
+    return merged(credited)

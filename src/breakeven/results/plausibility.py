@@ -1,4 +1,4 @@
-"""Finds results that cannot be true. The rules are loose, so that an honest row never trips one."""
+"""Find results that cannot be true. The rules are loose, so that a correct row never breaks one."""
 
 import functools
 import math
@@ -12,8 +12,8 @@ from breakeven.core.cases import Shape, parse_shape
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
 from breakeven.results.row import Row, identity_without
 
-# Name -> dense 16-bit FLOP/s and memory bytes/s of its fastest variant. Data-sheet figures, as
-# tabulated in stas00/ml-engineering, compute/accelerator/README.md.
+# Each name has the dense 16-bit FLOP/s and the memory bytes/s of its fastest variant. These are data-sheet
+# figures, as tabulated in stas00/ml-engineering, compute/accelerator/README.md.
 DATA_SHEETS = {
     "A100": (312e12, 2.0e12),
     "L40S": (362e12, 0.86e12),
@@ -25,26 +25,29 @@ DATA_SHEETS = {
 }
 ANY_ACCELERATOR = (10e15, 32e12)  # four times the fastest above
 BOOST = 1.2  # a cool card clocks above its data sheet
-# A generous core: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory to itself.
+# No real core is this fast: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory bandwidth to itself.
 CPU_CORE = (7e9 * 2048, 300e9)
 MAX_CPU_CORES = 1024
-# Of the 16-bit rate, at most.
-SHARES = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
+# Each dtype's FLOP/s are at most this multiple of the 16-bit rate.
+RATE_BY_DTYPE = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
 
-LONG_JOB_S = 2e-3
-HOST_OVER_DEVICE = 4
+# On a job longer than this, the host's time may be at most this many times the device's.
+LONG_JOB_S, MAX_HOST_OVER_DEVICE = 2e-3, 4
+# A case with this many times the work of another must take at least this many times as long.
 MORE_WORK, MORE_TIME = 16, 1.25
-# Launches are no excuse for a time this far above the smallest case's. On a busy CPU, though, a threaded
-# call of any size can wait several of the scheduler's time slices.
+# Launch overhead cannot explain a time that is this many times the smallest case's. A CPU gets a fixed time
+# instead, because on a busy one a threaded call of any size can wait several of the scheduler's time slices.
 ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
 
 
 class Point(NamedTuple):
+    """Holds a row together with the time and the work of one of its launches."""
+
     row: Row
-    seconds: float  # of one launch
-    least_s: float  # which a stall does not raise
+    seconds: float  # the median time of one launch
+    min_s: float  # the best time of one launch, which a stall does not raise
     flops: int
-    moved: int
+    moved: int  # bytes
 
     @property
     def shape(self) -> Shape:
@@ -58,31 +61,33 @@ def _point(row: Row) -> Point:
 
 @functools.lru_cache(maxsize=256)
 def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, ...]:
+    """Return the FLOP/s and the memory bytes per second that this device cannot exceed."""
     if on_cpu:
         return tuple(each * (cores or MAX_CPU_CORES) for each in CPU_CORE)
     sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", device_name) if word in DATA_SHEETS]
     return tuple(BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
 
 
-def _above_ceiling(point: Point) -> str | None:
+def _above_ceiling_reason(point: Point) -> str | None:
+    """Return which of the row's rates is more than its device can reach, or None if neither is."""
     row = point.row
     flops, bandwidth = _ceiling(row.on_cpu, row.cpu_cores, row.device_name)
-    if point.flops / point.seconds > flops * SHARES.get(row.dtype, 1):
+    if point.flops / point.seconds > flops * RATE_BY_DTYPE.get(row.dtype, 1):
         return "more FLOP/s than the device can do"
     cache = cache_bytes(row)
-    beyond = point.moved >= CACHE_MULTIPLE * cache and is_past_cache(row)
-    if beyond and (point.moved - cache) / point.seconds > bandwidth:
+    is_memory_traffic = point.moved >= CACHE_MULTIPLE * cache and is_past_cache(row)
+    if is_memory_traffic and (point.moved - cache) / point.seconds > bandwidth:
         return "more bytes a second than the device's memory can deliver"
     return None
 
 
 def _stops_growing(series: Sequence[Point]) -> bool:
-    """Whether the largest case takes no longer than a far smaller one that is not bound by its launch."""
+    """Return whether the largest case takes hardly longer than a far smaller one that is not launch-bound."""
     smallest, largest = (each(series, key=attrgetter("flops", "moved")) for each in (min, max))
-    busy = THREADS_AWAKE_S if largest.row.on_cpu else ABOVE_FLOOR * smallest.seconds
+    min_busy_s = THREADS_AWAKE_S if largest.row.on_cpu else ABOVE_FLOOR * smallest.seconds
     return any(
-        point.least_s >= busy
-        and largest.seconds < MORE_TIME * point.least_s
+        point.min_s >= min_busy_s
+        and largest.seconds < MORE_TIME * point.min_s
         and max(largest.flops, largest.moved) >= MORE_WORK * max(point.flops, point.moved, 1)
         and all(large >= 2 * small for large, small in zip(largest.shape, point.shape, strict=False))
         for point in series
@@ -90,31 +95,29 @@ def _stops_growing(series: Sequence[Point]) -> bool:
 
 
 def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
+    """Yield a row and a reason each time that a row breaks a rule."""
     points = [_point(row) for row in rows if row.status == "ok" and row.median_s and row.scope != "cold"]
     series: dict[object, list[Point]] = defaultdict(list)
     any_scope, any_shape = identity_without("scope"), identity_without("shape")
-    host_times = {any_scope(point.row): point.least_s for point in points if point.row.scope == "resident"}
+    host_times = {any_scope(point.row): point.min_s for point in points if point.row.scope == "resident"}
     for point in points:
         series[any_shape(point.row)].append(point)
-        if reason := _above_ceiling(point):
+        if reason := _above_ceiling_reason(point):
             yield point.row, reason
         host_s = host_times.get(any_scope(point.row), 0) if point.row.scope == "kernel" else 0
-        if host_s > max(LONG_JOB_S, HOST_OVER_DEVICE * point.seconds):
+        if host_s > max(LONG_JOB_S, MAX_HOST_OVER_DEVICE * point.seconds):
             yield point.row, "the device's time is far below the host's on a long job"
     for members in series.values():
-        if members[1:] and _stops_growing(members):
+        if len(members) > 1 and _stops_growing(members):
             yield from ((point.row, "the time does not grow with the work") for point in members)
 
 
 def flag_suspects(rows: Sequence[Row]) -> list[Row]:
-    """The same rows, with `suspect` saying which cannot be true, and why."""
+    """Return the same rows, with `suspect` saying why a row cannot be true, or empty if it can."""
     reasons: dict[int, list[str]] = defaultdict(list)
     for row, reason in _findings(rows):
         reasons[id(row)].append(reason)
     if not reasons and not any(row.suspect for row in rows):
         return list(rows)
-    verdicts = ["; ".join(reasons.get(id(row), ())) for row in rows]
-    return [
-        row if row.suspect == said else row._replace(suspect=said)
-        for row, said in zip(rows, verdicts, strict=True)
-    ]
+    pairs = zip(rows, ["; ".join(reasons.get(id(row), ())) for row in rows], strict=True)
+    return [row if row.suspect == suspect else row._replace(suspect=suspect) for row, suspect in pairs]

@@ -1,4 +1,4 @@
-"""Says who wins a case, whether that is beyond the noise, and which sizes share an outcome.
+"""Decide who wins a case, whether that is beyond the noise, and which sizes share an outcome.
 
 Every command and page formats a Ranking, and none decides a winner by itself.
 """
@@ -24,9 +24,8 @@ TIE_FACTOR = 1.1
 
 def deciding_scopes(measured: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Given pairs of a name and a scope, return for each name the scope that decides where work belongs."""
-    return dict(
-        sorted(set(measured), key=lambda pair: ("cold", "kernel", "resident", "request").index(pair[1]))
-    )
+    preference = ("cold", "kernel", "resident", "request")  # a later scope replaces an earlier one
+    return dict(sorted(set(measured), key=lambda pair: preference.index(pair[1])))
 
 
 def rounded(amount: float) -> float:
@@ -36,7 +35,7 @@ def rounded(amount: float) -> float:
 
 @dataclass(frozen=True)
 class Entry(Generic[T]):
-    """One competitor in a ranking, such as a target. `subject` is what the score was computed from."""
+    """Represents one competitor in a ranking, such as a target. `subject` is what its score came from."""
 
     name: str
     score: Estimate  # a time, an energy or a cost; the least is the best
@@ -45,12 +44,13 @@ class Entry(Generic[T]):
 
     @property
     def order(self) -> tuple[float, bool, float, str]:
-        """Among equal scores, the CPU comes first, and then the more precise dtype."""
+        """Return the sort key. Among equal scores, the CPU comes first, and then the more precise dtype."""
         is_accelerator = Target.parse(self.name).is_accelerator
         return rounded(self.score.seconds), is_accelerator, parse_dtype(self.dtype).roundoff, self.name
 
 
 def within_a_run(first: Entry[T], second: Entry[T]) -> tuple[float, float]:
+    """Return the interval of the second entry's score over the first's, where both are of one run."""
     return ratio_interval(first.score, second.score)
 
 
@@ -95,9 +95,10 @@ class Ranking(Generic[T]):
 
     @functools.cached_property
     def _closest(self) -> tuple[str, str | None]:
+        """Return the least decisive outcome against any rival, and that rival's name."""
         outcomes = [(self.outcome_against(rival.name), rival.name) for rival in self.rivals]
-        alone = WIN if self.entries else UNCLEAR, None
-        return min(outcomes, key=lambda pair: (UNCLEAR, TIE, WIN).index(pair[0]), default=alone)
+        unopposed = (WIN if self.entries else UNCLEAR), None
+        return min(outcomes, key=lambda pair: (UNCLEAR, TIE, WIN).index(pair[0]), default=unopposed)
 
     @property
     def outcome(self) -> str:
@@ -120,7 +121,7 @@ class Ranking(Generic[T]):
 
 @dataclass(frozen=True)
 class Placed(Timed):
-    """Starts every answer that compares targets: the best one, its time, and the outcome."""
+    """Holds what every answer that compares targets has: the best target, its time, and the outcome."""
 
     best: str
     decisive: bool
@@ -157,6 +158,5 @@ class Tally(NamedTuple):
     def of(cls, rankings: Iterable[Ranking[T]]) -> "Tally":
         every = list(rankings)
         outcomes = Counter(each.outcome for each in every)
-        return cls(
-            Counter(each.best.name for each in every if each.decisive), outcomes[TIE], outcomes[UNCLEAR]
-        )
+        wins = Counter(each.best.name for each in every if each.decisive)
+        return cls(wins, outcomes[TIE], outcomes[UNCLEAR])

@@ -1,4 +1,4 @@
-"""Rates follow from a row's counts and its time, so the file stores none but a collective's."""
+"""Compute rates from a row's counts and its time. The result file stores only a collective's rates."""
 
 from breakeven import workloads
 from breakeven.core.cases import parse_shape
@@ -6,23 +6,22 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.results.row import Row
 from breakeven.workloads.collective import CollectiveWorkload
 
-# A smaller footprint is served partly from cache, and says little about memory.
+# A footprint below this many times the cache's size is served partly from cache, and says little of memory.
 CACHE_MULTIPLE = 4
-# For a device that does not report its own, such as a TPU.
+# This cache size is assumed for a device that does not report its own, such as a TPU.
 LARGE_CACHE_BYTES = 2**28
-# Above this many FLOPs a byte, arithmetic is the rate of interest.
+# Above this many FLOPs per byte, arithmetic is the rate of interest.
 COMPUTE_BOUND = 4
 
 
 def counts(row: Row) -> tuple[int, int]:
-    """One operation's FLOPs and bytes: the row's own, or else its workload's; 0 if unknown."""
+    """Return the FLOPs and bytes of one operation, from the row or else its workload. Unknown ones are 0."""
     is_stated = row.bytes and row.flops is not None
     workload = None if is_stated else workloads.counted().get(row.workload)
     if not (workload and workload.takes(shape := parse_shape(row.shape))):
         return row.flops or 0, row.bytes or 0
-    return row.flops or workload.flops(shape), row.bytes or workload.bytes_moved(
-        shape, parse_dtype(row.dtype)
-    )
+    flops = row.flops or workload.flops(shape)
+    return flops, row.bytes or workload.bytes_moved(shape, parse_dtype(row.dtype))
 
 
 def _per_second(count: int | None, row: Row) -> float | None:
@@ -42,17 +41,17 @@ def cache_bytes(row: Row) -> int:
 
 
 def footprint(row: Row) -> int:
-    """The bytes of its inputs and output, however often each is touched."""
+    """Return the bytes of the row's inputs and output, however often each of them is read or written."""
     return (row.bytes_in or 0) + (row.bytes_out or 0) or counts(row)[1]
 
 
 def is_past_cache(row: Row) -> bool:
-    """Whether the row's bytes a second may be called memory bandwidth."""
+    """Return whether the row's data is so large that its bytes per second count as memory bandwidth."""
     return footprint(row) >= CACHE_MULTIPLE * cache_bytes(row)
 
 
 def with_bandwidths(row: Row) -> Row:
-    """A collective's two, which follow from its size, its ranks and its time."""
+    """Fill in a collective's `algbw` and `busbw` from its size, ranks and time. Leave other rows alone."""
     workload = workloads.installed().get(row.workload) if "ranks=" in row.params else None
     if not (isinstance(workload, CollectiveWorkload) and row.param("ranks")):
         return row

@@ -1,4 +1,4 @@
-"""Reads and checks the rows of a result file."""
+"""Read and check the rows of a result file."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,10 @@ from breakeven.results.table import Table, read_table
 
 
 class Sheet(NamedTuple):
+    """Holds the contents of a result file: its rows, and any columns that a Row does not have."""
+
     rows: list[Row]
-    extras: dict[str, list[str]]  # the columns that are not ours
+    extras: dict[str, list[str]]  # the columns that the user added
 
 
 def _complete(found: dict[str, list[Any]], machine: str) -> dict[str, list[Any]]:
@@ -30,10 +32,8 @@ def _complete(found: dict[str, list[Any]], machine: str) -> dict[str, list[Any]]
     if (is_reversed := np.array(values["ci_low_s"], float) > np.array(values["ci_high_s"], float)).any():
         raise BadCell("ci_low_s is above ci_high_s", int(is_reversed.argmax()))
     requested = [x or y for x, y in zip(values["requested_target"], values["target"], strict=True)]
-    return values | {
-        "machine": [name or machine for name in values["machine"]],
-        "requested_target": requested,
-    }
+    machines = [name or machine for name in values["machine"]]
+    return values | {"machine": machines, "requested_target": requested}
 
 
 def parse_table(table: Table) -> Sheet:
@@ -48,15 +48,15 @@ def parse_table(table: Table) -> Sheet:
 
 
 def read_sheet(path: Path) -> Sheet:
+    """Read a CSV file, or the JSON that pytest-benchmark saves."""
     contents = decode(path)
     is_json = contents.raw[:100].decode(contents.encoding, "ignore").lstrip("\ufeff \t\r\n").startswith("{")
-    return parse_table(
-        benchmark_json.read_table(path, str(contents)) if is_json else read_table(path, contents)
-    )
+    table = benchmark_json.read_table(path, str(contents)) if is_json else read_table(path, contents)
+    return parse_table(table)
 
 
 def check_typed_rows(rows: list[Row]) -> list[Row]:
-    """With `suspect` and the bandwidths filled in for those that were typed or converted, and met no run."""
+    """Fill in `suspect` and the bandwidths of typed or converted rows, which are those without a run ID."""
     typed = [row for row in rows if not row.run_id]
     pairs = zip(typed, plausibility.flag_suspects(typed), strict=True)
     filled = (with_bandwidths(row if row.suspect else checked) for row, checked in pairs)

@@ -1,4 +1,4 @@
-"""One line of a result file. The fields of `Row`, in order, are its columns."""
+"""Define the row of a result file, and the helpers that group and label rows."""
 
 import functools
 import math
@@ -21,6 +21,8 @@ REQUIRED = ("workload", "shape", "dtype", "target", "scope", "median_s")
 
 
 class Row(NamedTuple):
+    """Holds one line of a result file. Its fields, in order, are the file's columns."""
+
     machine: str
     workload: str
     shape: str
@@ -93,7 +95,7 @@ class Row(NamedTuple):
 
     @property
     def order(self) -> tuple[Any, ...]:
-        """For people: a run's own order is shuffled."""
+        """Return the key that sorts rows for people to read. A run measures them in shuffled order."""
         return self.workload, self.dtype, self.size, self.shape, self.repeat, self.target, self.scope
 
     @property
@@ -106,12 +108,13 @@ class Row(NamedTuple):
 
     @property
     def case(self) -> str:
-        return f"{self.workload} {self.shape} {self.dtype}" + f" ×{self.repeat}" * (self.repeat > 1)
+        repeats = f" ×{self.repeat}" if self.repeat > 1 else ""
+        return f"{self.workload} {self.shape} {self.dtype}{repeats}"
 
     @property
     def description(self) -> str:
-        variant = ", ".join(filter(None, [self.impl * (self.impl != "default"), self.params]))
-        return f"{self.case} {self.scope} on {self.target}" + f" ({variant})" * bool(variant)
+        variant = ", ".join(filter(None, ["" if self.impl == "default" else self.impl, self.params]))
+        return f"{self.case} {self.scope} on {self.target}" + (f" ({variant})" if variant else "")
 
     @property
     def pass_medians(self) -> list[float]:
@@ -119,7 +122,7 @@ class Row(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
-        """A check failed, as opposed to a target that could not take the case."""
+        """Return whether the row is wrong or failed, as opposed to a case that the target could not take."""
         return self.status in ("inaccurate", "failed")
 
     @property
@@ -130,26 +133,29 @@ class Row(NamedTuple):
 
     @property
     def is_given_up(self) -> bool:
+        """Return whether measuring this row was abandoned, because it could not be run to the end."""
         return self.status not in ("ok", "inaccurate")
 
 
 # These columns say which row it is. No two rows of one run have the same values in all of them.
 IDENTITY = Row._fields[: Row._fields.index("status")]
-# column -> str, int or float
+# This maps each column to its type, which is str, int or float.
 COLUMNS: dict[str, type] = {name: (get_args(kind) or [kind])[0] for name, kind in Row.__annotations__.items()}
 
 
 @functools.cache
 def identity_without(*left_out: str) -> Callable[[Row], tuple[Any, ...]]:
-    """A key under which rows fall together if they differ only in these columns."""
+    """Return a key function under which rows are equal if their identities differ only in these columns."""
     return operator.attrgetter(*(column for column in IDENTITY if column not in left_out))
 
 
 def split_pairs(text: str) -> dict[str, str]:
+    """Parse text of the form `key=value;key=value`."""
     return {key: value for key, _, value in (pair.partition("=") for pair in text.split(";") if pair)}
 
 
 def join_pairs(pairs: dict[str, str]) -> str:
+    """Format the pairs as `key=value;key=value`, sorted by key."""
     return ";".join(f"{key}={value}" for key, value in sorted(pairs.items()))
 
 
@@ -159,6 +165,7 @@ def seconds(row: Row) -> float:
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Return the items in lists by their key. Both keys and items keep their order."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -1,4 +1,4 @@
-"""Finds the table in a result file, however an editor or a spreadsheet saved it."""
+"""Find the table in a result file, however an editor or a spreadsheet saved it."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow
 import pyarrow.csv
@@ -14,6 +14,9 @@ from charset_normalizer import CharsetMatch
 
 from breakeven.core.errors import BadInput
 from breakeven.results.row import COLUMNS, REQUIRED
+
+Columns: TypeAlias = dict[str, Any]  # pyarrow arrays by column name, in which an empty cell may be null
+Record: TypeAlias = tuple[int, list[str]]  # a line's number and its cells
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20
@@ -23,33 +26,30 @@ class Table(NamedTuple):
     """Holds the cells as text, whether they came from a CSV file, from JSON or from a DataFrame."""
 
     machine: str  # the name for rows that state none
-    columns: dict[str, Any]  # pyarrow arrays under our names, in which an empty cell may be null
+    columns: Columns
     where: str  # a message puts this before a line's label
     labels: Sequence[object]  # such as each line's number
     decimal_comma: bool = False
 
 
-def as_columns(names: Sequence[str], lines: Iterable[Sequence[str]]) -> dict[str, Any]:
+def as_columns(names: Sequence[str], lines: Iterable[Sequence[str]]) -> Columns:
     """Turn lines of cells into the columns of a Table."""
     cells = list(zip(*lines, strict=False)) or [()] * len(names)
     arrays = (pyarrow.chunked_array([[cell or None for cell in each]], pyarrow.string()) for each in cells)
     return dict(zip(names, arrays, strict=False))
 
 
-def _column(heading: str) -> str:
-    """Our own columns in any case and spacing; the user's extra ones as they are."""
+def _column_name(heading: str) -> str:
+    """Return the column that a heading names. Ours match in any case and spacing, and others are kept."""
     name = heading.strip('\ufeff"').strip()
     plain = re.sub(r"[\s-]+", "_", name.lower())
     return plain if plain in COLUMNS else name
 
 
-def _records(
-    path: Path, lines: Iterable[str], skipped: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, lines: Iterable[str], skipped: int, delimiter: str) -> Iterator[Record]:
     """Yield each line's number and cells."""
-    reader = csv.reader(
-        itertools.islice(lines, skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
-    )
+    remaining = itertools.islice(lines, skipped, None)
+    reader = csv.reader(remaining, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = skipped
     try:
         for cells in reader:
@@ -58,9 +58,7 @@ def _records(
         raise BadInput(f"{path}, line {number + 1}: damaged quoting, or a cut line ({error})") from None
 
 
-def _read_rectangle(
-    contents: CharsetMatch, skipped: int, delimiter: str, names: list[str]
-) -> dict[str, Any] | None:
+def _read_rectangle(contents: CharsetMatch, skipped: int, delimiter: str, names: list[str]) -> Columns | None:
     """Let pyarrow split the cells. Return None unless every line holds exactly one row of results."""
     positions = list(map(str, range(len(names))))
     try:
@@ -77,26 +75,28 @@ def _read_rectangle(
     except pyarrow.ArrowInvalid:
         return None
     columns = dict(zip(names, table.columns, strict=True))
-    has_other_lines = {"", "scope"} & {_column(each or "") for each in columns["scope"].unique().to_pylist()}
+    scopes = {_column_name(each or "") for each in columns["scope"].unique().to_pylist()}
+    has_other_lines = "" in scopes or "scope" in scopes  # such as a blank line or a repeated header
     # pyarrow takes a quote that follows a space for text, and lets a stray quote swallow whole lines.
     is_misquoted = b' "' in contents.raw or contents.raw.count(b"\n") != skipped + len(table)
     return None if has_other_lines or is_misquoted or contents.encoding == "utf_16" else columns
 
 
 def read_table(path: Path, contents: CharsetMatch) -> Table:
+    """Split a CSV file into cells. The header and delimiter are those that give the most required columns."""
     text = io.TextIOWrapper(io.BytesIO(contents.raw), contents.encoding, newline="")
     if not (first := list(itertools.islice(text, MAX_TITLE_LINES))):
         raise BadInput(f"{path} is empty")
 
     def required_found(guess: tuple[int, str]) -> int:
         number, delimiter = guess
-        return len({_column(cell.strip()) for cell in first[number].split(delimiter)} & {*REQUIRED})
+        return len({_column_name(cell.strip()) for cell in first[number].split(delimiter)} & {*REQUIRED})
 
-    titles, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
+    title_lines, delimiter = max(itertools.product(range(len(first)), DELIMITERS), key=required_found)
     first[0] = first[0].removeprefix("\ufeff")
-    records = _records(path, itertools.chain(first, text), titles, delimiter)
+    records = _records(path, itertools.chain(first, text), title_lines, delimiter)
     start, header = next(records)
-    names, where = list(map(_column, header)), f"{path}, line"
+    names, where = list(map(_column_name, header)), f"{path}, line"
     if missing := [name for name in REQUIRED if name not in names]:
         raise BadInput(f"{where} {start}: the header has no column {', '.join(missing)}")
     if twice := [name for name in names if name and names.count(name) > 1]:
@@ -107,7 +107,7 @@ def read_table(path: Path, contents: CharsetMatch) -> Table:
     # Only the csv module can say on which line a fault is. It also skips blank lines and repeated headers.
     lines = {}
     for number, cells in records:
-        if "".join(cells).strip() and cells[1:] != header[1:]:  # the first may hold a byte-order mark
+        if "".join(cells).strip() and cells[1:] != header[1:]:  # cell 0 may hold a byte-order mark
             if any(names[len(cells) :]) or any(cells[len(names) :]):
                 cause = f"{len(cells)} cells under {len(names)} headings: the line is cut or damaged"
                 raise BadInput(f"{where} {number}: {cause}")

@@ -1,4 +1,7 @@
-"""Traced requests, as the Trace Event JSON that Perfetto opens. Each starts at zero, beside its rivals."""
+"""Write traced requests as the Trace Event JSON that Perfetto opens.
+
+Every request starts at time zero, beside the other targets' requests for the same case.
+"""
 
 import itertools
 import json
@@ -12,10 +15,12 @@ from breakeven.core.errors import BadInput
 from breakeven.results.row import Row, grouped, label
 
 HOST, DEVICE = "host", "device"
-OPENING = b'{"otherData": {"generator": "breakeven"}'
+FILE_START = b'{"otherData": {"generator": "breakeven"}'
 
 
 class Span(NamedTuple):
+    """Holds one step of a request, on the host's track or on the device's."""
+
     track: str
     name: str
     start: float  # seconds into the request
@@ -23,41 +28,43 @@ class Span(NamedTuple):
 
 
 def _with_gaps(spans: Sequence[Span]) -> list[Span]:
-    """The whole request, and each stretch of it in which the device had nothing to do."""
+    """Add a span for the whole request, and one for each gap in which the device had nothing to do."""
     end = max(span.end for span in spans)
     busy = sorted((span.start, span.end) for span in spans if span.track == DEVICE)
     idle = [(a[1], b[0]) for a, b in itertools.pairwise([(0.0, 0.0), *busy, (end, end)])]
     return [Span(HOST, "request", 0, end), *spans, *(Span(DEVICE, "gap", *x) for x in idle if x[0] < x[1])]
 
 
-def _name(kind: str, name: str, **place: int) -> dict[str, Any]:
-    return {"ph": "M", "name": f"{kind}_name", "args": {"name": name}, **place}
+def _name_event(kind: str, name: str, **ids: int) -> dict[str, Any]:
+    """Return the metadata event that names a process or a thread."""
+    return {"ph": "M", "name": f"{kind}_name", "args": {"name": name}, **ids}
 
 
 def _events(traces: Mapping[Row, Sequence[Span]]) -> Iterator[dict[str, Any]]:
+    """Yield the events. Each case appears as a process, and each track of each row as a thread in it."""
     numbers = itertools.count(1)
     for case, rows in grouped(sorted(traces, key=lambda row: row.order), lambda row: row.case).items():
-        yield _name("process", case, pid=(process := next(numbers)))
+        yield _name_event("process", case, pid=(process := next(numbers)))
         for row in rows:
             for track, spans in grouped(_with_gaps(traces[row]), lambda span: span.track).items():
-                place = {"pid": process, "tid": next(numbers)}
-                yield _name("thread", f"{label(row)} {track}", **place)
+                ids = {"pid": process, "tid": next(numbers)}
+                yield _name_event("thread", f"{label(row)} {track}", **ids)
                 for span in spans:
-                    # Whole nanoseconds, as Perfetto has them: rounding must not make neighbours overlap.
+                    # Round to nanoseconds as Perfetto does, so that its rounding cannot make spans overlap.
                     start, end = round(span.start * 1e9), round(span.end * 1e9)
                     event = {"ph": "X", "name": span.name, "ts": start / 1e3, "dur": (end - start) / 1e3}
                     untraced = {"args": {f"untraced_{row.scope}_s": row.median_s}}
-                    yield event | place | (untraced if span.name == "request" else {})
+                    yield event | ids | (untraced if span.name == "request" else {})
 
 
 def check_destination(path: Path, results: Path | None) -> None:
-    """Before the measuring, so that none of it is lost to a bad name."""
+    """Raise BadInput if a trace cannot go to this path. Call it before measuring, so that no work is lost."""
     if results and path.resolve() == results.resolve():
         raise BadInput(f"the trace and the rows cannot both go to {path}")
     try:
         if path.exists() and path.stat().st_size:
             with path.open("rb") as file:
-                if file.read(len(OPENING)) != OPENING:
+                if file.read(len(FILE_START)) != FILE_START:
                     raise BadInput(f"{path} exists, and is no trace to replace: choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -67,6 +74,6 @@ def check_destination(path: Path, results: Path | None) -> None:
 
 
 def write(traces: Mapping[Row, Sequence[Span]], path: Path) -> None:
-    check_destination(path, None)  # again, as the rows may have been given this name since
+    check_destination(path, None)  # check again, since the result file may have taken this name by now
     events = ",\n".join(map(json.dumps, _events(traces)))
-    files.replace(path, OPENING + f', "displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode())
+    files.replace(path, FILE_START + f', "displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode())

@@ -1,4 +1,4 @@
-"""Writes result files: whole or not at all, and never over another run's."""
+"""Write result files. A file is written whole or not at all, and never over that of another run."""
 
 import csv
 import io
@@ -18,13 +18,16 @@ DEFAULT_FOLDER = Path("results")
 
 
 def _line(cells: Iterable[object]) -> bytes:
+    """Return the cells as one line of CSV."""
     text = io.StringIO()
-    # The default line ending makes the writer quote both of its characters.
+    # With its default line ending, CRLF, the writer quotes a cell that holds either of those characters.
     csv.writer(text).writerow(guard(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n"
 
 
 class ResultFile:
+    """Keeps the rows of one run, and rewrites their file each time that some are saved."""
+
     def __init__(self, path: Path, rows: Iterable[Row] = ()) -> None:
         self.path = path
         self._destination = path.absolute()
@@ -39,7 +42,7 @@ class ResultFile:
 
 
 def _claim(path: Path) -> bool:
-    """Create the file, unless the name is taken."""
+    """Create the file and return True, or return False if the name is taken."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,33 +55,35 @@ def _claim(path: Path) -> bool:
 
 
 def _stem(machine: str) -> str:
+    """Turn a machine's name into a safe file name, without a suffix."""
     return re.sub(r"[^\w.-]+", "-", machine).strip(".-")[:60] or "machine"
 
 
 def parse_path(text: str | os.PathLike[str] | None) -> Path | None:
+    """Parse the name of an output file, and expand `~` in it. Raise BadInput if it names no file."""
     if text is not None and not os.path.basename(text):  # noqa: PTH119  (Path drops a final slash)
         raise BadInput(f"{os.fspath(text)!r} names no file: give one, such as results/box.csv")
     return None if text is None else Path(os.path.expanduser(text))  # noqa: PTH111  (Path raises on ~nobody)
 
 
 def create(out: Path | None, machine: str) -> ResultFile:
+    """Start a result file at `out`. With None, choose a free name in the default folder."""
     if out is None:
         stem, stamp = _stem(machine), f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
-        names = itertools.chain(
-            [stem, f"{stem}-{stamp}"], (f"{stem}-{stamp}-{n}" for n in itertools.count(2))
-        )
+        numbered = (f"{stem}-{stamp}-{number}" for number in itertools.count(2))
+        names = itertools.chain([stem, f"{stem}-{stamp}"], numbered)
         return ResultFile(next(filter(_claim, (DEFAULT_FOLDER / f"{name}.csv" for name in names))))
     if not _claim(out):
         if not out.is_file():
             raise BadInput(f"cannot write {out}: it is not a regular file")
-        # A run that was stopped before its first row leaves the header alone.
+        # A run that was stopped before its first row leaves only the header, and that file may be reused.
         if out.stat().st_size > len(_line(COLUMNS)) or out.read_bytes() not in (b"", _line(COLUMNS)):
             raise BadInput(f"{out} already exists: choose another name, or finish its run with --resume")
     return ResultFile(out)
 
 
 def default_files(machine: str) -> list[Path]:
-    """Those that runs without `--out` wrote, newest first."""
+    """Return the files that this machine's runs without `--out` wrote, newest first."""
     pattern = re.compile(rf"{re.escape(_stem(machine))}(-\d{{8}}-\d{{6}}(-\d+)?)?")
     found = [path for path in DEFAULT_FOLDER.glob("*.csv") if pattern.fullmatch(path.stem)]
     return sorted(found, key=lambda path: path.stat().st_mtime, reverse=True)

@@ -1,1 +1,4 @@
-"""The user's own functions and models. Importing this loads no library but numpy."""
+"""Make workloads of the user's functions and models.
+
+Importing this package loads no array library but numpy.
+"""

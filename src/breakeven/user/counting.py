@@ -1,4 +1,4 @@
-"""FLOPs, by whichever library can count them. For a worker that times nothing."""
+"""Count the FLOPs of the user's code with jax or torch. Call this only in a worker that times nothing."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -6,16 +6,17 @@ from typing import Any
 
 from breakeven.core.arrays import HostArray
 
-# jax counts a loop's body once, and a call into LAPACK not at all.
-UNCOUNTED = ("stablehlo.while", "stablehlo.custom_call")
+# jax counts a loop's body only once, and does not count a call into LAPACK at all.
+MISCOUNTED_BY_JAX = ("stablehlo.while", "stablehlo.custom_call")
 
 
 def _by_jax(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
+    """Return the FLOPs in jax's cost analysis of the function, or 0 if that would miss some of them."""
     import jax
 
-    forms = [jax.ShapeDtypeStruct(each.shape, jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
-    lowered = jax.jit(lambda *arrays: formula(jax.numpy, *arrays)).lower(*forms)
-    if any(each in lowered.as_text() for each in UNCOUNTED):
+    specs = [jax.ShapeDtypeStruct(each.shape, jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
+    lowered = jax.jit(lambda *arrays: formula(jax.numpy, *arrays)).lower(*specs)
+    if any(each in lowered.as_text() for each in MISCOUNTED_BY_JAX):
         return 0
     costs = lowered.cost_analysis()
     return round(costs.get("flops", 0) + costs.get("transcendentals", 0))
@@ -23,7 +24,10 @@ def _by_jax(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
 
 @contextlib.contextmanager
 def unfused_attention() -> Iterator[None]:
-    """torch's counter and tracer cannot see into the one operation that runs a whole transformer layer."""
+    """Turn off the fused operation that runs a whole transformer layer.
+
+    torch's FLOP counter and tracer cannot see into that operation.
+    """
     import torch
 
     was_enabled = torch.backends.mha.get_fastpath_enabled()
@@ -35,7 +39,7 @@ def unfused_attention() -> Iterator[None]:
 
 
 def of_torch_call(call: Callable[[], object]) -> int:
-    """Of its matrix products and convolutions alone."""
+    """Return the FLOPs of a torch call. Only its matrix products and convolutions are counted."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
@@ -56,8 +60,9 @@ def _by_torch(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
 
 
 def of_function(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int | None:
+    """Return the FLOPs of an array function, or None if neither jax nor torch can count them."""
     for count in (_by_jax, _by_torch):
-        with contextlib.suppress(Exception):  # it is absent, or cannot run this
+        with contextlib.suppress(Exception):  # the library is absent, or cannot run this function
             if (flops := count(formula, inputs)) > 0:
                 return flops
     return None

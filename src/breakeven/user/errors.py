@@ -1,4 +1,4 @@
-"""Describes what went wrong in the user's code."""
+"""Describe what went wrong in the user's code."""
 
 import traceback
 from pathlib import Path
@@ -10,9 +10,9 @@ class UserCodeError(Exception):
     """The user's code cannot be measured honestly. The message says why, and what to change."""
 
 
-def located(error: BaseException, file: str) -> str:
-    """The error in one line, after the last line of that file which it came through."""
-    # Code that has been sent by value knows its file only by `__file__`.
+def describe_with_line(error: BaseException, file: str) -> str:
+    """Describe the error in one line, starting with the last line of `file` that it passed through."""
+    # Code that was pickled by value knows its file only by `__file__`.
     frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for at, line in frames if file in (at.f_code.co_filename, at.f_globals.get("__file__"))]
-    return "".join(f"{Path(file).name} line {line}: " for line in lines[-1:]) + one_line(error)
+    lines = [line for x, line in frames if file in (x.f_code.co_filename, x.f_globals.get("__file__"))]
+    return f"{Path(file).name} line {lines[-1]}: {one_line(error)}" if lines else one_line(error)

@@ -1,4 +1,4 @@
-"""Runs a user's Python file in a process of its own, where it can print, exit or hang to no effect."""
+"""Run a user's Python file in a separate process, where printing, exiting or hanging does no harm."""
 
 import re
 import runpy
@@ -11,32 +11,35 @@ from typing import TypeVar
 from breakeven import workloads
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied
-from breakeven.user.errors import located
+from breakeven.user.errors import describe_with_line
 from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload
 
 T = TypeVar("T")
 
-FILE = re.compile(r"(.+\.py)(?::([^:/]+))?", re.IGNORECASE | re.DOTALL)
+FILE_ARGUMENT = re.compile(r"(.+\.py)(?::([^:/]+))?", re.IGNORECASE | re.DOTALL)
 
 
 def is_file(text: str) -> bool:
-    """FILE.py, or FILE.py:NAME for one of its workloads."""
-    return bool(FILE.fullmatch(text))
+    """Return whether the text has the form FILE.py, or FILE.py:NAME for one workload of that file."""
+    return bool(FILE_ARGUMENT.fullmatch(text))
 
 
 def _execute(path: Path) -> None:
+    """Run the file as a script. Turn any failure into a BadInput that names the file and the line."""
     sys.argv, sys.path = [str(path)], [str(path.parent), *sys.path]
     try:
         runpy.run_path(str(path), run_name="__breakeven__")
     except BaseException as error:
         if isinstance(error, SyntaxError) and error.filename == str(path):
             raise BadInput(f"{path.name} line {error.lineno}: {type(error).__name__}: {error.msg}") from None
-        said = located(error, str(path)).replace(": BadInput: ", ": ", 1)
-        raise BadInput(said if said.startswith(f"{path.name} line") else f"{path.name}: {said}") from None
+        message = describe_with_line(error, str(path)).replace(": BadInput: ", ": ", 1)
+        names_line = message.startswith(f"{path.name} line")
+        raise BadInput(message if names_line else f"{path.name}: {message}") from None
 
 
 def _definitions(path: Path, wanted: str | None) -> list[UserWorkload]:
-    workloads.installed()  # some of which are declared too
+    """Run the file, and return the workloads that it declares, or only the one called `wanted`."""
+    workloads.installed()  # some of these declare themselves, so load them before clearing
     DECLARED.clear()
     _execute(path)
     for name in REDECLARED:
@@ -52,6 +55,7 @@ def _definitions(path: Path, wanted: str | None) -> list[UserWorkload]:
 
 
 def _serve(path: Path, wanted: str | None, task: Callable[[list[UserWorkload]], T]) -> T | BadInput:
+    """Do the worker's part of `with_file`. A BadInput is returned, so that the parent can raise it."""
     try:
         return task(_definitions(path, wanted))
     except BadInput as error:
@@ -59,8 +63,8 @@ def _serve(path: Path, wanted: str | None, task: Callable[[list[UserWorkload]], 
 
 
 def with_file(text: str, task: Callable[[list[UserWorkload]], T], limit: float = START_LIMIT_S) -> T:
-    """What `task` makes, in that process, of the file's workloads."""
-    match = FILE.fullmatch(text)
+    """Load the file's workloads in a separate process, call `task` on them there, and return its result."""
+    match = FILE_ARGUMENT.fullmatch(text)
     assert match
     path = Path(match[1]).expanduser().absolute()
     if not path.is_file():
@@ -76,4 +80,5 @@ def with_file(text: str, task: Callable[[list[UserWorkload]], T], limit: float =
 
 
 def packed(definitions: list[UserWorkload]) -> list[UserWorkload]:
+    """Return the workloads in a form that can be sent to another process. This is a task for `with_file`."""
     return [each.packed() for each in definitions]

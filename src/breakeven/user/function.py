@@ -1,4 +1,4 @@
-"""`@be.workload`: an array function, on every library."""
+"""Implement `@be.workload`, which makes an array function into a workload that runs on every library."""
 
 import contextlib
 import inspect
@@ -25,20 +25,25 @@ from breakeven.workloads.spec import ANY_LIBRARY
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 Size: TypeAlias = str | int
-# The key of the plain function among the implementations.
+# This is the key of the plain function, the one that `@be.workload` decorates, among the implementations.
 PLAIN = ANY_LIBRARY, "default"
 
 
 @dataclass(frozen=True)
 class Input:
-    """Standard normal with these sizes; or else what `maker` makes of them, or is."""
+    """Describes one input of the function.
+
+    Without a `maker`, the input is a standard normal array with these sizes. A `maker` is either a function
+    that makes the array from the named sizes, or the array itself.
+    """
 
     name: str
     sizes: tuple[Size, ...]
     maker: Pickled | None = None
 
 
-def _numeric(name: str, given: Any) -> HostArray:
+def _as_real_array(name: str, given: Any) -> HostArray:
+    """Convert an input to a numpy array. Floats become float64, and integers and booleans are kept."""
     array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise BadInput(f"the input {name} must hold real numbers, not {array.dtype}")
@@ -46,6 +51,7 @@ def _numeric(name: str, given: Any) -> HostArray:
 
 
 def _parse_input(name: str, given: Any) -> Input:
+    """Parse one value of `inputs=`, which is a text of sizes, a function of named sizes, or an array."""
     if isinstance(given, str):
         words = given.replace(",", " ").split()
         for word in words:
@@ -54,35 +60,34 @@ def _parse_input(name: str, given: Any) -> Input:
         return Input(name, tuple(int(word) if word.isdecimal() else word for word in words))
     if callable(given):
         parameters = inspect.signature(given).parameters.values()
-        return Input(
-            name, tuple(each.name for each in parameters if each.default is each.empty), Pickled(given)
-        )
+        required = tuple(each.name for each in parameters if each.default is each.empty)
+        return Input(name, required, Pickled(given))
     if isinstance(given, tuple):
-        raise BadInput(
-            f"the input {name} is a tuple: write its sizes as text, such as 'n d', or give an array"
-        )
-    return Input(name, (), Pickled(_numeric(name, given)))
+        advice = "write its sizes as text, such as 'n d', or give an array"
+        raise BadInput(f"the input {name} is a tuple: {advice}")
+    return Input(name, (), Pickled(_as_real_array(name, given)))
 
 
-def _in_order(formula: Callable[..., Any], name: str, inputs: Mapping[str, Input]) -> tuple[Input, ...]:
+def _ordered_inputs(formula: Callable[..., Any], name: str, inputs: Mapping[str, Input]) -> tuple[Input, ...]:
+    """Return the inputs in the order of the function's parameters. Raise BadInput if they do not match."""
     signature = inspect.signature(formula)
     taken = list(signature.parameters)[1 : len(inputs) + 1]
     with contextlib.suppress(TypeError):
         signature.bind("xp", *taken)
         if set(taken) == inputs.keys():
             return tuple(inputs[each] for each in taken)
-    raise BadInput(
-        f"{name} must take (xp, {', '.join(inputs)}), where xp is the array library, not {signature}"
-    )
+    expected = f"(xp, {', '.join(inputs)})"
+    raise BadInput(f"{name} must take {expected}, where xp is the array library, not {signature}")
 
 
 def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> tuple[Shape, ...]:
+    """Parse `shapes=`. If no input names a size, the only shape is that of the first input."""
     if not sizes:
         if given is not None:
             raise BadInput("no input names a size, so there is nothing for shapes to set")
-        first = inputs[0]
-        is_array = first.maker and not callable(first.maker.value)
-        return ((first.maker.value.shape if first.maker and is_array else first.sizes) or (1,),)  # type: ignore[return-value]
+        maker = inputs[0].maker
+        only_shape: Any = maker.value.shape if maker and not callable(maker.value) else inputs[0].sizes
+        return (only_shape or (1,),)
     texts = comma_items([given] if is_shape(given) else given)
     form = f"{'x'.join(sizes)}, the sizes in order of first mention"
     if not texts:
@@ -96,14 +101,14 @@ def _parse_shapes(given: Any, sizes: Sequence[str], inputs: Sequence[Input]) -> 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Function(UserWorkload):
-    """Calling it calls the function."""
+    """Wraps the user's array function as a workload. Calling the workload calls that function."""
 
     sizes: tuple[str, ...]  # the name of each number in a shape
     parameters: tuple[Input, ...]
-    resident_names: tuple[str, ...]
 
     @property
     def formula(self) -> Pickled:
+        """Return the plain function, which runs on any library."""
         return self.implementations[PLAIN]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -112,59 +117,52 @@ class Function(UserWorkload):
     def on(self, target: str, impl: str = "handwritten") -> Callable[[Formula], Formula]:
         """Add an implementation for a library, or for one kind of its devices, such as "torch:cuda".
 
-        It takes the same arguments, and is checked against the same reference. It races the plain
-        function; with impl="default" it replaces that.
+        It takes the same arguments, and is checked against the same reference. It competes with the plain
+        function, or replaces the plain function on that target if `impl` is "default".
         """
         if not isinstance(target, str):
             raise BadInput(f'name the target, as in @{self.name}.on("torch")')
         if (pattern := TargetPattern.parse(target)).index is not None:
-            raise BadInput(
-                f"an implementation is for a kind of device, such as {pattern.specs[0]}, not for one"
-            )
+            kind = pattern.specs[0]
+            raise BadInput(f"an implementation is for a kind of device, such as {kind}, not for one")
+        name, inputs = f"{self.name} on {pattern}", {each.name: each for each in self.parameters}
 
         def register(formula: Formula) -> Formula:
-            _in_order(formula, f"{self.name} on {pattern}", {each.name: each for each in self.parameters})
-            if list(inspect.signature(formula).parameters)[1 : len(names) + 1] != names:
-                raise BadInput(
-                    f"{self.name} on {pattern} must take its inputs in the order {', '.join(names)}"
-                )
+            if _ordered_inputs(formula, name, inputs) != self.parameters:
+                raise BadInput(f"{name} must take its inputs in the order {', '.join(inputs)}")
             self.implementations[str(pattern), parse_name(impl)] = Pickled(formula)
             return formula
 
-        names = [each.name for each in self.parameters]
         return register
 
     def packed(self) -> Self:
         if self.fingerprint:
             return self
-        formulas = self.implementations.items()
-        return replace(
-            self,
-            fingerprint=fingerprint([x.value for _, x in formulas], [x.sizes for x in self.parameters]),
-            implementations={
-                key: x.packed(self.name if key == PLAIN else f"{self.name} on {key[0]}")
-                for key, x in formulas
-            },
-            parameters=tuple(
-                replace(each, maker=each.maker and each.maker.packed(f"the input {each.name}"))
-                for each in self.parameters
-            ),
+        code = [formula.value for formula in self.implementations.values()]
+        code_hash = fingerprint(code, [each.sizes for each in self.parameters])
+        implementations = {
+            key: formula.packed(self.name if key == PLAIN else f"{self.name} on {key[0]}")
+            for key, formula in self.implementations.items()
+        }
+        inputs = tuple(
+            replace(each, maker=each.maker and each.maker.packed(f"the input {each.name}"))
+            for each in self.parameters
         )
+        return replace(self, fingerprint=code_hash, implementations=implementations, parameters=inputs)
 
-    def _sized(self, each: Input, shape: Shape) -> Shape:
-        return tuple(shape[self.sizes.index(size)] if isinstance(size, str) else size for size in each.sizes)
+    def _shape_of(self, spec: Input, shape: Shape) -> Shape:
+        """Return the sizes of one input when the workload runs at this shape."""
+        return tuple(shape[self.sizes.index(size)] if isinstance(size, str) else size for size in spec.sizes)
 
     def planned_elements(self, shape: Shape) -> int:
-        return sum(math.prod(self._sized(each, shape)) for each in self.parameters if not each.maker)
+        return sum(math.prod(self._shape_of(each, shape)) for each in self.parameters if not each.maker)
 
-    def _input(self, each: Input, shape: Shape) -> HostArray | Shape:
-        if not each.maker:
-            return self._sized(each, shape)
-        maker, sizes = (
-            each.maker.contents,
-            dict(zip(map(str, each.sizes), self._sized(each, shape), strict=True)),
-        )
-        return _numeric(each.name, maker(**sizes) if callable(maker) else maker)
+    def _input(self, spec: Input, shape: Shape) -> HostArray | Shape:
+        if not spec.maker:
+            return self._shape_of(spec, shape)
+        maker = spec.maker.contents
+        sizes = dict(zip(map(str, spec.sizes), self._shape_of(spec, shape), strict=True))
+        return _as_real_array(spec.name, maker(**sizes) if callable(maker) else maker)
 
     def inputs(self, shape: Shape) -> list[HostArray | Shape]:
         return [self._input(each, shape) for each in self.parameters]
@@ -177,19 +175,19 @@ class Function(UserWorkload):
         for each in outputs:
             if not isinstance(each, np.ndarray | np.generic | int | float | complex):
                 kind = f"{type(each).__module__}.{type(each).__name__}".removeprefix("builtins.")
-                raise UserCodeError(
-                    f"it returns a {kind}: return arrays made with xp, or tuples or dicts of them"
-                )
+                advice = "return arrays made with xp, or tuples or dicts of them"
+                raise UserCodeError(f"it returns a {kind}: {advice}")
         return list(map(np.asarray, outputs))
 
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
         return counting.of_function(self.formula.contents, inputs)
 
     def may_be_unsupported(self, target: Target, impl: str) -> bool:
+        """Return True for the plain function only: code that was written for a library must run on it."""
         return self.implementation(target, impl) is self.formula
 
     def load(self, target: Target, impl: str, case: Case) -> None:
-        _ = self.implementation(target, impl).contents
+        _ = self.implementation(target, impl).contents  # reading it unpickles the function
 
     def operation(self, backend: Any, impl: str, case: Case) -> Operation:
         return backend.adapted(self.implementation(backend.target, impl).contents)
@@ -218,10 +216,10 @@ def workload(
             raise unknown("resident input", each, parsed)
 
     def decorate(formula: Callable[..., Any]) -> Function:
-        own_name = parse_name(getattr(formula, "__name__", formula) if name is None else name)
+        workload_name = parse_name(getattr(formula, "__name__", formula) if name is None else name)
         code = getattr(inspect.unwrap(formula), "__code__", None)
         return Function(
-            name=own_name,
+            name=workload_name,
             axes="x".join(size.upper() for size in sizes or ("size",) * len(all_shapes[0])),
             sizes=sizes,
             shapes=all_shapes,
@@ -229,7 +227,7 @@ def workload(
             error_limits=limits,
             file=code.co_filename if code else "",
             implementations={PLAIN: Pickled(formula)},
-            parameters=_in_order(formula, own_name, parsed),
+            parameters=_ordered_inputs(formula, workload_name, parsed),
             resident_names=tuple(weights),
         ).declared()
 

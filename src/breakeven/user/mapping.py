@@ -1,14 +1,16 @@
-"""Which of our workloads does the work of each of torch's operations."""
+"""Map each torch operation to the built-in workloads that do the same work."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from breakeven.user.trace import WorkloadCall, product, streaming, unfused_attention
 
 Tensors: TypeAlias = Sequence[Any]
-Rule: TypeAlias = Callable[[Tensors, Any], tuple[WorkloadCall, ...]]  # of the inputs, and the first output
+Pieces: TypeAlias = tuple[WorkloadCall, ...]
 
+# Each of these lists the names of torch operations that are charged alike.
+MULTIPLYING = "addmm addmv baddbmm bmm dot mm mv"
 TRANSCENDENTAL = "cos elu erf exp expm1 gelu log log1p mish sigmoid silu sin softplus tanh"
 REDUCING = "all amax amin any argmax argmin linalg_vector_norm max mean min norm prod sum"
 COPYING = """_to_copy arange cat clone constant_pad_nd copy fill flip full full_like masked_fill new_full
@@ -19,31 +21,33 @@ MOVING_NOTHING = """_unsafe_view empty empty_like empty_strided lift_fresh new_e
     unsafe_split unsqueeze_"""
 
 
-def distinct(tensor: Any) -> int:
-    """The elements in memory: a broadcast axis has one."""
+def stored_elements(tensor: Any) -> int:
+    """Return how many elements the tensor has in memory. A broadcast axis counts as one."""
     return math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
 
 
-def traffic(inputs: Tensors, output: Any) -> tuple[WorkloadCall, ...]:
-    return (streaming(sum(map(distinct, inputs)) + output.numel()),)
+def _traffic(inputs: Tensors, output: Any) -> Pieces:
+    """Charge an operation only for reading its inputs and writing its output."""
+    return (streaming(sum(map(stored_elements, inputs)) + output.numel()),)
 
 
-def _product(inputs: Tensors, output: Any) -> tuple[WorkloadCall, ...]:
-    """The factors come last."""
+def _product(inputs: Tensors) -> Pieces:
+    """Charge a matrix product. Its two factors are the last inputs, after any bias."""
     a, b = inputs[-2:]
     batch, m, n = math.prod(a.shape[:-2]), math.prod(a.shape[-2:-1]), b.shape[-1] if b.ndim > 1 else 1
     return (product(batch, m, a.shape[-1], n),)
 
 
-def _convolution(inputs: Tensors, output: Any, is_transposed: bool = False) -> tuple[WorkloadCall, ...]:
-    """As the product of the image's patches and the filters."""
+def _convolution(inputs: Tensors, output: Any, is_transposed: bool) -> Pieces:
+    """Charge a convolution as the matrix product of the image's patches and the filters."""
     image, filters = inputs[:2]
     patched = image if is_transposed else output
     positions, taps = patched.numel() // patched.shape[1], math.prod(filters.shape[1:])
     return (WorkloadCall("gemm", (positions, taps, filters.shape[0])),)
 
 
-def _attention(inputs: Tensors, output: Any) -> tuple[WorkloadCall, ...]:
+def _attention(inputs: Tensors) -> Pieces:
+    """Charge attention as one workload if queries, keys and values have the same shape, or else by steps."""
     queries, keys, values = (each.shape for each in inputs[:3])
     heads = math.prod(queries[:-2])
     if queries[-2:] == keys[-2:] == values[-2:]:
@@ -51,50 +55,49 @@ def _attention(inputs: Tensors, output: Any) -> tuple[WorkloadCall, ...]:
     return unfused_attention(heads, queries[-2], keys[-2], queries[-1], values[-1])
 
 
-def _rows(workload: str, output: Any, length: int) -> tuple[WorkloadCall, ...]:
+def _along_rows(workload: str, output: Any, length: int) -> Pieces:
+    """Charge a workload that treats the output as rows of this length."""
     return (WorkloadCall(workload, (output.numel() // length, length)),)
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(["addmm", "addmv", "baddbmm", "bmm", "dot", "mm", "mv"], _product),
-    **dict.fromkeys(
-        TRANSCENDENTAL.split(), lambda inputs, out: (WorkloadCall("elementwise.gelu", (out.numel(),)),)
-    ),
-    **dict.fromkeys(
-        REDUCING.split(), lambda inputs, out: (WorkloadCall("reduction.sum", (inputs[0].numel(),)),)
-    ),
-    **dict.fromkeys([*COPYING.split(), *SCALING.split()], traffic),
-    **dict.fromkeys(GATHERING.split(), lambda inputs, out: (streaming(2 * out.numel()),)),
-    "_scaled_dot_product_flash_attention_for_cpu": _attention,
-}
-
-
-def pieces(
-    operation: Any, arguments: Sequence[Any], inputs: Tensors, output: Any
-) -> tuple[WorkloadCall, ...] | None:
-    """None where we have no workload like it."""
+def pieces(operation: Any, arguments: Sequence[Any], inputs: Tensors, output: Any) -> Pieces | None:
+    """Return the workload calls that stand for a torch operation, or None if no workload is like it."""
     import torch
 
     name = operation.overloadpacket.__name__.removesuffix("_")
     if operation.namespace != "aten":
         return None
     if not all(each.numel() for each in [*inputs, output]):
-        return traffic(inputs, output)
+        return _traffic(inputs, output)
     if name == "convolution":
         return _convolution(inputs, output, is_transposed=arguments[6])
     if name in ("_softmax", "_log_softmax", "_safe_softmax"):
-        return _rows("reduction.softmax", output, output.shape[arguments[1]] if output.ndim else 1)
+        return _along_rows("reduction.softmax", output, output.shape[arguments[1]] if output.ndim else 1)
     if name == "native_layer_norm":
-        return _rows("reduction.layernorm", output, math.prod(arguments[1]))
+        return _along_rows("reduction.layernorm", output, math.prod(arguments[1]))
     if name == "native_group_norm":
-        return _rows("reduction.layernorm", output, output.numel() // output.shape[0] // arguments[6])
-    if name in RULES:
-        return RULES[name](inputs, output)
-    return traffic(inputs, output) if torch.Tag.pointwise in operation.tags else None
+        return _along_rows("reduction.layernorm", output, output.numel() // output.shape[0] // arguments[6])
+    if name == "_scaled_dot_product_flash_attention_for_cpu":
+        return _attention(inputs)
+    if name in MULTIPLYING.split():
+        return _product(inputs)
+    if name in TRANSCENDENTAL.split():
+        return (WorkloadCall("elementwise.gelu", (output.numel(),)),)
+    if name in REDUCING.split():
+        return (WorkloadCall("reduction.sum", (inputs[0].numel(),)),)
+    if name in GATHERING.split():
+        return (streaming(2 * output.numel()),)
+    if name in COPYING.split() or name in SCALING.split() or torch.Tag.pointwise in operation.tags:
+        return _traffic(inputs, output)
+    return None
 
 
-def staged(name: str, inputs: Tensors, output: Any) -> int:
-    """A CPU's BLAS takes a bias as a filled output, and oneDNN takes every operand in a layout of its own."""
+def staged_elements(name: str, inputs: Tensors, output: Any) -> int:
+    """Return how many elements a CPU copies before or after the operation's kernel.
+
+    BLAS takes a bias as an output that is filled beforehand, and oneDNN needs every operand in its own
+    layout.
+    """
     if name == "convolution":
         return sum(each.numel() for each in [*inputs, output])
     return output.numel() if name in ("addmm", "addmv", "baddbmm") else 0

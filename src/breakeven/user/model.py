@@ -1,4 +1,4 @@
-"""`be.model`: a torch module, whole."""
+"""Implement `be.model`, which makes a whole torch module into a workload."""
 
 import copy
 import functools
@@ -18,67 +18,65 @@ from breakeven.user import counting
 from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.pickled import Pickled
-from breakeven.user.trees import leaves, mapped
+from breakeven.user.trees import leaves, map_arrays
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 
 
 def tensors(tree: Any) -> list[Array]:
+    """Return the arrays within nested containers, without the other values."""
     return [leaf for leaf in leaves(tree) if hasattr(leaf, "shape")]
 
 
-def state(module: Any) -> list[Array]:
-    return list(itertools.chain(module.parameters(), module.buffers()))
+def weight_tensors(module: Any) -> list[Array]:
+    return [*module.parameters(), *module.buffers()]
 
 
 class Example(NamedTuple):
-    """The arguments of one call."""
+    """Holds the arguments of one call of the model."""
 
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
 
     def call(self, module: Any, inputs: Iterable[Array]) -> list[Array]:
-        """With other tensors in the places of its own."""
+        """Call the module with `inputs` in place of the example's tensors, and return the output tensors."""
         remaining = iter(inputs)
-        arguments, keywords = mapped(lambda _: next(remaining), self)
+        arguments, keywords = map_arrays(lambda _: next(remaining), self)
         return tensors(module(*arguments, **keywords))
 
-    def owners(self, module: Any) -> list[str]:
-        """For each tensor, the name of the argument that holds it."""
+    def argument_names(self, module: Any) -> list[str]:
+        """Return, for each tensor, the name of the argument that holds it."""
         names = itertools.chain(inspect.signature(module.forward).parameters, itertools.repeat(""))
-        named = [
-            *zip(names, self.arguments, strict=False),
-            *sorted(self.keywords.items(), key=lambda x: x[0]),
-        ]
+        named = [*zip(names, self.arguments, strict=False), *sorted(self.keywords.items())]
         return [name for name, tree in named for _ in tensors(tree)]
 
 
 @functools.lru_cache(maxsize=1)
 def _converted(module: Pickled, storage: str) -> Any:
-    import torch
-
+    """Return a copy of the module in this dtype, set up for inference."""
     from breakeven.user import precision
 
-    own = copy.deepcopy(module.contents).eval().requires_grad_(False)
-    return precision.converted(own, getattr(torch, storage))
+    duplicate = copy.deepcopy(module.contents).eval().requires_grad_(False)
+    return precision.to_dtype(duplicate, storage)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(UserWorkload):
+    """Wraps a torch module as a workload. Its shape is the batch size, and each size has an example call."""
+
     quick_dtypes: tuple[DType, ...] = (FLOAT32, TF32, BFLOAT16, FLOAT16)
     module: Pickled
     examples: dict[int, Pickled]
-    resident_names: tuple[str, ...]
 
     def packed(self) -> Self:
         if self.fingerprint:
             return self
-        module, devices = self.module.value, {each.device.type for each in state(self.module.value)}
+        module, devices = self.module.value, {each.device.type for each in weight_tensors(self.module.value)}
         if "meta" in devices:
             raise BadInput(f"{self.name} has weights on the meta device: it can be placed, but not run")
-        forms = [[tuple(x.shape) for x in tensors(each.value)] for each in self.examples.values()]
+        shapes = [[tuple(x.shape) for x in tensors(each.value)] for each in self.examples.values()]
         return replace(
             self,
-            fingerprint=fingerprint({type(x).forward for x in module.modules()}, repr(module), forms),
+            fingerprint=fingerprint({type(x).forward for x in module.modules()}, repr(module), shapes),
             module=Pickled(copy.deepcopy(module).cpu() if devices - {"cpu"} else module).packed(self.name),
             examples={batch: each.packed(f"the batch of {batch}") for batch, each in self.examples.items()},
         )
@@ -90,16 +88,17 @@ class Model(UserWorkload):
         return 0  # the examples are packed, and unpacking them would import torch
 
     def weights(self) -> int:
-        return sum(each.numel() for each in state(self.module.contents))
+        return sum(each.numel() for each in weight_tensors(self.module.contents))
 
     def inputs(self, shape: Shape) -> list[HostArray | Shape]:
         return [(x.double() if x.is_floating_point() else x).numpy() for x in tensors(self.example(shape))]
 
     def resident(self, shape: Shape) -> list[int]:
-        owners = self.example(shape).owners(self.module.contents)
-        return [position for position, name in enumerate(owners) if name in self.resident_names]
+        names = self.example(shape).argument_names(self.module.contents)
+        return [position for position, name in enumerate(names) if name in self.resident_names]
 
     def _in_float64(self, shape: Shape, inputs: Sequence[HostArray]) -> list[Array]:
+        """Run the module with float64 weights and casts, and return its output tensors."""
         import torch
 
         from breakeven.user import precision
@@ -123,22 +122,22 @@ class Model(UserWorkload):
     def operation(self, backend: Any, impl: str, case: Case) -> Operation:
         from breakeven.user import precision
 
-        module = precision.changed(
-            _converted(self.module, case.dtype.storage), lambda x: x.to(backend.device)
-        )
+        module = _converted(self.module, case.dtype.storage)
+        module = precision.map_tensors(module, lambda tensor: tensor.to(backend.device))
         example = self.example(case.shape)
         infer: Callable[..., Any] = backend.xp.inference_mode()(example.call)
         return lambda *arrays: infer(module, arrays[:-1])
 
 
-def _example(torch: Any, batch: int, given: Any) -> Example:
+def _parse_example(torch: Any, batch: int, given: Any) -> Example:
+    """Parse one value of `inputs=` into the arguments of a call, with every tensor on the CPU."""
     if isinstance(given, Mapping):
         example = Example((), dict(given))
     else:
         example = Example(tuple(given) if isinstance(given, tuple | list) else (given,), {})
     if not tensors(example):
         raise BadInput(f"the batch of {batch} holds no tensor: give one, or a tuple or dict of arguments")
-    return mapped(lambda each: torch.as_tensor(each).detach().cpu(), example)
+    return map_arrays(lambda each: torch.as_tensor(each).detach().cpu(), example)
 
 
 def model(
@@ -159,18 +158,17 @@ def model(
     if not (torch and isinstance(module, torch.nn.Module)):
         raise BadInput(f"a model must be a torch.nn.Module, not {type(module).__name__}")
     if not (isinstance(inputs, Mapping) and inputs):
-        raise BadInput(
-            "inputs must be a dict from each batch size to its example, such as {1: x[:1], 8: x[:8]}"
-        )
+        sample = "{1: x[:1], 8: x[:8]}"
+        raise BadInput(f"inputs must be a dict from each batch size to its example, such as {sample}")
     batches = {parse_count("a batch size", batch): given for batch, given in inputs.items()}
-    examples = {batch: _example(torch, batch, batches[batch]) for batch in sorted(batches)}
-    forms = {batch: [each.shape for each in tensors(example)] for batch, example in examples.items()}
-    for small, large in itertools.pairwise(forms):
-        if forms[small] == forms[large]:
+    examples = {batch: _parse_example(torch, batch, batches[batch]) for batch in sorted(batches)}
+    input_shapes = {batch: [x.shape for x in tensors(example)] for batch, example in examples.items()}
+    for small, large in itertools.pairwise(input_shapes):
+        if input_shapes[small] == input_shapes[large]:
             raise BadInput(f"the batches of {small} and {large} have inputs of the same shapes")
-    for each, example in itertools.product(kept := parse_resident(resident), examples.values()):
-        if each not in example.owners(module):
-            raise unknown("resident input", each, dict.fromkeys(example.owners(module)))
+    for each, example in itertools.product(resident_names := parse_resident(resident), examples.values()):
+        if each not in example.argument_names(module):
+            raise unknown("resident input", each, dict.fromkeys(example.argument_names(module)))
     code = getattr(inspect.unwrap(module.forward), "__code__", None)
     return Model(
         name=parse_name(type(module).__name__ if name is None else name),
@@ -182,5 +180,5 @@ def model(
         file=code.co_filename if code else "",
         module=Pickled(module),
         examples={batch: Pickled(example) for batch, example in examples.items()},
-        resident_names=tuple(kept),
+        resident_names=tuple(resident_names),
     ).declared()

@@ -1,4 +1,4 @@
-"""Carries the user's code and data to a worker, which unpacks only what it runs."""
+"""Carry the user's code and data to a worker, which unpickles only what it runs."""
 
 import contextlib
 import functools
@@ -13,32 +13,37 @@ from breakeven.core.errors import BadInput, one_line
 
 @dataclass(frozen=True, eq=False)
 class Pickled:
+    """Holds a value, either as it is or, once it is packed, as bytes that are unpickled on first use."""
+
     value: Any = None
     pickled: bytes | None = None
-    folders: tuple[str, ...] = ()  # where the modules that it names may be
+    folders: tuple[str, ...] = ()  # the sender's sys.path, to find the modules that the value refers to
 
     def packed(self, what: str) -> "Pickled":
-        """A function's own module goes by value, as importing that would run the user's script again."""
+        """Return a copy that holds the value as bytes. `what` names the value in an error message.
+
+        A function's module is pickled by value, because importing it would run the user's script again.
+        """
         if self.pickled is not None:
             return self
         import cloudpickle
 
-        home = sys.modules.get(self.value.__module__) if inspect.isfunction(self.value) else None
+        module = sys.modules.get(self.value.__module__) if inspect.isfunction(self.value) else None
         with contextlib.ExitStack() as undo:
-            if home and home.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(home)
-                undo.callback(cloudpickle.unregister_pickle_by_value, home)
+            if module and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
                 return Pickled(pickled=cloudpickle.dumps(self.value), folders=tuple(sys.path))
             except Exception as error:
-                raise BadInput(
-                    f"{what} uses something that cannot be sent to another process: {one_line(error)}"
-                ) from None
+                cause = f"{what} uses something that cannot be sent to another process"
+                raise BadInput(f"{cause}: {one_line(error)}") from None
 
     @functools.cached_property
     def contents(self) -> Any:
+        """Return the value, and unpickle it first if it is packed."""
         if self.pickled is None:
             return self.value
-        # At the end, so that a torch.py in the user's folder hides nothing.
+        # The folders go last, so that a torch.py in the user's folder cannot hide the real torch.
         sys.path += [folder for folder in self.folders if folder not in sys.path]
         return pickle.loads(self.pickled)

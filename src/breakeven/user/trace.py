@@ -1,4 +1,4 @@
-"""What tracing a model finds. Placing it needs only this, and no torch."""
+"""Define what tracing a model finds. Placing the model needs only these types, and does not need torch."""
 
 from typing import NamedTuple
 
@@ -6,55 +6,63 @@ from breakeven.core.cases import Shape
 
 
 class WorkloadCall(NamedTuple):
+    """Names a built-in workload and a shape, which stand for all or part of a model's operation."""
+
     workload: str
     shape: Shape
 
 
 class Call(NamedTuple):
-    """One operation of the model. Counts are in elements."""
+    """Describes one operation of the model. `pieces` are the workload calls that it is charged as."""
 
     operation: str
     pieces: tuple[WorkloadCall, ...]
-    is_mapped: bool  # otherwise it is charged for its traffic alone
-    allocated: int
-    weights: int  # read, of all that stays on the device
-    staged: int  # that a CPU copies before or after the kernel
+    is_mapped: bool  # if no workload is like it, it is charged only for its memory traffic
+    allocated: int  # the elements of its new outputs
+    weights: int  # the elements that it reads from weights and resident inputs
+    staged: int  # the elements that a CPU copies before or after the kernel
 
 
 class Tensor(NamedTuple):
+    """Holds the size of an input or an output of the model."""
+
     elements: int
-    itemsize: int | None  # None for fractions, whose size goes with the dtype
+    itemsize: int | None  # None for floats, whose size depends on the dtype
 
 
 class Forward(NamedTuple):
-    """One call of the model, at one batch size."""
+    """Describes one call of the model, at one batch size."""
 
     batch: int
-    calls: dict[Call, int]  # how often each
-    views: int  # operations that move no data
-    inputs: list[Tensor]  # that a request uploads
+    calls: dict[Call, int]  # how often each operation is called
+    views: int  # the number of operations that move no data
+    inputs: list[Tensor]  # the inputs that a request uploads
     outputs: list[Tensor]
-    weights: int
+    weights: int  # the elements of all weights and resident inputs
 
 
 class Trace(NamedTuple):
+    """Describes a model in one dtype, with one forward call per batch size."""
+
     name: str
     dtype: str
     forwards: list[Forward]
-    is_recurrent: bool  # so torch fuses steps that the trace has one by one
+    is_recurrent: bool  # if so, torch fuses steps that the trace lists one by one
 
 
 def streaming(moved: int) -> WorkloadCall:
-    """An addition that reads and writes this many elements in all."""
+    """Return an elementwise addition that reads and writes this many elements in all."""
     return WorkloadCall("elementwise.add", (max(1, round(moved / 3)),))
 
 
 def product(batch: int, m: int, k: int, n: int) -> WorkloadCall:
+    """Return the workload call for `batch` products of an m×k and a k×n matrix."""
     return WorkloadCall("batched.gemm", (batch, m, k, n)) if batch > 1 else WorkloadCall("gemm", (m, k, n))
 
 
 def unfused_attention(
     heads: int, queries: int, keys: int, width: int, value_width: int
 ) -> tuple[WorkloadCall, ...]:
+    """Return attention as its three steps: a matrix product, a softmax and another matrix product."""
     softmax = WorkloadCall("reduction.softmax", (heads * queries, keys))
     return product(heads, queries, width, keys), softmax, product(heads, queries, keys, value_width)

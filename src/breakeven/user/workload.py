@@ -1,4 +1,4 @@
-"""What the engine needs from a function or a model."""
+"""Define what the user's functions and models have in common as workloads."""
 
 import math
 import numbers
@@ -15,7 +15,7 @@ from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DTy
 from breakeven.core.errors import BadInput
 from breakeven.core.targets import Target
 from breakeven.user.checker import UserChecker
-from breakeven.user.errors import located
+from breakeven.user.errors import describe_with_line
 from breakeven.user.operation import UserOperation
 from breakeven.user.reference import UserCaseData, run_reference
 from breakeven.workloads.accuracy import AccuracyChecker
@@ -24,7 +24,7 @@ from breakeven.workloads.runnable import RunnableWorkload
 from breakeven.workloads.spec import SweepLimits
 from breakeven.workloads.store import ArrayStore, CaseData
 
-# Room for a long computation. float32's is still below the error of one product in tf32.
+# These leave room for a long computation. The float32 limit is still below the error of one product in tf32.
 ERROR_LIMITS = {FLOAT64: 1e-10, FLOAT32: 1e-4, TF32: 1e-2, BFLOAT16: 5e-2, FLOAT16: 1e-2}
 
 DECLARED: dict[str, "UserWorkload"] = {}
@@ -39,6 +39,7 @@ def parse_name(given: object) -> str:
 
 
 def parse_error_limits(given: float | Mapping[Any, float] | None) -> dict[DType, float]:
+    """Return the error limit of every dtype. `given` overrides the defaults, for all dtypes or for some."""
     if isinstance(given, Mapping):
         limits = {parse_dtype(spelling(dtype)): limit for dtype, limit in given.items()}
     else:
@@ -55,7 +56,7 @@ def parse_resident(given: str | Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class UserWorkload(RunnableWorkload):
-    """The user's function or model. Its outputs and counts are known only once its reference has run."""
+    """Wraps the user's code. Its outputs and counts are known only once its reference has run."""
 
     reference_time_limits = 2  # the code runs three times in float64
     max_repeated_cold_s = 3  # further passes of compiling would take most of the run, and change no verdict
@@ -63,6 +64,7 @@ class UserWorkload(RunnableWorkload):
     shapes: tuple[Shape, ...]
     error_limits: dict[DType, float]
     file: str  # the file that holds its code
+    resident_names: tuple[str, ...]  # the inputs that stay on the device between requests
     dtypes: tuple[DType, ...] = tuple(ERROR_LIMITS)
     in_suite: bool = False
     file_argument: str = ""  # such as mine.py:score, if it came from the command line
@@ -95,10 +97,12 @@ class UserWorkload(RunnableWorkload):
         """Return the outputs for these float64 inputs."""
 
     @abstractmethod
-    def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None: ...
+    def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
+        """Return the FLOPs of one call on these inputs, or None if they cannot be counted."""
 
     @abstractmethod
-    def operation(self, backend: Any, impl: str, case: Case) -> Operation: ...
+    def operation(self, backend: Any, impl: str, case: Case) -> Operation:
+        """Return the code as an operation that runs on this back end."""
 
     def weights(self) -> int:
         """Return how many elements it holds besides its inputs."""
@@ -123,7 +127,7 @@ class UserWorkload(RunnableWorkload):
         return shapes if full else [min(shapes, key=math.prod)]
 
     def suite_impls(self) -> list[str]:
-        """Return them all, because whoever writes an implementation wants it to be compared."""
+        """Return every implementation, because whoever writes one wants it to be compared."""
         return list(dict.fromkeys(impl for _, impl in self.implementations))
 
     def size(self, shape: Shape) -> tuple[int, ...]:
@@ -143,10 +147,8 @@ class UserWorkload(RunnableWorkload):
         self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
     ) -> BoundOperation:
         assert isinstance(data, UserCaseData)
-        operation, is_plain = (
-            self.operation(backend, impl, data.case),
-            self.may_be_unsupported(backend.target, impl),
-        )
+        operation = self.operation(backend, impl, data.case)
+        is_plain = self.may_be_unsupported(backend.target, impl)
         return UserOperation(backend, self, operation, inputs, data, repeat, is_handwritten=not is_plain)
 
     def checker(self, data: CaseData, inputs: Sequence[HostArray]) -> AccuracyChecker:
@@ -154,8 +156,8 @@ class UserWorkload(RunnableWorkload):
         return UserChecker(data, inputs, self.error_limits[data.case.dtype])
 
     def describe_error(self, error: Exception) -> str:
-        return located(error, self.file)
+        return describe_with_line(error, self.file)
 
     def may_be_unsupported(self, target: Target, impl: str) -> bool:
-        """Code that ran in float64 for the reference, and raises here, is beyond this library."""
+        """Return True: if code ran for the reference but raises here, this library cannot run it."""
         return True
