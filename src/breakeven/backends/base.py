@@ -1,4 +1,4 @@
-"""What the engine needs from a library."""
+"""This module defines the interface that every adapter implements for the measuring engine."""
 
 import functools
 import importlib
@@ -18,23 +18,24 @@ from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
 
 Call: TypeAlias = Callable[[], Array]
-# Takes one sample: the seconds of one call, and that call's result.
+# A sampler takes one sample. It returns the seconds of one call, and that call's result.
 Sampler: TypeAlias = Callable[[], tuple[float, Array]]
 
 
 class DeviceClock(ABC):
-    """A sampler of the device's own time."""
+    """A device clock measures the device's own time, for the `kernel` scope."""
 
     @abstractmethod
-    def __call__(self) -> tuple[float, Array]: ...
+    def __call__(self) -> tuple[float, Array]:
+        """Take one sample, and return its seconds and the operation's result."""
 
     @abstractmethod
     def caveats(self, seconds: float) -> list[str]:
-        """What else this reading holds. Raises Unsupported where that is most of it."""
+        """Return notes on any overhead in this reading. Raise Unsupported if it is mostly overhead."""
 
 
 class Backend(ABC):
-    """One library on one device, set to one precision. Constructing it starts the device."""
+    """A back end runs one library on one device in one dtype. Constructing it starts the device."""
 
     spec: ClassVar[BackendSpec]
     synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
@@ -45,7 +46,7 @@ class Backend(ABC):
         self.xp = self.import_library()
         self.target = target
         self.dtype = dtype
-        self.numpy_dtype = dtype.result.numpy  # of outputs
+        self.numpy_dtype = dtype.result.numpy  # the dtype of outputs
 
     @classmethod
     def import_library(cls) -> Any:
@@ -61,30 +62,31 @@ class Backend(ABC):
     @classmethod
     @abstractmethod
     def devices(cls) -> list[Device]:
-        """Every device of this kind. Raises, with the reason, when there is none."""
+        """Return every device of this kind. If there is none, raise an error that gives the reason."""
 
     @abstractmethod
     def threads(self) -> int | None:
-        """The size of the CPU thread pool that does the work."""
+        """Return the size of the CPU thread pool that does the work, or None if none is known."""
 
     @abstractmethod
     def wait(self, result: Array) -> Array:
         """Return `result` once it, and all the work before it, is done."""
 
     @abstractmethod
-    def empty(self, shape: Shape) -> Array: ...
+    def empty(self, shape: Shape) -> Array:
+        """Return an uninitialised output on the device, or None if the library's arrays are immutable."""
 
     def reusable(self, shape: Shape) -> Array:
-        """An output for call after call."""
+        """Return an output that can be passed to one call after another."""
         return self.empty(shape)
 
     @abstractmethod
     def upload(self, host: HostArray) -> Array:
-        """The way a user would. On a CPU the result may be an alias."""
+        """Move a host array to the device as a user would. On a CPU the result may be an alias."""
 
     @abstractmethod
     def download(self, array: Array) -> HostArray:
-        """The way a user would; waits. On a CPU the result may be an alias."""
+        """Move an array to the host as a user would, and wait. On a CPU the result may be an alias."""
 
     @abstractmethod
     def copy_in(self, host: Array, out: Array) -> Array:
@@ -95,71 +97,73 @@ class Backend(ABC):
         """Start a real copy to pageable host memory."""
 
     def copy_out_pinned(self, array: Array, out: Array) -> Array:
+        """Start a real copy to pinned host memory."""
         return self.copy_out(array, out)
 
     def pin(self, host: HostArray) -> Array:
-        """A copy in page-locked host memory. Raises rather than return a pageable one."""
+        """Return a copy in pinned (page-locked) host memory. Raise rather than return a pageable one."""
         raise Unsupported(f"{self.spec} has no pinned memory")
 
     def poison(self, array: Array) -> Array:
+        """Fill the array with NaN and wait, so that any element that is not written later shows."""
         array[...] = math.nan
         return self.wait(array)
 
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A pure function of this library's arrays, in the form in which users run it."""
+        """Return a pure function of this library's arrays in the form that users run, such as jitted."""
         return function
 
     def namespace(self) -> Any:
-        """The `xp` of a function that was written for numpy."""
+        """Return the `xp` to pass to a function that was written for numpy."""
         return self.xp
 
     def adapted(self, formula: Callable[..., Any]) -> Operation:
-        """A function of `xp` and arrays, as an operation that makes its own outputs."""
+        """Turn `formula(xp, *inputs)` into an operation that ignores `out` and makes its own outputs."""
         xp = self.namespace()
         return self.program(lambda *arrays: formula(xp, *arrays[:-1]))
 
     @classmethod
     def without_numpy(cls) -> AbstractContextManager[object]:
-        """Within it, handing this library's arrays to numpy raises."""
+        """Return a context that refuses to pass this library's arrays to numpy, if the adapter can do so."""
         return nullcontext()
 
     def check_health(self) -> None:  # noqa: B027
-        """Raises if an earlier error has left the device unusable."""
+        """Raise an error if an earlier one has left the device unusable."""
 
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
-        """A call that launches the operation, reusing `out` each time."""
+        """Return a call that launches the operation, reusing `out` each time."""
         return functools.partial(operation, *inputs, out)
 
     def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        """A call that takes host arrays through the operation to a host array."""
+        """Return a call that uploads the host arrays, runs the operation and downloads the result."""
         upload, empty, download = self.upload, self.empty, self.download
         return lambda: download(operation(*map(upload, hosts), empty(shape)))
 
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
-        """A clock for `repeat` launches, which take about `seconds` on the host."""
+        """Return a clock for `repeat` launches, which take about `seconds` by the host's clock."""
         raise Unsupported(f"{self.spec} has no device clock")
 
     def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int | None:
-        """The most memory that one call holds beyond its inputs and `out`; None where that cannot be read."""
+        """Return the peak memory of one call beyond its inputs and `out`, or None if it cannot be read."""
         launch = self.bind(operation, inputs, out)
         return resident_growth(lambda: self.wait(launch()))
 
     def marked(self, phase: str) -> AbstractContextManager[object]:
-        """An NVTX range, where the library can open one."""
+        """Return a context that marks a phase for profilers as an NVTX range, if the library can do so."""
         return nullcontext()
 
     def capability(self) -> tuple[int, ...]:
-        """A GPU's compute capability. Any other device's is below them all."""
+        """Return a GPU's compute capability. The default is an empty tuple, which compares below all."""
         return ()
 
     def throttling(self) -> list[str]:
-        """What holds the device's clock down just now."""
+        """Return the reasons why the device's clock speed is reduced at this moment."""
         return []
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, MemoryError)
 
     def release(self) -> None:  # noqa: B027
-        """Give pooled memory back to the device."""
+        """Give the memory in the library's pool back to the device."""

@@ -1,4 +1,4 @@
-"""What the CPU back ends share."""
+"""This module holds what the CPU back ends share: describing the CPU, and measuring memory use."""
 
 import ctypes
 import re
@@ -12,6 +12,7 @@ from breakeven.core.targets import Device, Target
 
 
 def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas: str = "") -> Device:
+    """Describe the host's CPU as a device of this library."""
     return Device(
         Target(library, "cpu"),
         name=host.cpu_name(),
@@ -26,17 +27,17 @@ def cpu_device(library: str, versions: dict[str, str], threads: int | None, blas
     )
 
 
-def _most_resident_bytes() -> int:
+def _peak_resident_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
 
 
 def resident_growth(call: Callable[[], object]) -> int | None:
-    """How far the call raises this process's resident memory. Only Linux with glibc can say."""
+    """Return by how many bytes the call raises the peak resident memory, or None without Linux and glibc."""
     try:
         ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        before = _most_resident_bytes()
+        Path("/proc/self/clear_refs").write_text("5")  # resets the recorded peak
+        before = _peak_resident_bytes()
     except (AttributeError, IndexError, OSError):
         return None
     call()
-    return max(0, _most_resident_bytes() - before)
+    return max(0, _peak_resident_bytes() - before)

@@ -1,4 +1,4 @@
-"""What the CUDA back ends share: the event clock, and the description of a GPU."""
+"""This module holds what the CUDA back ends share: the description of a GPU, and timing by CUDA events."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +11,11 @@ from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT8, INT8, TF32
 from breakeven.core.targets import Device, Target
 
-# A pair of events costs a few microseconds, so short launches share one.
+# A pair of events costs a few microseconds, so short launches share one pair for up to this long.
 WINDOW_S = 1e-3
-# Far below the thousand or so launches that a stream holds before the host has to wait.
+# This is far below the thousand or so launches that a stream holds before the host has to wait.
 MAX_CALLS = 32
-# Device cycles of the blocking kernel: from about 0.1 ms to about 0.1 s.
+# The blocking kernel runs for this many device cycles, which is from about 0.1 ms to about 0.1 s.
 MIN_CYCLES = 200_000
 MAX_CYCLES = MIN_CYCLES * 4**5
 NVIDIA_GPU = "an NVIDIA GPU, its driver, and"
@@ -29,72 +29,74 @@ def cuda_device(
     cache_bytes: int | None,
     capability: tuple[int, ...],
     versions: dict[str, str],
-    first_level: Sequence[int] = (),
+    l1_sizes: Sequence[int] = (),
 ) -> Device:
+    """Describe a GPU from its library's figures, and add what NVML knows about it."""
     unsupported_dtypes = {
-        dtype.name: f"{dtype} needs compute capability {least[0]}.{least[1]} or later"
-        for dtype, least in MIN_CAPABILITIES.items()
-        if capability < least
+        dtype.name: f"{dtype} needs compute capability {major}.{minor} or later"
+        for dtype, (major, minor) in MIN_CAPABILITIES.items()
+        if capability < (major, minor)
     }
-    caches = {1: [*first_level], 2: [cache_bytes]} if first_level and cache_bytes else {}
-    versions = versions | nvml.versions()
-    no_energy_reason = powercap.skip_reason(lambda: nvml.energy_counter(target.index))
     return Device(
         target,
         name,
         memory_bytes,
         cache_bytes,
-        versions,
+        versions | nvml.versions(),
         unsupported_dtypes=unsupported_dtypes,
-        caches=caches,
-        no_energy_reason=no_energy_reason,
+        caches={1: [*l1_sizes], 2: [cache_bytes]} if l1_sizes and cache_bytes else {},
+        no_energy_reason=powercap.skip_reason(lambda: nvml.energy_counter(target.index)),
     )
 
 
 class CudaBackend(Backend):
-    """All work, events and waits go to `stream`, which belongs to the target's device."""
+    """A CUDA back end sends all work, events and waits to `stream`, which is on the target's device."""
 
     stream: Any
 
     @abstractmethod
     def record(self) -> Any:
-        """A timing event, recorded on the stream."""
+        """Record a timing event on the stream, and return it."""
 
     @abstractmethod
-    def has_passed(self, event: Any) -> bool: ...
+    def has_passed(self, event: Any) -> bool:
+        """Return whether the device has reached the event."""
 
     @abstractmethod
-    def milliseconds(self, start: Any, end: Any) -> float: ...
+    def milliseconds(self, start: Any, end: Any) -> float:
+        """Return the time between two events that the device has reached."""
 
     @abstractmethod
     def block(self, cycles: int) -> None:
-        """Queue a kernel that holds the stream for this long, then ends by itself."""
+        """Queue a kernel that holds the stream for this many clock cycles, and then ends by itself."""
 
     @abstractmethod
-    def allocate_pinned(self, like: HostArray) -> HostArray: ...
+    def allocate_pinned(self, like: HostArray) -> HostArray:
+        """Return an uninitialised array in pinned host memory, with the shape of `like`."""
 
     @abstractmethod
     def new_stream(self) -> Any:
-        """One that runs beside the default stream."""
+        """Return a new stream that can run at the same time as the default stream."""
 
     @abstractmethod
-    def as_current(self, stream: Any) -> AbstractContextManager[object]: ...
+    def as_current(self, stream: Any) -> AbstractContextManager[object]:
+        """Return a context in which the library sends its work to this stream."""
 
     @abstractmethod
     def captured(self, launch: Callable[[], object]) -> Callable[[], object]:
-        """A call that queues the same kernels, on the same memory, as one CUDA graph."""
+        """Return a call that queues the same kernels as `launch`, on the same memory, as one CUDA graph."""
 
     @contextmanager
     def on_stream(self, stream: Any, after: Any = None) -> Iterator[None]:
-        """Send the work to another stream, where it waits for the event `after`."""
-        usual, self.stream = self.stream, stream
+        """Send the work in this context to another stream, which first waits for the event `after`."""
+        previous, self.stream = self.stream, stream
         try:
             with self.as_current(stream):
                 if after is not None:
                     stream.wait_event(after)
                 yield
         finally:
-            self.stream = usual
+            self.stream = previous
 
     def pin(self, host: HostArray) -> Array:
         try:
@@ -125,11 +127,11 @@ class CudaBackend(Backend):
 
 
 class EventClock(DeviceClock):
-    """Times launches that wait behind a blocking kernel, so that the host's pace is not in the time.
+    """This clock times launches that are queued behind a blocking kernel, to leave out the host's speed.
 
-    If the device reaches the first event while the host is still launching, the sample is thrown
-    away and the block lengthened. Work that itself waits, such as a pageable copy, outlasts every
-    block, and from then on gets plain events.
+    If the device reaches the first event while the host is still launching, the sample is thrown away and the
+    blocking kernel is made longer. Work that makes the host wait, such as a pageable copy, outlasts any
+    blocking kernel. From then on it is timed with plain events, which include the launches.
     """
 
     def __init__(self, backend: CudaBackend, launch: Call, calls: int, repeat: int) -> None:

@@ -1,3 +1,5 @@
+"""This module is the adapter for cupy, which runs only on NVIDIA GPUs."""
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -23,7 +25,7 @@ extern "C" __global__ void block(long long cycles) {
 
 
 class CupyCuda(CudaBackend):
-    """TF32 is chosen by CUPY_TF32, which the worker is started with."""
+    """This back end runs cupy on one GPU. The worker is started with CUPY_TF32, which selects TF32."""
 
     spec = BackendSpec(
         "cupy",
@@ -56,8 +58,8 @@ class CupyCuda(CudaBackend):
                 gpu["l2CacheSize"],
                 (gpu["major"], gpu["minor"]),
                 versions,
-                # The part that can serve as shared memory. CUDA does not report the rest.
-                first_level=[gpu["sharedMemPerMultiprocessor"]] * gpu["multiProcessorCount"],
+                # CUDA reports only the part of L1 that can serve as shared memory.
+                l1_sizes=[gpu["sharedMemPerMultiprocessor"]] * gpu["multiProcessorCount"],
             )
             for index, gpu in enumerate(gpus)
         ]
@@ -113,7 +115,8 @@ class CupyCuda(CudaBackend):
         return lambda: graph.launch(self.stream)
 
     def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int:
-        pool = cupy.get_default_memory_pool()  # which keeps all that it ever hands out
+        """Return the growth of cupy's memory pool, which keeps every block that it has handed out."""
+        pool = cupy.get_default_memory_pool()
         self.release()
         before = pool.total_bytes()
         self.wait(operation(*inputs, out))

@@ -1,4 +1,4 @@
-"""What the engine needs from a library, to run a collective."""
+"""This module defines the interface that a library implements to run collectives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,49 +12,51 @@ from breakeven.core.targets import Target
 
 @dataclass(frozen=True)
 class RankConfig:
-    """One process's place in a group."""
+    """A RankConfig tells one process which ranks it holds, and how to find the other processes."""
 
-    targets: tuple[Target, ...]  # of the ranks that it holds, from `first` on
-    first: int
-    ranks: int
-    meeting: str  # a file's path; or with `address`, a prefix in the store there
+    targets: tuple[Target, ...]  # one for each rank that this process holds
+    first: int  # the number of the first of those ranks
+    ranks: int  # how many ranks the whole group has
+    store_name: str  # the path of a shared file or, with `address`, a key prefix in the TCP store there
     address: tuple[str, int] | None
-    limit_s: float
+    timeout_s: float
 
 
 class Group(ABC):
-    """Constructing it waits for all the other processes."""
+    """A group is one process's connection to all the ranks. Constructing it waits for the other processes."""
 
-    library: Any
+    library: Any  # the module that has the collective operations
 
     def __init__(self, config: RankConfig) -> None:
         self.config, self.ranks = config, range(config.first, config.first + len(config.targets))
 
     @abstractmethod
-    def use(self, dtype: DType) -> None: ...
+    def use(self, dtype: DType) -> None:
+        """Set the dtype of the operations that follow."""
 
     @abstractmethod
     def upload(self, hosts: Sequence[HostArray]) -> Array:
-        """One array for each of its ranks."""
+        """Move one host array per rank of this process to that rank's device."""
 
     @abstractmethod
     def download(self, result: Array) -> dict[int, HostArray]:
-        """By rank."""
+        """Return the result as one host array per rank of this process, keyed by rank."""
 
     @abstractmethod
     def poisoned(self, count: int) -> Array:
-        """An output to be filled."""
+        """Return an output of `count` NaNs, or None if every result is a new array."""
 
     @abstractmethod
     def restored(self, used: Array | None, original: Array) -> Array:
-        """An input that the operation may overwrite."""
+        """Return an input equal to `original` that the operation may overwrite. It may reuse `used`."""
 
     @abstractmethod
-    def wait(self, result: Array) -> None: ...
+    def wait(self, result: Array) -> None:
+        """Wait until the result is ready on every rank of this process."""
 
     @abstractmethod
     def slowest(self, seconds: float) -> float:
-        """The greatest that any process gives. It returns only once they all have."""
+        """Return the largest `seconds` of any process. This waits until every process has called it."""
 
     @abstractmethod
     def is_out_of_memory(self, error: Exception) -> bool: ...

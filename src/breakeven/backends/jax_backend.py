@@ -1,3 +1,5 @@
+"""This module holds the adapters for jax on a CPU, an NVIDIA GPU and a TPU."""
+
 import functools
 import math
 import os
@@ -17,7 +19,7 @@ from breakeven.backends.cuda import NVIDIA_GPU, cuda_device
 from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core import host as host_machine
-from breakeven.core.arrays import ORDINARY_OFFSET, Array, HostArray, Operation, empty_at
+from breakeven.core.arrays import MALLOC_OFFSET, Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT32, FLOAT64, TF32, DType
 from breakeven.core.errors import Unsupported
@@ -27,7 +29,7 @@ jax = lazy_import("jax", globals())
 
 
 def jax_spec(kind: str, requires: str, environment: dict[str, str], **details: Any) -> BackendSpec:
-    """Add what is the same for jax on every kind of device."""
+    """Return a spec with these details, and with the settings that jax has on every kind of device."""
     return BackendSpec(
         "jax",
         kind,
@@ -42,12 +44,8 @@ def jax_spec(kind: str, requires: str, environment: dict[str, str], **details: A
 
 
 def compiled(function: Callable[..., Array], inputs: int) -> Operation:
-    """A pure function as an operation. Its result takes over the memory of `out`, unless that is None."""
+    """Jit a pure function as an operation. Its result takes over the memory of `out`, unless that is None."""
     return jax.jit(lambda *arrays: function(*arrays[:inputs]), donate_argnums=inputs, keep_unused=True)
-
-
-def is_exhausted(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
 @functools.cache
@@ -56,12 +54,14 @@ def _poisoning_program() -> Operation:
 
 
 class JaxBackend(Backend):
+    """This base class holds what is the same for jax on every kind of device."""
+
     immutable = True
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         jax.config.update("jax_enable_x64", dtype == FLOAT64)
-        # Left to itself, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
+        # By default, jax multiplies float32 as TF32 on a GPU and as bfloat16 on a TPU.
         jax.config.update("jax_default_matmul_precision", "highest" if dtype in (FLOAT32, FLOAT64) else None)
         self.device = self.start_device()
         jax.config.update("jax_default_device", self.device)
@@ -74,6 +74,7 @@ class JaxBackend(Backend):
         return JaxGroup(config)
 
     def start_device(self) -> Any:
+        """Start jax's runtime, and return the `jax.Device` of this target."""
         return jax.local_devices(backend=self.target.kind)[self.target.index]
 
     def wait(self, result: Array) -> Array:
@@ -85,10 +86,9 @@ class JaxBackend(Backend):
         return None
 
     def reusable(self, shape: Shape) -> Array:
-        # Starting with None would compile a second program, on the second call.
-        return self.wait(
-            self.upload(empty_at(ORDINARY_OFFSET, math.prod(shape), self.numpy_dtype).reshape(shape))
-        )
+        """Return a real array, as starting with None would compile a second program on the second call."""
+        host = empty_at(MALLOC_OFFSET, math.prod(shape), self.numpy_dtype).reshape(shape)
+        return self.wait(self.upload(host))
 
     def upload(self, host: HostArray) -> Array:
         return jax.device_put(host, self.device_memory)
@@ -97,7 +97,7 @@ class JaxBackend(Backend):
         return np.asarray(array)
 
     def copy_in(self, host: Array, out: Array) -> Array:
-        # One copy does not depend on the one before, so waiting for the last would not be enough.
+        """Copy and wait. No copy depends on the one before, so waiting for the last would not be enough."""
         return self.upload(host).block_until_ready()
 
     def poison(self, array: Array) -> Array:
@@ -115,20 +115,23 @@ class JaxBackend(Backend):
         return launch
 
     def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        # A jitted function uploads its own arguments, several times faster than device_put.
+        """Let the jitted function upload its own arguments, which is several times faster than device_put."""
         return lambda: np.asarray(operation(*hosts, None))
 
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return is_exhausted(error)
+    @staticmethod
+    def is_out_of_memory(error: Exception) -> bool:
+        return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
 def _pool_size() -> int:
-    """XLA's own rule for its CPU thread pool."""
-    asked = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or ""
-    return int(asked) if asked.isdecimal() else host_machine.visible_cores()
+    """Return the size of XLA's CPU thread pool, by the same rule that XLA uses."""
+    requested = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or ""
+    return int(requested) if requested.isdecimal() else host_machine.visible_cores()
 
 
 class JaxCpu(JaxBackend):
+    """This back end runs jax on the CPU."""
+
     spec = jax_spec("cpu", "`pip install jax`", {"JAX_PLATFORMS": "cpu"}, order=4)
 
     @classmethod
@@ -140,19 +143,19 @@ class JaxCpu(JaxBackend):
         return _pool_size()
 
     def copy_out(self, array: Array, out: Array) -> Array:
-        out[...] = np.asarray(array)  # which alone is only a view
+        out[...] = np.asarray(array)  # asarray alone would give a view, not a copy
         return out
 
 
 class JaxAccelerator(JaxBackend):
+    """This base class holds what is the same for jax on a GPU and on a TPU."""
+
     caches_downloads = True
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
-        kinds = {memory.kind for memory in self.device.addressable_memories()}
-        self.pinned_memory = (
-            self.device_memory.with_memory_kind("pinned_host") if "pinned_host" in kinds else None
-        )
+        can_pin = "pinned_host" in {memory.kind for memory in self.device.addressable_memories()}
+        self.pinned_memory = self.device_memory.with_memory_kind("pinned_host") if can_pin else None
 
     def threads(self) -> None:
         return None
@@ -178,14 +181,14 @@ class JaxAccelerator(JaxBackend):
         return LoopClock(operation, inputs, out, repeat, seconds)
 
     def peak_bytes(self, operation: Operation, inputs: Sequence[Array], out: Array) -> int | None:
-        """By the compiler's own plan, as jax's peak counter cannot be reset."""
+        """Return the temporary memory that the compiler planned, as jax's peak counter cannot be reset."""
         program = operation.lower(*inputs, out).compile() if hasattr(operation, "lower") else None
         plan = program and program.memory_analysis()
         return plan.temp_size_in_bytes if plan else None
 
 
 def _gpus() -> dict[int, Any]:
-    """By CUDA's own numbering, which holds even where only one is visible."""
+    """Return the GPUs by their CUDA index, which stays the same even if jax has started only one of them."""
     return {gpu.local_hardware_id: gpu for gpu in jax.local_devices(backend="cuda")}
 
 
@@ -194,6 +197,8 @@ def _capability(gpu: Any) -> tuple[int, ...]:
 
 
 class JaxCuda(JaxAccelerator):
+    """This back end runs jax on one NVIDIA GPU."""
+
     spec = jax_spec(
         "cuda",
         f"{NVIDIA_GPU} `pip install 'jax[cuda13]'` (12 for a CUDA 12 driver)",
@@ -204,7 +209,7 @@ class JaxCuda(JaxAccelerator):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        # jax's own memory figure is its allocator's cap, three quarters of the card.
+        # The memory size comes from CUDA, because jax reports its allocator's cap, 75% of the memory.
         return [
             cuda_device(
                 Target("jax", "cuda", index),
@@ -218,7 +223,7 @@ class JaxCuda(JaxAccelerator):
         ]
 
     def start_device(self) -> Any:
-        # Or jax would start every GPU, and `cold` would pay for them all.
+        """Start only this GPU. By default jax starts every GPU, and a `cold` row would include them all."""
         jax.config.update("jax_cuda_visible_devices", str(self.target.index))
         return _gpus()[self.target.index]
 
@@ -229,11 +234,13 @@ class JaxCuda(JaxAccelerator):
         return nvml.throttling(self.target.index)
 
     def marked(self, phase: str) -> AbstractContextManager[object]:
-        # jax has no call for a range, so this takes NVIDIA's package, where it is installed.
+        """Use NVIDIA's nvtx package if it is installed, because jax has no call that opens an NVTX range."""
         return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().marked(phase)
 
 
 class JaxTpu(JaxAccelerator):
+    """This back end runs jax on one TPU device."""
+
     spec = jax_spec(
         "tpu",
         "a TPU VM and `pip install 'jax[tpu]'`",

@@ -1,4 +1,8 @@
-"""The device's own time under jax, which has no events: the slope of a loop that runs on the device."""
+"""Measure the device's own time under jax, which has no timing events.
+
+The operation runs in a short loop and in a long loop on the device. The difference between their times,
+divided by the extra steps, is the time of one operation.
+"""
 
 import functools
 import time
@@ -15,21 +19,22 @@ from breakeven.backends.base import DeviceClock
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.errors import Unsupported
 
-# The shorter loop. The compiler would turn a single step into straight code, with other fixed costs.
+# The shorter loop has this many steps. One step would be compiled without a loop, with other fixed costs.
 BASE_STEPS = 2
-# The longer loop adds this much work, as judged by the host's time for one launch.
+# The longer loop adds this much work, as estimated from the host's time for one launch.
 WINDOW_S = 20e-3
 MAX_STEPS = 1024
-ATTEMPTS = 10
-# Shares of a step that the loop itself may take: without remark, and at all.
-NEGLIGIBLE, TOLERABLE = 0.1, 0.5
+MAX_ATTEMPTS = 10
+# The loop's own share of a step gets a note above the first limit, and is refused above the second.
+NOTED_LOOP_SHARE, MAX_LOOP_SHARE = 0.1, 0.5
 
 
 def looped(operation: Operation, steps: int) -> Any:
-    """A program that runs the operation `steps` times. Call it with (False, inputs, out).
+    """Return a program that runs the operation `steps` times. Call it with (False, inputs, out).
 
-    Each step overwrites one element of every input with one of the last result, if its first argument
-    is true. The compiler cannot know that it never is, so it can neither hoist a step nor drop one.
+    If the first argument were true, each step would overwrite one element of every input with an element of
+    the previous result. The compiler cannot know that it is always false, so it can neither hoist a step out
+    of the loop nor drop one.
     """
 
     def program(never: Array, inputs: Sequence[Array], out: Array) -> Array:
@@ -51,7 +56,7 @@ def looped(operation: Operation, steps: int) -> Any:
 
 
 class Slope:
-    """Samples the time of one step, from two loops of different lengths."""
+    """Calling a Slope samples the time of one step, from two loops that differ in length by `steps`."""
 
     def __init__(self, operation: Operation, inputs: Sequence[Array], out: Array, steps: int) -> None:
         self.steps, self.arguments = steps, (jnp.asarray(False), list(inputs), out)
@@ -66,7 +71,7 @@ class Slope:
         return time.perf_counter() - start, result
 
     def __call__(self) -> tuple[float, Array]:
-        for _ in range(ATTEMPTS):
+        for _ in range(MAX_ATTEMPTS):
             short = self._time(self.short)[0]
             long, result = self._time(self.long)
             if long > short:
@@ -76,17 +81,22 @@ class Slope:
 
 @functools.cache
 def loop_cost(device: Any, inputs: int) -> float:
-    """A step with next to no work. On a GPU this is several launches, since the host drives the loop."""
+    """Return the seconds of one loop step that does almost no work.
+
+    On a GPU a step costs several launches, because the host drives the loop.
+    """
     arrays = [jax.device_put(np.ones(2, np.float32), device) for _ in range(inputs + 1)]
     slope = Slope(lambda *operands: jnp.sin(sum(operands[:-1])), arrays[1:], arrays[0], MAX_STEPS)
     return median(slope()[0] for _ in range(5))
 
 
 class LoopClock(DeviceClock):
+    """This clock times an operation by the slope of two loops, and warns if the loop itself costs much."""
+
     def __init__(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> None:
-        # A power of two, so that later passes find the program in the compile cache.
+        # This is a power of two, so that later passes find the program in the compile cache.
         steps = min(MAX_STEPS, 1 << int(WINDOW_S * repeat / seconds).bit_length())
         self.slope, self.repeat = Slope(operation, inputs, out, steps), repeat
         self.loop_s = loop_cost(*inputs[0].devices(), len(inputs))
@@ -97,6 +107,6 @@ class LoopClock(DeviceClock):
 
     def caveats(self, seconds: float) -> list[str]:
         share = self.loop_s * self.repeat / seconds
-        if share > TOLERABLE:
+        if share > MAX_LOOP_SHARE:
             raise Unsupported("too short for jax's device clock, which would time its own loop")
-        return ["over a tenth of the time may be the timing loop's own"] if share > NEGLIGIBLE else []
+        return ["over a tenth of the time may be the timing loop's own"] if share > NOTED_LOOP_SHARE else []

@@ -1,4 +1,4 @@
-"""jax's collectives, across the devices of one host, from one process."""
+"""Run jax's collectives across the devices of one host, from one process."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,12 +7,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from breakeven.backends.group import Group, RankConfig
-from breakeven.backends.jax_backend import compiled, is_exhausted
+from breakeven.backends.jax_backend import JaxBackend, compiled
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT64, DType
 
 
 class JaxGroup(Group):
+    """This group holds every rank in one process. An array has one shard on each rank's device."""
+
     library, axis = jax.lax, "rank"
 
     def __init__(self, config: RankConfig) -> None:
@@ -28,10 +30,10 @@ class JaxGroup(Group):
         jax.config.update("jax_enable_x64", dtype == FLOAT64)
 
     def on_each(self, function: Callable[[Array], Array]) -> Operation:
+        """Return an operation that runs the function on every device, on that device's shard."""
         mesh, split = self.sharding.mesh, self.sharding.spec
-        return compiled(
-            jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False), 1
-        )
+        sharded = jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+        return compiled(sharded, inputs=1)
 
     def upload(self, hosts: Sequence[HostArray]) -> Array:
         return jax.device_put(np.concatenate(hosts), self.sharding)
@@ -49,7 +51,7 @@ class JaxGroup(Group):
         jax.block_until_ready(result)
 
     def slowest(self, seconds: float) -> float:
-        return seconds  # the wait was for every device
+        return seconds  # `wait` has already waited for every device
 
     def is_out_of_memory(self, error: Exception) -> bool:
-        return is_exhausted(error)
+        return JaxBackend.is_out_of_memory(error)

@@ -1,3 +1,5 @@
+"""This module is the adapter for numpy."""
+
 import functools
 import math
 from collections.abc import Sequence
@@ -16,11 +18,13 @@ from breakeven.core.targets import Device
 
 @functools.cache
 def _blas() -> dict[str, Any]:
-    """Empty for a BLAS that cannot be inspected, such as Apple's Accelerate."""
+    """Return threadpoolctl's facts about the BLAS. There are none for some, such as Apple's Accelerate."""
     return next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
 
 
 class NumpyCpu(Backend):
+    """This back end runs numpy, whose arrays are host arrays, so that uploads and downloads do nothing."""
+
     spec = BackendSpec("numpy", "cpu", "`pip install numpy`", order=1)
     synchronous = True
 
@@ -55,6 +59,6 @@ class NumpyCpu(Backend):
         return self.copy_in(array, out)
 
     def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        # Calls to the no-op transfers would cost as much as a small operation.
+        """Leave out the calls to upload and download, which would cost as much as a small operation."""
         launch, dtype = functools.partial(operation, *hosts), self.numpy_dtype
         return lambda: launch(np.empty(shape, dtype))

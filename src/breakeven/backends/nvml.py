@@ -1,4 +1,4 @@
-"""Read-only facts from NVIDIA's management library, where nvidia-ml-py is installed."""
+"""Read facts from NVIDIA's management library (NVML), if nvidia-ml-py is installed, and change no setting."""
 
 import contextlib
 import functools
@@ -8,12 +8,13 @@ from breakeven.backends import libcuda
 from breakeven.backends.powercap import Counter
 from breakeven.core.errors import Unsupported
 
-# Bits of nvmlClocksEventReasons that mean a clock held below what the work asked for.
+# These bits of nvmlClocksEventReasons mean that the clock is held below the speed that the work needs.
 THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
 @functools.cache
 def _library() -> Any:
+    """Return the initialised pynvml module, or None if it is missing or cannot start."""
     try:
         import pynvml
     except ImportError:
@@ -26,6 +27,7 @@ def _library() -> Any:
 
 
 def versions() -> dict[str, str]:
+    """Return the version of the NVIDIA driver, or an empty dict if it cannot be read."""
     if nvml := _library():
         with contextlib.suppress(nvml.NVMLError):
             return {"driver": nvml.nvmlSystemGetDriverVersion()}
@@ -33,11 +35,11 @@ def versions() -> dict[str, str]:
 
 
 def throttling(ordinal: int) -> list[str]:
-    """Why the clock of this CUDA device is held down just now; nothing where that cannot be read."""
+    """Return why this CUDA device's clock speed is reduced now, or an empty list if that cannot be read."""
     if not (nvml := _library()):
         return []
     try:
-        # By address, since NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+        # The device is found by its address, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
         handle = nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal))
         reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
     except (nvml.NVMLError, OSError):
@@ -46,14 +48,16 @@ def throttling(ordinal: int) -> list[str]:
 
 
 def energy_counter(ordinal: int) -> Counter:
-    """Of the whole board. It moves every 20 to 100 ms."""
+    """Return the energy counter of the whole board, which is updated every 20 to 100 ms.
+
+    Raise Unsupported if it cannot be read.
+    """
     if not (nvml := _library()):
         raise Unsupported("NVML did not start: it needs the NVIDIA driver and `pip install nvidia-ml-py`")
     try:
         handle = nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal))
         nvml.nvmlDeviceGetTotalEnergyConsumption(handle)
     except (nvml.NVMLError, OSError) as error:
-        raise Unsupported(
-            f"NVML gives no energy for this GPU, as before Volta or in a partition: {error}"
-        ) from None
+        reason = f"NVML gives no energy for this GPU, as before Volta or in a partition: {error}"
+        raise Unsupported(reason) from None
     return Counter("nvml", lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1e3, None, window_s=2.0)

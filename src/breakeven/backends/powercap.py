@@ -1,4 +1,4 @@
-"""Linux's RAPL energy counters."""
+"""Read the CPU's RAPL energy counters through Linux's powercap files."""
 
 import os
 from collections.abc import Callable
@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 from breakeven.core.errors import Unsupported
 
-# A container sees the host's tree only where it was mounted.
-SETTING, USUAL_FOLDER = "BREAKEVEN_POWERCAP", "/sys/class/powercap"
+# This variable names another folder, because a container sees the host's only where it was mounted.
+SETTING, DEFAULT_FOLDER = "BREAKEVEN_POWERCAP", "/sys/class/powercap"
 
 
 class Counter(NamedTuple):
-    meter: str
+    """A Counter reads the energy that a CPU or a GPU has used so far."""
+
+    meter: str  # "rapl" or "nvml"
     joules: Callable[[], float]
-    wraps_at: float | None
-    window_s: float  # long enough for its pace of updates
+    wraps_at: float | None  # the reading at which it starts again from zero
+    window_s: float  # how long to measure, so that it is updated many times
 
 
 def _counter(zone: Path) -> Counter:
+    """Return the counter of one RAPL zone, after checking that it can be read."""
+
     def joules(name: str = "energy_uj") -> float:
         return int((zone / name).read_text()) / 1e6
 
@@ -27,15 +31,18 @@ def _counter(zone: Path) -> Counter:
 
 
 def counters() -> list[Counter]:
-    """Each package and its memory. Cores are within a package, and psys and the mmio zones hold it again."""
-    folder = Path(os.environ.get(SETTING) or USUAL_FOLDER)
+    """Return the counter of each CPU package and of its memory. Raise Unsupported if they cannot be read.
+
+    Other zones are left out, so that no energy is counted twice: the cores are part of a package, and the
+    psys and mmio zones include the package again.
+    """
+    folder = Path(os.environ.get(SETTING) or DEFAULT_FOLDER)
     try:
-        zones = sorted(folder.glob("intel-rapl:*"))  # AMD's have this name too
+        zones = sorted(folder.glob("intel-rapl:*"))  # AMD's zones have this name too
         found = [_counter(x) for x in zones if (x / "name").read_text().startswith(("package", "dram"))]
     except PermissionError as error:
-        raise Unsupported(
-            f"only root may read {error.filename}: ask for read access to each energy_uj"
-        ) from None
+        reason = f"only root may read {error.filename}: ask for read access to each energy_uj"
+        raise Unsupported(reason) from None
     except (OSError, ValueError) as error:
         raise Unsupported(f"a RAPL counter in {folder} cannot be read: {error}") from None
     if not found:
@@ -44,7 +51,7 @@ def counters() -> list[Counter]:
 
 
 def skip_reason(find: Callable[[], object]) -> str:
-    """Why `find` gives no counter; empty if it does."""
+    """Return why calling `find` gives no counter, or an empty string if it gives one."""
     try:
         find()
     except Unsupported as error:

@@ -1,4 +1,4 @@
-"""The one list of libraries and device kinds. It is made from the files here that end in `_backend.py`."""
+"""Find the back ends, from the files in this folder whose names end in `_backend.py`."""
 
 import functools
 import importlib
@@ -36,7 +36,7 @@ def device_kinds() -> set[str]:
 
 @dataclass(frozen=True)
 class TargetPattern:
-    """What `--on` asked for: a library, one kind of its devices, or one device."""
+    """A pattern is what `--on` asks for: a library, one kind of its devices, or one device."""
 
     library: str
     kind: str | None = None
@@ -44,12 +44,11 @@ class TargetPattern:
 
     @staticmethod
     def parse(text: str) -> "TargetPattern":
-        """Raise BadInput unless some back end matches the text."""
+        """Parse a text such as `torch` or `torch:cuda:1`. Raise BadInput unless a back end matches it."""
         spelling = text.strip().lower()
         target, colons = Target.parse(spelling), spelling.count(":")
-        pattern = TargetPattern(
-            target.library, target.kind if colons else None, target.index if colons > 1 else None
-        )
+        kind, index = target.kind if colons else None, target.index if colons > 1 else None
+        pattern = TargetPattern(target.library, kind, index)
         if pattern.specs and (target.is_accelerator or pattern.index is None):
             return pattern
         if of_kind := [str(spec) for spec in specs() if spec.kind == Target.parse(f":{spelling}").kind]:
@@ -61,6 +60,7 @@ class TargetPattern:
 
     @property
     def specs(self) -> list[BackendSpec]:
+        """Return the specs of the back ends that this pattern matches."""
         return [each for each in specs() if each.library == self.library and self.kind in (None, each.kind)]
 
     @property

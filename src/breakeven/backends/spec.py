@@ -1,4 +1,4 @@
-"""What a back end declares about itself, which can be read without importing its library."""
+"""This module defines what a back end declares about itself. Reading that does not import its library."""
 
 import importlib
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from breakeven.core.dtypes import TF32, DType
 
 @dataclass(frozen=True)
 class BackendSpec:
-    """Describes how one library uses one kind of device."""
+    """A spec describes how one library uses one kind of device."""
 
     library: str
     kind: str
@@ -22,14 +22,14 @@ class BackendSpec:
     tf32_switch: str | None = None  # a variable that the library reads only once per process
     has_events: bool = False  # events can time anything on the device, including transfers
     holds_every_rank: bool = False  # one process runs all the ranks of a collective
-    order: int = 100  # its place in lists, and so its colour in the report
+    order: int = 100  # its position in lists, and so its colour in the report
 
     def __str__(self) -> str:
         return f"{self.library}:{self.kind}"
 
     def environment_for(self, dtype: DType) -> dict[str, str]:
         """Return the variables that a worker needs to run cases of this dtype."""
-        switch = {self.tf32_switch: str(int(dtype == TF32))} if self.tf32_switch else {}
+        switch = {self.tf32_switch: "1" if dtype == TF32 else "0"} if self.tf32_switch else {}
         return self.environment | switch
 
 
@@ -40,7 +40,7 @@ def lazy_import(name: str, namespace: dict[str, Any]) -> Any:
     """
 
     class Placeholder:
-        """Stands for a module that has not been imported yet."""
+        """A placeholder stands for a module that has not been imported yet."""
 
         def __getattr__(self, attribute: str) -> Any:
             module = importlib.import_module(name)

@@ -1,3 +1,5 @@
+"""This module holds the adapters for torch on a CPU and on an NVIDIA GPU."""
+
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -20,17 +22,22 @@ from breakeven.core.targets import Device, Target
 torch = lazy_import("torch", globals())
 
 COMPILE_CACHES = ("CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+CUDA_REQUIRES = f"{NVIDIA_GPU} `pip install --force-reinstall torch`"
 
 
-def _as_tensor_in(dtype: DType) -> Callable[[HostArray], Array]:
-    """torch does not know numpy's bfloat16 or float8, so their bits travel as integers."""
-    foreign, bits, own = dtype.numpy, np.dtype(f"i{dtype.itemsize}"), getattr(torch, dtype.storage)
+def _tensor_converter(dtype: DType) -> Callable[[HostArray], Array]:
+    """Return a function that views a host array as a tensor, for a case in bfloat16 or float8.
+
+    torch does not know numpy's versions of these dtypes, so their bits are passed as integers.
+    """
+    foreign, bits, native = dtype.numpy, np.dtype(f"i{dtype.itemsize}"), getattr(torch, dtype.storage)
     return lambda host: (
-        torch.from_numpy(host.view(bits)).view(own) if host.dtype == foreign else torch.from_numpy(host)
+        torch.from_numpy(host.view(bits)).view(native) if host.dtype == foreign else torch.from_numpy(host)
     )
 
 
 def _bfloat16_array(tensor: Array) -> HostArray:
+    """View a CPU tensor as a numpy array. The bits of bfloat16 values are passed as integers."""
     is_foreign = tensor.dtype == torch.bfloat16
     return tensor.view(torch.int16).numpy().view("bfloat16") if is_foreign else tensor.numpy()
 
@@ -40,14 +47,14 @@ def _refuse_numpy(*arguments: object, **keywords: object) -> None:
 
 
 class TorchBackend(Backend):
-    """Holds what is the same on every kind of device that torch supports."""
+    """This base class holds what is the same for torch on every kind of device."""
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         self.device = self.start_device()
         self.torch_dtype = getattr(torch, dtype.result.storage)
-        torch.backends.cuda.enable_math_sdp(True)  # whatever the job before did
-        self.as_tensor = _as_tensor_in(dtype) if dtype in (BFLOAT16, FLOAT8) else torch.from_numpy
+        torch.backends.cuda.enable_math_sdp(True)  # an earlier job may have switched it off
+        self.as_tensor = _tensor_converter(dtype) if dtype in (BFLOAT16, FLOAT8) else torch.from_numpy
         self.as_array = _bfloat16_array if dtype == BFLOAT16 else torch.Tensor.numpy
 
     def start_device(self) -> Any:
@@ -75,12 +82,15 @@ class TorchBackend(Backend):
     @classmethod
     @contextmanager
     def without_numpy(cls) -> Iterator[None]:
-        """On a CPU it would work, and numpy's time would stand under torch's name."""
-        usual, torch.Tensor.__array__ = torch.Tensor.__array__, _refuse_numpy
+        """Make it an error to pass a tensor to numpy.
+
+        On a CPU that would otherwise work, and numpy's time would be reported as torch's.
+        """
+        original, torch.Tensor.__array__ = torch.Tensor.__array__, _refuse_numpy
         try:
             yield
         finally:
-            torch.Tensor.__array__ = usual
+            torch.Tensor.__array__ = original
 
     def copy_in(self, host: Array, out: Array) -> Array:
         return out.copy_(self.as_tensor(host), non_blocking=True)
@@ -91,11 +101,13 @@ class TorchBackend(Backend):
 
     def is_out_of_memory(self, error: Exception) -> bool:
         # The CPU allocator, cuBLAS and the driver raise plain RuntimeErrors.
-        said = re.search("can't allocate memory|out of memory|ALLOC_FAILED", str(error))
-        return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(said)
+        match = re.search("can't allocate memory|out of memory|ALLOC_FAILED", str(error))
+        return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(match)
 
 
 class TorchCpu(TorchBackend):
+    """This back end runs torch on the CPU, where a tensor shares the memory of its host array."""
+
     spec = BackendSpec("torch", "cpu", "`pip install torch`", compile_caches=COMPILE_CACHES, order=3)
     synchronous = True
 
@@ -119,13 +131,10 @@ class TorchCpu(TorchBackend):
 
 
 class TorchCuda(TorchBackend, CudaBackend):
+    """This back end runs torch on one NVIDIA GPU. It allows TF32 only when that is the dtype."""
+
     spec = BackendSpec(
-        "torch",
-        "cuda",
-        f"{NVIDIA_GPU} `pip install --force-reinstall torch`",
-        compile_caches=COMPILE_CACHES,
-        has_events=True,
-        order=5,
+        "torch", "cuda", CUDA_REQUIRES, compile_caches=COMPILE_CACHES, has_events=True, order=5
     )
 
     def __init__(self, target: Target, dtype: DType) -> None:
@@ -187,7 +196,7 @@ class TorchCuda(TorchBackend, CudaBackend):
     def captured(self, launch: Callable[[], object]) -> Callable[[], object]:
         self.wait(launch())
         graph = torch.cuda.CUDAGraph()
-        # Its own default is one stream for the process, on whichever device came first.
+        # By default torch captures on one stream per process, which may be on another device.
         with torch.cuda.graph(graph, stream=self.new_stream()):
             launch()
         return graph.replay

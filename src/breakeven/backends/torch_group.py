@@ -1,4 +1,4 @@
-"""torch.distributed: NCCL between GPUs, and gloo between CPUs."""
+"""Run collectives with torch.distributed, which uses NCCL between GPUs and gloo between CPUs."""
 
 import math
 from collections.abc import Sequence
@@ -14,25 +14,26 @@ from breakeven.core.dtypes import FLOAT32, DType
 
 
 class TorchGroup(Group):
+    """This group holds one rank per process."""
+
     library = distributed
 
     def __init__(self, config: RankConfig, adapter: type[TorchBackend]) -> None:
         super().__init__(config)
         self.adapter = adapter
         self.use(FLOAT32)
-        patience, on_gpu = timedelta(seconds=config.limit_s), config.targets[0].is_accelerator
+        timeout, on_gpu = timedelta(seconds=config.timeout_s), config.targets[0].is_accelerator
         if config.address:
-            store = distributed.PrefixStore(
-                config.meeting, distributed.TCPStore(*config.address, timeout=patience)
-            )
+            tcp_store = distributed.TCPStore(*config.address, timeout=timeout)
+            store = distributed.PrefixStore(config.store_name, tcp_store)
         else:
-            store = distributed.FileStore(config.meeting, config.ranks)
+            store = distributed.FileStore(config.store_name, config.ranks)
         distributed.init_process_group(
             "nccl" if on_gpu else "gloo",
             store=store,
             rank=config.first,
             world_size=config.ranks,
-            timeout=patience,
+            timeout=timeout,
             device_id=self.backend.device if on_gpu else None,
         )
 
@@ -53,7 +54,7 @@ class TorchGroup(Group):
         return original.clone() if used is None else used.copy_(original)
 
     def wait(self, result: Array) -> None:
-        """A call that is not async_op makes the current stream wait for NCCL's."""
+        """Wait for the current stream. A collective without `async_op` makes it wait for NCCL's stream."""
         self.backend.wait(result)
 
     def slowest(self, seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""torch, for a function that was written for numpy."""
+"""Make torch behave like numpy, so that a function that was written for numpy runs on tensors."""
 
 import functools
 from collections.abc import Callable
@@ -12,31 +12,37 @@ from breakeven.core.arrays import Array
 torch = lazy_import("torch", globals())
 
 ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
-MAKERS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")
-# torch takes only tensors here, and numpy plain numbers too.
+CONSTRUCTORS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")
+# In torch these functions take only tensors, but in numpy they take plain numbers too.
 UNARY = ("abs", "cos", "exp", "floor", "log", "log2", "sin", "sqrt", "tanh")
 BINARY = ("maximum", "minimum")
 
 
 class Namespace:
-    """Where a name has another meaning in torch, numpy's. New arrays get the case's device and dtype."""
+    """This is the `xp` for torch. Where a name means something else in torch, it has numpy's meaning here.
+
+    New arrays get the case's device and dtype.
+    """
 
     def __init__(self, device: Any, dtype: Any) -> None:
         self._device, self._dtype = device, dtype
-        makers = {name: functools.partial(self._made, getattr(torch, name)) for name in MAKERS}
-        unary = {name: self._of_numbers_too(getattr(torch, name)) for name in UNARY}
-        binary = {name: self._of_one_number_too(getattr(torch, name)) for name in BINARY}
-        vars(self).update(makers | unary | binary)
+        constructors = {name: functools.partial(self._create, getattr(torch, name)) for name in CONSTRUCTORS}
+        unary = {name: self._unary(getattr(torch, name)) for name in UNARY}
+        binary = {name: self._binary(getattr(torch, name)) for name in BINARY}
+        vars(self).update(constructors | unary | binary)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(torch, ALIASES.get(name, name))
-        setattr(self, name, found)  # the next look-up is within a clock
+        setattr(self, name, found)  # cached, because the next look-up is timed
         return found
 
-    def _made(self, make: Callable[..., Array], *arguments: Any, dtype: Any = None, **more: Any) -> Array:
+    def _create(self, make: Callable[..., Array], *arguments: Any, dtype: Any = None, **more: Any) -> Array:
+        """Call one of torch's constructors, with the case's dtype and device as the defaults."""
         return make(*arguments, dtype=dtype or self._dtype, **{"device": self._device} | more)
 
-    def _of_numbers_too(self, function: Callable[..., Array]) -> Callable[..., Array]:
+    def _unary(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """Wrap a function of one tensor so that it also takes a plain number."""
+
         def apply(x: Any, **more: Any) -> Any:
             if isinstance(x, int | float):
                 return function(torch.tensor(x, dtype=torch.float64)).item()
@@ -44,23 +50,21 @@ class Namespace:
 
         return apply
 
-    def _of_one_number_too(self, function: Callable[..., Array]) -> Callable[..., Array]:
-        bound = "min" if function is torch.maximum else "max"
+    def _binary(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """Wrap torch.maximum or torch.minimum so that one of the two arguments may be a plain number."""
+        keyword = "min" if function is torch.maximum else "max"
 
         def apply(a: Any, b: Any, **more: Any) -> Array:
             a, b = (b, a) if isinstance(a, int | float) else (a, b)
-            return (
-                torch.clamp(a, **{bound: b}, **more) if isinstance(b, int | float) else function(a, b, **more)
-            )
+            if isinstance(b, int | float):
+                return torch.clamp(a, **{keyword: b}, **more)
+            return function(a, b, **more)
 
         return apply
 
     def asarray(self, values: Any, dtype: Any = None) -> Array:
-        if (
-            dtype is None
-            and isinstance(values, float | list | tuple)
-            and np.asarray(values).dtype.kind == "f"
-        ):
+        needs_dtype = dtype is None and isinstance(values, float | list | tuple)
+        if needs_dtype and np.asarray(values).dtype.kind == "f":
             dtype = self._dtype
         return torch.as_tensor(values, dtype=dtype, device=self._device)
 
@@ -74,14 +78,13 @@ class Namespace:
         return torch.where(condition, *choices)
 
     def arange(self, *bounds: Any, dtype: Any = None) -> Array:
-        is_whole = all(isinstance(each, int) for each in bounds)
-        return self._made(torch.arange, *bounds, dtype=dtype or (torch.int64 if is_whole else None))
+        is_integer = all(isinstance(each, int) for each in bounds)
+        return self._create(torch.arange, *bounds, dtype=dtype or (torch.int64 if is_integer else None))
 
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Array:
-        own = dtype or (self._dtype if isinstance(value, float) else None)
-        return torch.full(
-            (shape,) if isinstance(shape, int) else shape, value, dtype=own, device=self._device
-        )
+        dtype = dtype or (self._dtype if isinstance(value, float) else None)
+        shape = (shape,) if isinstance(shape, int) else shape
+        return torch.full(shape, value, dtype=dtype, device=self._device)
 
     def dot(self, a: Any, b: Any) -> Array:
         if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):

@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares: cases, dtypes, targets, errors and facts about the host."""
+"""This package defines what all layers share: cases, dtypes, targets, errors and facts about the host."""

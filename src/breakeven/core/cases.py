@@ -1,4 +1,7 @@
-"""A case is a workload, a shape and a dtype. A scope is what the clock covers."""
+"""This module defines cases, shapes and scopes, and parses the values that users write.
+
+A case is a workload with a shape and a dtype. A scope says which part of the work the clock covers.
+"""
 
 import functools
 import math
@@ -15,15 +18,17 @@ Shape = tuple[int, ...]
 
 SCOPES = ("kernel", "resident", "request", "cold")
 # 18 digits keep every size within 64 bits.
-SHAPE = re.compile(r"\s*-?[0-9]{1,18}\s*(?:x\s*-?[0-9]{1,18}\s*)*")
+SHAPE_PATTERN = re.compile(r"\s*-?[0-9]{1,18}\s*(?:x\s*-?[0-9]{1,18}\s*)*")
 
 
 @dataclass(frozen=True)
 class Case:
+    """A case is one computation to measure: a workload at one shape and one dtype."""
+
     workload: str
     shape: Shape
     dtype: DType
-    params: tuple[tuple[str, int], ...] = ()  # those that change what is computed, such as a stride
+    params: tuple[tuple[str, int], ...] = ()  # parameters that change the computation, such as a stride
 
     def __str__(self) -> str:
         params = "".join(f" {key}={value}" for key, value in self.params)
@@ -35,11 +40,15 @@ def format_shape(shape: Shape) -> str:
 
 
 def is_shape(value: object) -> bool:
+    """Return whether the value is a tuple of one or more integers."""
     return isinstance(value, tuple) and bool(value) and all(isinstance(size, Integral) for size in value)
 
 
 def spelling(value: Any) -> str:
-    """As on the command line, where Python also allows a tuple for a shape and numpy's own dtypes."""
+    """Return a Python argument as it would be written on the command line.
+
+    For example, the tuple (2, 3) becomes "2x3", and `np.float32` becomes "float32".
+    """
     return format_shape(value) if is_shape(value) else getattr(value, "__name__", str(value))
 
 
@@ -50,7 +59,7 @@ def comma_items(given: object) -> list[str]:
 
 
 def parse_number(given: object) -> float:
-    """Return NaN for anything that is not a number, so that it fails every check of a range."""
+    """Return the value as a float. Anything that is not a number gives NaN, which fails every range check."""
     try:
         return float(str(given))
     except ValueError:
@@ -58,6 +67,7 @@ def parse_number(given: object) -> float:
 
 
 def parse_count(what: str, given: object) -> int:
+    """Return the value as a positive integer, or raise BadInput with a message that calls it `what`."""
     text = str(given)
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
         raise BadInput(f"{what} must be a whole number from 1 to 999999999, not {text!r}")
@@ -65,7 +75,7 @@ def parse_count(what: str, given: object) -> int:
 
 
 def parse_share(what: str, given: object) -> float:
-    """From "10%" or 0.1. A bare 10 could mean either, and is refused."""
+    """Return the fraction that "10%" or 0.1 stands for. A bare 10 is ambiguous, and raises BadInput."""
     text = str(given).strip()
     share = parse_number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 <= share < (math.inf if text.endswith("%") else 1):
@@ -75,7 +85,8 @@ def parse_share(what: str, given: object) -> float:
 
 @functools.lru_cache(maxsize=2**12)
 def parse_shape(text: str) -> Shape:
-    if not SHAPE.fullmatch(plain := text.lower().replace("×", "x")):
+    """Return the sizes in a text such as "512x512x512". Raise BadInput unless each is at least 1."""
+    if not SHAPE_PATTERN.fullmatch(plain := text.lower().replace("×", "x")):
         raise BadInput(f"malformed shape {text!r}: write whole numbers joined by x, such as 512x512x512")
     shape = tuple(map(int, plain.split("x")))
     if min(shape) < 1:

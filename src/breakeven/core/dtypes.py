@@ -1,4 +1,4 @@
-"""The number formats, and how each is spelt and stored."""
+"""This module lists the number formats (dtypes), with their names and how their values are stored."""
 
 import functools
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from breakeven.core.errors import unknown
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return the numpy dtype of this name, which may be one that ml_dtypes adds, such as bfloat16."""
     if not hasattr(np, name):
         import ml_dtypes  # noqa: F401  (registers its types; slow, so only when needed)
     return np.dtype(name)
@@ -17,8 +18,10 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class DType:
+    """A DType describes one number format, independently of any library."""
+
     name: str
-    storage: str
+    storage: str  # the name of the numpy dtype that holds the values
     itemsize: int
     roundoff: float  # the largest relative error of rounding one value
     aliases: tuple[str, ...] = ()
@@ -35,21 +38,23 @@ class DType:
 
     @property
     def result(self) -> "DType":
-        """The format of an output. Eight bits would have no room for a sum."""
+        """Return the dtype of an output. That is float32 for 8-bit inputs, because a sum would not fit."""
         return FLOAT32 if self.largest else self
 
     def stored(self, values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """Return the values rounded to this dtype. An 8-bit dtype scales and clips them first."""
         if self.largest:
             values = np.clip(values * self.scale, -self.largest, self.largest)
         return (np.rint(values) if self.numpy.kind == "i" else values).astype(self.numpy)
 
     @property
     def accumulator(self) -> "DType":
-        """The format that sums and intermediate values are kept in."""
+        """Return the dtype in which sums and intermediate values are kept."""
         return FLOAT64 if self == FLOAT64 else FLOAT32
 
     @property
     def is_narrow(self) -> bool:
+        """Return whether this dtype has fewer than 32 bits."""
         return self.itemsize < FLOAT32.itemsize
 
 
@@ -58,7 +63,7 @@ FLOAT32 = DType("float32", "float32", 4, 2.0**-24, ("fp32", "f32", "single"))
 TF32 = DType("tf32", "float32", 4, 2.0**-11, ("tensorfloat32",))
 BFLOAT16 = DType("bfloat16", "bfloat16", 2, 2.0**-8, ("bf16",))
 FLOAT16 = DType("float16", "float16", 2, 2.0**-11, ("fp16", "f16", "half"))
-# Scaled for standard normal values: float8 reaches seven deviations, and int8 errs least at four.
+# The scales suit standard normal values: float8 clips at 7 deviations, and int8 at 4, where it errs least.
 FLOAT8 = DType(
     "float8_e4m3", "float8_e4m3fn", 1, 2.0**-4, ("fp8", "e4m3", "fp8_e4m3", "float8_e4m3fn"), 64, 448
 )

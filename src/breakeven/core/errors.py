@@ -1,4 +1,4 @@
-"""The faults that are expected, and so are reported without a traceback."""
+"""This module defines the errors that are expected, and so are reported without a traceback."""
 
 import difflib
 import re
@@ -10,30 +10,31 @@ class BadInput(ValueError):
 
 
 class Unsupported(Exception):
-    """This target cannot do this, and trying again would not help."""
+    """The target cannot do what was asked of it, and trying again would not help."""
 
 
 class RankLost(Exception):
-    """A rank or a link is gone, which ends the run. The message says which."""
+    """A rank or a link between ranks was lost, which ends the run. The message says which one."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
-    """The error for a misspelt name, with the nearest valid one."""
+    """Return the error to raise for an unknown name. Its message suggests the most similar valid name."""
     names = list(valid)
 
-    def likeness(candidate: str) -> float:
+    def similarity(candidate: str) -> float:
         spellings = (candidate, candidate.rpartition(".")[2])
         return max(difflib.SequenceMatcher(None, name.lower(), each).ratio() for each in spellings)
 
-    nearest = max(names, key=likeness)
+    nearest = max(names, key=similarity)
     return BadInput(f"unknown {what} {name!r}: did you mean {nearest!r}? Valid: {', '.join(names)}")
 
 
 def one_line(error: BaseException) -> str:
+    """Return the error's type and message as one line of at most 300 characters, without colour codes."""
     uncoloured = re.sub("\x1b\\[[0-9;]*m", "", f"{type(error).__name__}: {error}")
     return " ".join(uncoloured.split()).removesuffix(":")[:300]
 
 
 def describe(error: Exception) -> str:
-    """Return the message of an expected error as it is, and any other error with its type."""
+    """Return the message alone for Unsupported, and the type and the message for any other error."""
     return str(error) if isinstance(error, Unsupported) else one_line(error)

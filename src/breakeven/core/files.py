@@ -1,4 +1,4 @@
-"""Reads a user's file as text, and replaces one whole or not at all."""
+"""Read a user's text files, and write files atomically."""
 
 import os
 from pathlib import Path
@@ -7,13 +7,16 @@ import charset_normalizer
 
 from breakeven.core.errors import BadInput
 
-# About six million rows as breakeven writes them.
+# A result file of this size has about six million rows.
 MAX_BYTES = 4 * 2**30
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def decode(path: Path) -> charset_normalizer.CharsetMatch:
-    """Read a file. The match has its bytes as `raw` and their `encoding`, and `str` of it is the text."""
+    """Read a text file and detect its encoding. Raise BadInput if that fails.
+
+    The returned match has the attributes `raw` (the bytes) and `encoding`, and `str(match)` is the text.
+    """
     try:
         if path.is_char_device():  # such as /dev/zero, which would never end
             raise BadInput(f"cannot read {path}: it is a device")
@@ -28,13 +31,14 @@ def decode(path: Path) -> charset_normalizer.CharsetMatch:
 
 
 def replace(path: Path, data: bytes) -> None:
-    destination = path.resolve()  # through a link, not over it
-    draft = destination.with_name(f".breakeven-{os.getpid()}.tmp")
+    """Replace the file's contents with `data`. If that fails, raise BadInput and leave the file as it was."""
+    destination = path.resolve()  # so that a symbolic link is followed, and not replaced
+    temporary = destination.with_name(f".breakeven-{os.getpid()}.tmp")
     try:
         try:
-            draft.write_bytes(data)
-            draft.replace(destination)
+            temporary.write_bytes(data)
+            temporary.replace(destination)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from error

@@ -1,4 +1,4 @@
-"""Facts about the host, read without importing any compute library."""
+"""Read facts about the host, such as its cores, caches and memory, without importing a compute library."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ THREAD_SETTINGS = (
     "NUMBA_NUM_THREADS",
     "PJRT_NPROC",
 )
-# Only these variables ever reach a result file.
+# No other environment variable is ever written to a result file.
 SPEED_SETTINGS = (
     *THREAD_SETTINGS,
     "ATEN_CPU_CAPABILITY",
@@ -46,8 +46,8 @@ SPEED_SETTINGS = (
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
     "XLA_FLAGS",
 )
-# Without one of these, a library's GEMM in that dtype can be a hundred times slower than in float32.
-MULTIPLYING_FLAGS = {
+# Without one of these CPU flags, a GEMM in that dtype can be a hundred times slower than in float32.
+NATIVE_DTYPE_FLAGS = {
     "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
     "float16": {"avx512_fp16", "amx_fp16"},
     "int8": {"avx512_vnni", "amx_int8"},
@@ -55,6 +55,7 @@ MULTIPLYING_FLAGS = {
 
 
 def _read(path: Path) -> str:
+    """Return the text of a system file, or an empty string if it cannot be read."""
     try:
         return path.read_text().strip()
     except OSError:
@@ -62,13 +63,17 @@ def _read(path: Path) -> str:
 
 
 def _sysctl(key: str) -> str:
+    """Return the value of a macOS sysctl key, or an empty string on any other system."""
     if platform.system() != "Darwin":
         return ""
     return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True, check=False).stdout.strip()
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's control groups and their ancestors, in both layouts. Any of them may set a limit."""
+    """Yield the folders of this process's control groups and of their ancestors, as any may set a limit.
+
+    Both cgroup v1 and cgroup v2 are covered.
+    """
     for line in _read(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -77,14 +82,17 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _cpus() -> set[int]:
+    """Return the numbers of the logical CPUs that this process may run on."""
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def name() -> str:
+    """Return the host name without its domain."""
     return platform.node().partition(".")[0] or "machine"
 
 
 def system() -> str:
+    """Return the operating system, its release and the CPU architecture."""
     return f"{platform.system()} {platform.release()} {platform.machine()}"
 
 
@@ -95,22 +103,23 @@ def cpu_name() -> str:
 
 
 def visible_cores() -> int:
+    """Return how many logical CPUs this process may run on."""
     return len(_cpus())
 
 
 def usable_cores() -> int:
-    """The visible cores, or a container's CPU quota where that is less."""
+    """Return the number of visible cores, or the container's CPU quota if that is less."""
     cores = visible_cores()
     for group in _cgroups("cpu"):
-        version_1 = [_read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")]
-        quota, period = _read(group / "cpu.max").split() or version_1
+        cgroup_v1 = [_read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")]
+        quota, period = _read(group / "cpu.max").split() or cgroup_v1
         if quota.isdecimal():
             cores = min(cores, max(1, math.floor(int(quota) / int(period))))
     return cores
 
 
 def physical_cores() -> list[list[int]]:
-    """The visible CPUs, grouped by the core that they share. Empty where the system does not say."""
+    """Return the visible CPUs grouped by physical core, or an empty list if the system does not say."""
     cores: dict[str, list[int]] = defaultdict(list)
     for cpu in sorted(_cpus()):
         cores[_read(ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")].append(cpu)
@@ -118,14 +127,17 @@ def physical_cores() -> list[list[int]]:
 
 
 def cpus_for(threads: int, cores: int) -> list[int]:
-    """A CPU for each thread, spread over exactly this many physical cores. Empty if there is no such set."""
+    """Return one CPU per thread, spread over exactly `cores` physical cores.
+
+    Return an empty list if the host has no such set of CPUs.
+    """
     chosen = physical_cores()[:cores]
-    cpus = [cpu for rank in itertools.zip_longest(*chosen) for cpu in rank if cpu is not None]
+    cpus = [cpu for one_per_core in itertools.zip_longest(*chosen) for cpu in one_per_core if cpu is not None]
     return cpus[:threads] if len(chosen) == cores <= threads <= len(cpus) else []
 
 
 def caches() -> dict[int, list[int]]:
-    """Level -> the size of each data cache that the visible cores use."""
+    """Return, for each cache level, the size in bytes of every data cache that the visible cores use."""
     found: dict[int, dict[str, int]] = defaultdict(dict)
     for cpu in _cpus():
         for index in (ROOT / f"sys/devices/system/cpu/cpu{cpu}/cache").glob("index*"):
@@ -137,7 +149,7 @@ def caches() -> dict[int, list[int]]:
 
 
 def cache_bytes() -> int | None:
-    """The last-level caches of the visible cores, added up."""
+    """Return the total size of the last-level caches of the visible cores, or None if it is unknown."""
     if levels := caches():
         return sum(levels[max(levels)])
     sizes = map(_sysctl, ("hw.l3cachesize", "hw.perflevel0.l2cachesize"))
@@ -145,21 +157,24 @@ def cache_bytes() -> int | None:
 
 
 def native_dtypes() -> frozenset[str]:
+    """Return the names of the narrow dtypes that this CPU has instructions to multiply."""
     flags = set(_read(ROOT / "proc/cpuinfo").split())
-    return frozenset(name for name, needed in MULTIPLYING_FLAGS.items() if flags & needed)
+    return frozenset(name for name, needed in NATIVE_DTYPE_FLAGS.items() if flags & needed)
 
 
 def assumed_cache_bytes() -> int:
-    """Where the system does not say, as in some virtual machines, that of a large desktop CPU."""
+    """Return the size of the last-level cache, or that of a large desktop CPU if it is unknown.
+
+    Some virtual machines do not report their caches.
+    """
     return cache_bytes() or 64 * 2**20
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or a container's limit where that is less."""
+    """Return the size of the machine's memory, or the container's limit if that is less."""
     files = [group / file for group in _cgroups("memory") for file in ("memory.max", "memory.limit_in_bytes")]
-    return min(
-        [psutil.virtual_memory().total, *(int(text) for text in map(_read, files) if text.isdecimal())]
-    )
+    limits = [int(text) for text in map(_read, files) if text.isdecimal()]
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def available_bytes() -> int:
@@ -167,4 +182,5 @@ def available_bytes() -> int:
 
 
 def settings() -> dict[str, str]:
+    """Return the environment variables that are set and are known to affect speed."""
     return {key: os.environ[key] for key in sorted(SPEED_SETTINGS) if os.environ.get(key)}

@@ -1,4 +1,4 @@
-"""A fresh Python process that runs the functions sent to it, and dies with its parent."""
+"""Start and control a worker: a fresh Python process that runs the functions sent to it."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -17,33 +17,31 @@ START_LIMIT_S = 300.0
 
 
 class WorkerDied(Exception):
-    pass
+    """The worker ended before it answered. The message says how."""
 
 
 class WorkerTimedOut(WorkerDied):
-    pass
+    """The worker did not answer within the time limit."""
 
 
-class Worker:
-    """Not multiprocessing's: that would run the caller's script again, or fork its threads."""
+class Worker(contextlib.AbstractContextManager["Worker"]):
+    """This is the parent's handle on one worker process, which dies when the parent does.
+
+    multiprocessing is not used to start the process, because it would either run the caller's script again or
+    fork a process that has threads.
+    """
 
     def __init__(self, environment: dict[str, str], files: Sequence[int] = ()) -> None:
-        self._connection, theirs = Pipe()
+        self._connection, worker_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
-        self._printed_before = 0  # by the calls that returned
-        with theirs:
+        self._printed_before = 0  # bytes printed by the calls that have returned
+        # -P keeps a torch.py or random.py in the user's folder from being imported.
+        command = [sys.executable, "-P", "-m", "breakeven.core.serve"]
+        with worker_end:
             self._process = subprocess.Popen(
-                # -P: a torch.py or random.py in the user's folder is not ours to import.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "breakeven.core.serve",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                ],
+                [*command, str(worker_end.fileno()), str(os.getpid())],
                 env=os.environ | environment,
-                pass_fds=[theirs.fileno(), *files],
+                pass_fds=[worker_end.fileno(), *files],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -51,28 +49,32 @@ class Worker:
             )
 
     def call(self, function: Callable[..., T], *arguments: Any, limit: float = START_LIMIT_S) -> T:
+        """Run the function in the worker, and return its result within `limit` seconds."""
         self.send(function, *arguments)
         return self.receive(limit)
 
     def send(self, function: Callable[..., object], *arguments: Any) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` says why
+        """Start the function in the worker, without waiting for its result."""
+        with contextlib.suppress(ConnectionError):  # `receive` reports the dead worker
             self._connection.send((function, arguments))
 
     def receive(self, limit: float) -> Any:
+        """Return the next result. Raise WorkerDied if the worker ends or takes over `limit` seconds."""
         try:
             if not self._connection.poll(limit):
                 raise WorkerTimedOut(f"no answer within the time limit of {limit:g} s")
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise WorkerDied(self._last_words()) from None
+            raise WorkerDied(self._exit_reason()) from None
         self._printed_before = os.fstat(self._output.fileno()).st_size
         return answer
 
     def fileno(self) -> int:
-        """Readable once it has answered, or died."""
+        """Return a file descriptor that becomes readable once the worker has answered or died."""
         return self._connection.fileno()
 
-    def _last_words(self) -> str:
+    def _exit_reason(self) -> str:
+        """Return how the worker ended, with the last line that it printed during the unfinished call."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         code = self._process.returncode or 0
@@ -82,20 +84,17 @@ class Worker:
         return ": ".join([f"the worker {how}", *printed[-1:]])
 
     def finish(self) -> None:
-        """Let it exit by itself, so that a profiler within it can write its data."""
+        """Let the worker exit by itself, so that a profiler inside it can write its data."""
         with contextlib.suppress(WorkerDied):
             self.call(sys.exit)
 
     def close(self) -> None:
-        # The whole group, in case a library started a compiler.
+        """Kill the worker's whole process group, because a library may have started a compiler."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._connection.close()
         self._output.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -1,4 +1,4 @@
-"""The main program of a worker process."""
+"""This module is the main program of a worker process."""
 
 import ctypes
 import os
@@ -12,8 +12,9 @@ PR_SET_PDEATHSIG = 1
 
 
 def _die_with(parent: int) -> None:
+    """Arrange for this process to end when its parent does."""
     if sys.platform == "linux":
-        # The kernel does it, even to a worker that is stuck in a library with the GIL held.
+        # The kernel can kill even a worker that is stuck in a library with the GIL held.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     else:
         threading.Thread(target=_watch, args=[parent], daemon=True).start()
@@ -22,14 +23,16 @@ def _die_with(parent: int) -> None:
 
 
 def _watch(parent: int) -> None:
+    """Check once per second that the parent is alive, and exit when it is not."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)
 
 
 def main(descriptor: int, parent: int) -> None:
+    """Run each function that arrives on the connection, and send its result back."""
     _die_with(parent)
-    os.set_inheritable(descriptor, False)  # a child that outlived a crash would hide it from the parent
+    os.set_inheritable(descriptor, False)  # a child that kept it open would hide a crash from the parent
     connection = Connection(descriptor)
     while True:
         function, arguments = connection.recv()

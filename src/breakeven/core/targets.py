@@ -13,7 +13,7 @@ KIND_ALIASES = {"gpu": "cuda", "host": CPU}
 
 @dataclass(frozen=True)
 class Target:
-    """A library on one device. In a result file, the library and the kind of device may have any name."""
+    """A target is a library on one device. In a result file, the library and the kind may have any name."""
 
     library: str
     kind: str
@@ -47,7 +47,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Device:
-    """A target that was found, as its own library describes it."""
+    """A Device describes a target that was found on this machine, as its library reports it."""
 
     target: Target
     name: str
@@ -56,16 +56,19 @@ class Device:
     versions: dict[str, str]
     blas: str = ""
     threads: int | None = None
-    unsupported_dtypes: dict[str, str] = field(default_factory=dict)  # dtype name -> why not
-    caches: dict[int, list[int]] = field(default_factory=dict)  # level -> the size of each
-    no_energy_reason: str = "this kind of device has no energy counter"  # why not; empty if it has one
+    unsupported_dtypes: dict[str, str] = field(default_factory=dict)  # dtype name -> the reason
+    caches: dict[int, list[int]] = field(default_factory=dict)  # level -> the size of each cache
+    no_energy_reason: str = "this kind of device has no energy counter"  # empty if it has one
 
     def __hash__(self) -> int:
         return hash(self.target)
 
 
 class Location(NamedTuple):
-    """A device, and the library whose array holds the data there; empty for any library."""
+    """A location says where data is: on which device, and in which library's array.
+
+    An empty `library` stands for any library.
+    """
 
     device: str
     library: str = ""
@@ -74,6 +77,7 @@ class Location(NamedTuple):
         return f"{self.library}:{self.device}".lstrip(":")
 
     def holds(self, other: "Location") -> bool:
+        """Return whether data at `other` counts as being at this location too."""
         return self.device == other.device and self.library in ("", other.library)
 
 

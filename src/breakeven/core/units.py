@@ -1,4 +1,4 @@
-"""Three significant digits, with a unit."""
+"""Format quantities for people to read, mostly as three significant digits and a unit."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ def three_digits(value: float) -> str:
 
 
 def _scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
+    """Format the value in the first of the units in which it is below 1000. They are `step` times apart."""
     for unit in units[:-1]:
         if value < 999.5:
             return f"{three_digits(value)} {unit}"
@@ -26,25 +27,28 @@ def format_joules(joules: float) -> str:
 
 
 def format_money(amount: float | None) -> str:
-    """In the user's own currency."""
+    """Format an amount without a symbol, because it is in the user's own currency."""
     return "" if amount is None else three_digits(amount)
 
 
 def _spread(factor: float) -> str:
+    """Format a factor of uncertainty as ±N% if it is below 2, or else as ×/N (times or divided by N)."""
     if factor <= 1.99:
         return f"±{math.ceil(100 * (factor - 1))}%"
     return f"×/{factor:.2g}" if factor < 10 else "×/>10"
 
 
 def format_time(seconds: float, low: float | None, high: float | None) -> str:
-    """With the wider side of its interval."""
+    """Format a time with the wider side of its confidence interval, or with ±? if it has no interval."""
     if not (low and high and low < high):
         return f"{format_seconds(seconds)} ±?"
     return f"{format_seconds(seconds)} {_spread(max(high / seconds, seconds / low))}"
 
 
 def format_error(error: float | None) -> str:
-    return "" if error is None else f"{error:.0e}" if error else "0"
+    if error is None:
+        return ""
+    return f"{error:.0e}" if error else "0"
 
 
 def format_bytes(count: float) -> str:
@@ -60,4 +64,5 @@ def format_share(share: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return the count with its noun, such as "1 row" or "2 rows"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,3 +1,3 @@
-"""The version of breakeven, which every layer may record."""
+"""This module holds the version of breakeven, so that any layer can record it."""
 
 __version__ = "0.2.0"

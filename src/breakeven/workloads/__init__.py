@@ -1,4 +1,4 @@
-"""The kinds of workload, and the list of those that are installed."""
+"""This package defines the kinds of workload, and finds the workloads that are installed."""
 
 import functools
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ from breakeven.workloads.spec import ANY_LIBRARY, CountedWorkload, Memory, Sweep
 
 # These are what a file in kernels/ needs to declare a workload.
 __all__ = ["ANY_LIBRARY", "Arranged", "ArrayWorkload", "Memory", "Part", "SingleThreaded", "SweepLimits"]
+
+_adopted: dict[str, Workload] = {}  # the workloads given to `adopt`, by name
 
 
 @functools.cache
@@ -33,9 +35,6 @@ def is_installed(name: str) -> bool:
     return any(name in (each.name, each.family) for each in installed().values())
 
 
-_adopted: dict[str, Workload] = {}
-
-
 def adopt(workload: Workload) -> None:
     """Make the workload's name refer to it in this process, although it is not installed."""
     _adopted[workload.name] = workload
@@ -47,7 +46,11 @@ def find(name: str) -> Any:
 
 
 def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:
-    """The workloads that these workload or family names stand for. `others` are valid elsewhere."""
+    """Return the installed workloads that these workload or family names stand for.
+
+    An unknown name raises BadInput. Its message also suggests `others`, which are further names that the
+    caller accepts.
+    """
     workloads = installed().values()
     chosen: dict[str, Workload] = {}
     for name in names:
@@ -60,16 +63,16 @@ def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:
 
 
 def parse_workload(name: object, others: Iterable[str] = ()) -> Workload:
+    """Return the one installed workload of this name. Raise BadInput if the name stands for several."""
     members = select([str(name).strip()], others)
-    if members[1:]:
+    if len(members) > 1:
         raise BadInput(f"{name} is a family: name one of {', '.join(each.name for each in members)}")
     return members[0]
 
 
 def parse_shape_of(workload: Workload, given: Any) -> Shape:
+    """Parse a shape, and raise BadInput unless the workload takes it."""
     shape = parse_shape(spelling(given))
-    if not workload.takes(shape):
-        raise BadInput(
-            f"{workload.name} takes a shape of the form {workload.form}, not {format_shape(shape)}"
-        )
-    return shape
+    if workload.takes(shape):
+        return shape
+    raise BadInput(f"{workload.name} takes a shape of the form {workload.form}, not {format_shape(shape)}")

@@ -1,4 +1,7 @@
-"""The one verdict on whether an output is accurate. No check uses BLAS, whose threads would keep spinning."""
+"""Decide whether an output is accurate, in the same way for every kind of workload.
+
+No check uses BLAS, because its threads would keep spinning during the next measurement.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,11 +15,12 @@ from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
 
-# Small enough that the temporaries stay in cache.
+# A chunk of this many elements is small enough that its temporaries stay in cache.
 CHUNK = 2**15
 
 
 def chunks(*arrays: HostArray) -> Iterator[list[HostArray]]:
+    """Return an iterator over matching flat slices of the arrays, as one list per chunk."""
     flat = [array.reshape(-1) for array in arrays]
     return ([each[start : start + CHUNK] for each in flat] for start in range(0, flat[0].size, CHUNK))
 
@@ -31,7 +35,7 @@ class WrongOutput(Exception):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Holds an output's error against FP64. `fault` says why the output is inaccurate, if it is."""
+    """A verdict holds an output's error against FP64. `fault` says why the output is inaccurate, if it is."""
 
     error: float
     fault: str | None = None
@@ -76,7 +80,8 @@ def require_array(output: HostArray, shape: Shape, dtype: DType) -> None:
 
 
 def squared_distance(array: HostArray, reference: HostArray) -> float:
-    differences = (ours.astype(np.float64) - exact for ours, exact in chunks(array, reference))
+    """Return the sum of the squared differences, computed in float64."""
+    differences = (actual.astype(np.float64) - exact for actual, exact in chunks(array, reference))
     return sum(float(np.einsum("i,i", each, each)) for each in differences)
 
 

@@ -1,4 +1,4 @@
-"""The built-in kind of workload: seeded arrays go in, and one array comes out."""
+"""This module defines the built-in kind of workload, which takes seeded arrays and returns one array."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,14 +11,8 @@ from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT64, DType
-from breakeven.workloads.accuracy import (
-    AccuracyChecker,
-    WrongOutput,
-    chunks,
-    require_array,
-    same_bits,
-    squared_distance,
-)
+from breakeven.workloads import accuracy
+from breakeven.workloads.accuracy import AccuracyChecker, WrongOutput
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.runnable import RunnableWorkload
 from breakeven.workloads.spec import CountedWorkload, SweepLimits
@@ -29,7 +23,7 @@ MAX_SHORT_FLOPS, MAX_SHORT_ELEMENTS = 2**32, 2**24
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of the output, and the pieces of the inputs that determine it."""
+    """A part holds the index of a piece of the output, and the indices of the inputs that determine it."""
 
     output: Any
     inputs: tuple[Any, ...]
@@ -37,28 +31,31 @@ class Part:
 
 @dataclass(frozen=True)
 class ArrayCaseData(CaseData):
-    """Its reference has one array for each checked part of the output."""
+    """This is the stored data of an array workload's case. Its reference has one array per checked part."""
 
     norm: float  # what the error is relative to
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ArrayWorkload(CountedWorkload, RunnableWorkload):
-    """Each implementation is a function of a back end and a case that returns the operation."""
+    """An array workload computes one array from seeded inputs, and is checked against an FP64 reference.
+
+    Each implementation is a function that takes a back end and a case, and returns the operation.
+    """
 
     sweep: Callable[[SweepLimits, DType], list[Shape]]
     reference: Callable[..., Any]  # takes float64 inputs, and returns the float64 result
     error_limit: Callable[[Shape, DType], float]
-    # What the reference needs to know of the shape, beyond the sizes of its inputs.
+    # Returns the keyword arguments of `reference`: what it cannot tell from the sizes of its inputs.
     keywords: Callable[[Shape], dict[str, int]] = lambda shape: {}
-    # The inputs that are not standard normal, by position. Integers keep their own dtype.
+    # Returns the inputs that are not standard normal, by position. Integers keep their own dtype.
     special_inputs: Callable[[Case], Mapping[int, HostArray]] | None = None
-    # The expected norm of the result, for a reference that can cancel to zero.
+    # Returns the expected norm of the result, for a reference that can cancel to zero.
     expected_norm: Callable[..., float] = lambda *inputs, **keywords: 0.0
-    # The parts to check, where the whole reference would take too much time or memory.
+    # Returns the parts to check, where the whole reference would take too much time or memory.
     parts: Callable[[Shape], list[Part] | None] = lambda shape: None
-    full_cold: Shape | None = None  # gets a `cold` row in the full suite only
-    is_copy: bool = False  # the output must be bit-exact, and no alias of the input
+    full_cold: Shape | None = None  # a shape that gets a `cold` row in the full suite only
+    is_copy: bool = False  # the output must be bit-exact, and must not be an alias of the input
 
     def columns(self, case: Case) -> dict[str, Any]:
         shape, dtype = case.shape, case.dtype
@@ -81,7 +78,7 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
         return [shape] if shape and not named and dtype == self.quick_dtypes[0] else []
 
     def suite_dtypes(self, named: list[Shape], full: bool) -> tuple[DType, ...]:
-        # Whoever names a shape wants that one case, and not the quick suite's second dtype too.
+        """Leave out the quick suite's second dtype if the user names a shape, as they want that one case."""
         return self.quick_dtypes[:1] if named and not full else super().suite_dtypes(named, full)
 
     def size(self, shape: Shape) -> tuple[int, ...]:
@@ -91,10 +88,11 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
         return self.flops(shape) <= MAX_SHORT_FLOPS and self.elements_moved(shape) <= MAX_SHORT_ELEMENTS
 
     def preparation_order(self, shape: Shape) -> tuple[object, ...]:
-        """Put the largest case first, because smaller inputs are the start of its streams."""
+        """Put the largest case first, because the inputs of smaller cases are prefixes of its inputs."""
         return "", -math.prod(self.inputs(shape)[0])
 
     def checked_parts(self, shape: Shape) -> list[Part]:
+        """Return the parts of the output to compare with the reference. The default is all of it."""
         return self.parts(shape) or [Part(..., (...,) * len(self.inputs(shape)))]
 
     def prepare(self, store: ArrayStore, case: Case) -> CaseData:
@@ -105,10 +103,11 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
             else store.shared_stream(position, shape, case.dtype)
             for position, shape in enumerate(shapes)
         ]
-        key = self.reference, self.special_inputs, case.shape, case.params  # all kinds of copy share one
+        key = self.reference, self.special_inputs, case.shape, case.params  # all copy workloads share it
         if key not in store.references:
             inputs = [
-                special[at] if at in special else store.standard_normal(at, x) for at, x in enumerate(shapes)
+                special[position] if position in special else store.standard_normal(position, shape)
+                for position, shape in enumerate(shapes)
             ]
             store.references[key] = self._store_reference(store, case.shape, inputs)
         reference, norm = store.references[key]
@@ -117,6 +116,7 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
     def _store_reference(
         self, store: ArrayStore, shape: Shape, inputs: Sequence[HostArray]
     ) -> tuple[list[StoredArray], float]:
+        """Store the FP64 result of each checked part. Return them, and the norm that divides the error."""
         stored, norms, expected = [], [], []
         for part in self.checked_parts(shape):
             pieces = [array[index] for array, index in zip(inputs, part.inputs, strict=True)]
@@ -138,7 +138,7 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
 
 
 class ArrayChecker(AccuracyChecker):
-    """Measures the distance from the reference, relative to the reference's expected norm."""
+    """This checker measures the distance from the reference, relative to the reference's expected norm."""
 
     def __init__(self, workload: ArrayWorkload, data: ArrayCaseData, inputs: Sequence[HostArray]) -> None:
         self.workload, self.case, self.inputs, self.norm = workload, data.case, inputs, data.norm
@@ -147,17 +147,19 @@ class ArrayChecker(AccuracyChecker):
         self.expected = [stored.load() for stored in data.reference]
 
     def error(self, output: HostArray) -> float:
-        require_array(output, self.workload.output(self.case.shape), self.case.dtype.result)
+        accuracy.require_array(output, self.workload.output(self.case.shape), self.case.dtype.result)
         pieces = [output[index] for index in self.indices]
-        distance = math.sqrt(sum(map(squared_distance, pieces, self.expected)))
-        return distance / self.norm if self.norm else math.inf if distance else 0.0
+        distance = math.sqrt(sum(map(accuracy.squared_distance, pieces, self.expected)))
+        if self.norm:
+            return distance / self.norm
+        return math.inf if distance else 0.0
 
     def inspect(self, output: HostArray, error: float) -> Sequence[str]:
         # A sum that happens to be small would otherwise let a kernel that did nothing pass.
-        if error > self.case.dtype.roundoff and not any(chunk.any() for (chunk,) in chunks(output)):
+        if error > self.case.dtype.roundoff and not any(chunk.any() for (chunk,) in accuracy.chunks(output)):
             raise WrongOutput("the output is all zeros")
         if self.workload.is_copy and np.may_share_memory(output, self.inputs[0]):
             raise WrongOutput("the output is an alias of the input, not a copy")
-        if self.workload.is_copy and not same_bits(output, self.inputs[0]):
+        if self.workload.is_copy and not accuracy.same_bits(output, self.inputs[0]):
             raise WrongOutput("the copy is not bit-exact")
         return []

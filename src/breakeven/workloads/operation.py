@@ -1,4 +1,4 @@
-"""An operation, and how its operands get to and from the memory that it works in."""
+"""Bind an operation to a back end, and move its operands to and from the memory that it works in."""
 
 import functools
 import math
@@ -18,23 +18,32 @@ from breakeven.workloads.spec import Memory, Workload
 
 @dataclass(frozen=True)
 class SingleThreaded:
-    """An operation that leaves its library's thread pool unused."""
+    """This wrapper marks an operation that does not use its library's thread pool."""
 
     operation: Operation
 
 
 @dataclass(frozen=True)
 class Arranged:
-    """An operation that needs its inputs in another layout. Only a request pays for the arranging."""
+    """This wrapper marks an operation that needs its inputs in another layout.
+
+    `arrange` converts the inputs. Only the time of a request includes that conversion.
+    """
 
     operation: Operation
     arrange: Callable[..., Sequence[Array]]
 
 
 class BoundOperation:
-    """Every choice is made here, once, so that none is left inside a clock."""
+    """A bound operation has its back end and its host inputs, and builds the calls that are timed.
 
-    fills_output = True  # the one that it is given
+    Every choice is made beforehand, so that none is made inside a timed call. The constructor chooses three
+    functions by the workload's source and destination memory: `place` moves a host input to where the
+    operation reads it, `output` allocates an output, and `fetch` waits for a result and returns it as a host
+    array.
+    """
+
+    fills_output = True  # the operation writes into the `out` that it is given
 
     def __init__(
         self,
@@ -42,14 +51,14 @@ class BoundOperation:
         workload: Workload,
         operation: Operation | SingleThreaded | Arranged,
         hosts: Sequence[HostArray],
-        shape: Shape,  # of the output
+        shape: Shape,  # the shape of the output
         repeat: int,
     ) -> None:
         self.backend, self.hosts, self.shape, self.repeat = backend, hosts, shape, repeat
         self.operation = operation if callable(operation) else operation.operation
         self.is_single_threaded = isinstance(operation, SingleThreaded) and not backend.target.is_accelerator
         self.arrange = operation.arrange if isinstance(operation, Arranged) else None
-        self.weights: dict[int, Array] = {}  # by position, the inputs that are in place for good
+        self.weights: dict[int, Array] = {}  # the inputs that stay on the device, by position
         self.stays_on_device = workload.stays_on_device
         self.ends_on_device = workload.destination == Memory.DEVICE
         self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
@@ -57,7 +66,7 @@ class BoundOperation:
             raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
 
         pageable = functools.partial(np.empty, shape, backend.numpy_dtype)
-        places: dict[Memory, Callable[[HostArray], Array]] = {
+        movers: dict[Memory, Callable[[HostArray], Array]] = {
             Memory.DEVICE: backend.upload,
             Memory.HOST: lambda host: host,
             Memory.PINNED: backend.pin,
@@ -67,20 +76,22 @@ class BoundOperation:
             Memory.HOST: pageable,
             Memory.PINNED: lambda: backend.pin(pageable()),
         }
-        self.place, self.output = places[workload.source], outputs[workload.destination]
+        self.place, self.output = movers[workload.source], outputs[workload.destination]
         self.fetch: Callable[[Array], HostArray] = (
             backend.download if self.ends_on_device else lambda result: np.asarray(backend.wait(result))
         )
 
     @property
     def moving(self) -> list[int]:
+        """Return the positions of the inputs that each request uploads."""
         return [position for position in range(len(self.hosts)) if position not in self.weights]
 
     def placed(self, place: Callable[[HostArray], Array]) -> list[Array]:
+        """Return all the inputs, passing each through `place` unless it is already on the device."""
         return [self.weights[at] if at in self.weights else place(x) for at, x in enumerate(self.hosts)]
 
     def inputs_in_place(self) -> list[Array]:
-        """Uploads are queued too, and must not be billed to what follows them."""
+        """Return the inputs ready for a launch. Wait for the uploads, so that they are not timed later."""
         inputs = self.placed(lambda host: self.backend.wait(self.place(host)))
         return list(map(self.backend.wait, self.arrange(*inputs))) if self.arrange else inputs
 
@@ -88,6 +99,7 @@ class BoundOperation:
         return self.backend.reusable(self.shape) if self.ends_on_device else self.output()
 
     def poisoned(self, out: Array) -> Array:
+        """Return the output filled with NaN, so that any element that is not written later shows."""
         if self.ends_on_device:
             return self.backend.poison(out)
         if self.backend.immutable:
@@ -96,21 +108,22 @@ class BoundOperation:
         return out
 
     def launch(self, inputs: Sequence[Array], out: Array) -> Call:
+        """Return a call that queues the operation once, without waiting."""
         return self.backend.bind(self.operation, inputs, out)
 
     def launches(self, inputs: Sequence[Array], out: Array) -> Call:
-        """Queues the operation `repeat` times, without waiting."""
-        launch, further = self.launch(inputs, out), range(self.repeat - 1)
+        """Return a call that queues the operation `repeat` times, without waiting."""
+        launch, extra_launches = self.launch(inputs, out), range(self.repeat - 1)
 
         def repeated() -> Array:
-            for _ in further:
+            for _ in extra_launches:
                 launch()
             return launch()
 
-        return repeated if further else launch
+        return repeated if extra_launches else launch
 
     def request(self) -> Call:
-        """From host arrays to a host array."""
+        """Return a call that uploads the inputs, runs the operation `repeat` times and fetches the result."""
         if self.stays_on_device and self.repeat == 1 and not self.arrange:
             return self.backend.request(self.operation, self.hosts, self.shape)
         operation, arrange, times = self.operation, self.arrange or (lambda *same: same), range(self.repeat)

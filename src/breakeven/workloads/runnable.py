@@ -1,4 +1,4 @@
-"""The interface through which the engine plans, prepares, runs and checks a workload in one process."""
+"""This module defines how the engine plans, prepares, runs and checks a workload in one process."""
 
 import math
 from abc import abstractmethod
@@ -20,14 +20,14 @@ from breakeven.workloads.store import ArrayStore, CaseData
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RunnableWorkload(Workload):
-    """Each kind of workload supplies its own cases, inputs, operation and accuracy checker."""
+    """A runnable workload supplies its own cases, inputs, operation and accuracy checker."""
 
-    # Making the reference may take this many time limits. None leaves it the limit for starting a worker.
+    # The reference may take this multiple of the time limit. With None, it gets a worker's start-up limit.
     reference_time_limits: ClassVar[int | None] = None
     # In the quick suite, a `cold` row that takes longer than this gets only one pass.
     max_repeated_cold_s: ClassVar[float] = math.inf
 
-    typical_shape: Shape | None = None  # the one that gets a `cold` row and a repeated `request` row
+    typical_shape: Shape | None = None  # the shape that gets a `cold` row and a repeated `request` row
     measures_peak_memory: bool = False
 
     @abstractmethod
@@ -77,9 +77,10 @@ class RunnableWorkload(Workload):
 
     @abstractmethod
     def checker(self, data: CaseData, inputs: Sequence[HostArray]) -> AccuracyChecker:
-        """Return what compares an output with the reference."""
+        """Return the checker that compares an output with the reference."""
 
     def describe_error(self, error: Exception) -> str:
+        """Return the note for a row whose operation raised this error."""
         return one_line(error)
 
     def may_be_unsupported(self, target: Target, impl: str) -> bool:

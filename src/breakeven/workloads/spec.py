@@ -1,4 +1,4 @@
-"""What a workload states about itself: its name, its shapes, and its counts of FLOPs and bytes."""
+"""This module defines what a workload states about itself: its name, shapes, FLOPs and bytes."""
 
 import enum
 import math
@@ -17,6 +17,8 @@ ANY_LIBRARY = "*"
 
 
 class Memory(enum.Enum):
+    """An input or an output is in the device's memory, in pageable host memory or in pinned host memory."""
+
     DEVICE = enum.auto()
     HOST = enum.auto()
     PINNED = enum.auto()
@@ -24,31 +26,31 @@ class Memory(enum.Enum):
 
 @dataclass(frozen=True)
 class SweepLimits:
-    """How far a sweep must go on this machine."""
+    """These facts about the run and the machine decide how far a sweep of sizes must go."""
 
-    full: bool
-    cache_bytes: int
-    accelerator_bytes: int  # of the smallest accelerator in the run; 0 without one
+    full: bool  # the full suite runs, and not the quick one
+    cache_bytes: int  # the size of the host's last-level cache
+    accelerator_bytes: int  # the memory of the smallest accelerator in the run; 0 without one
     native: frozenset[str] = frozenset()  # the narrow dtypes that the CPU has instructions to multiply
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Workload(ABC):
-    """Holds what every kind of workload has: its name, the cases that it takes, and its implementations."""
+    """Every kind of workload has a name, the cases that it takes, and its implementations."""
 
     name: str
     axes: str  # the meaning of a shape, such as "MxKxN"
     only_shape: Shape | None = None
-    choice_of_shapes: tuple[Shape, ...] = ()  # where the user's arrays fix them
+    choice_of_shapes: tuple[Shape, ...] = ()  # the only valid shapes, if the user's arrays fix them
     dtypes: tuple[DType, ...] = FLOATS
     quick_dtypes: tuple[DType, ...] = (FLOAT32,)
     scopes: tuple[str, ...] = ("kernel", "resident", "request")
-    # Further axes of a case, each with the values that are measured unless others are asked for.
+    # These are further axes of a case, each with the values that are measured unless others are asked for.
     params: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     in_suite: bool = True  # otherwise it runs only when it is named, or in an experiment
     source: Memory = Memory.DEVICE
     destination: Memory = Memory.DEVICE
-    # The keys are (library or back end, impl). None rules out the implementation for any library.
+    # The keys are (library or back end, impl). A value of None switches off the ANY_LIBRARY fallback.
     implementations: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -64,7 +66,7 @@ class Workload(ABC):
         return register
 
     def also(self, impl: str, *libraries: str, same_as: str = "default") -> None:
-        """Give a second name to implementations that are already registered."""
+        """Register each library's implementation `same_as` under the name `impl` too."""
         self.implementations.update({(each, impl): self.implementations[each, same_as] for each in libraries})
 
     def implementation(self, target: Target, impl: str = "default") -> Any:
@@ -74,23 +76,28 @@ class Workload(ABC):
 
     @property
     def has_ranks(self) -> bool:
+        """Return whether several ranks run this workload together."""
         return "ranks" in self.params
 
     @property
     def stays_on_device(self) -> bool:
+        """Return whether the inputs and the output are all in the memory of one device."""
         return self.source is self.destination is Memory.DEVICE and not self.has_ranks
 
     @property
     def family(self) -> str:
+        """Return the part of the name before the dot, such as `reduction` for `reduction.sum`."""
         return self.name.partition(".")[0]
 
     def takes(self, shape: Shape) -> bool:
+        """Return whether this workload can run at this shape."""
         if self.choice_of_shapes:
             return shape in self.choice_of_shapes
         return len(shape) == self.axes.count("x") + 1 and self.only_shape in (None, shape)
 
     @property
     def form(self) -> str:
+        """Return a description of the shapes that this workload takes, for error messages."""
         choice = ", ".join(map(format_shape, self.choice_of_shapes))
         return f"{self.axes} (one of {choice})" if choice else self.axes
 
@@ -101,7 +108,7 @@ class Workload(ABC):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Return the versions of any code that is no part of breakeven or of a library."""
+        """Return the versions of any code that is not part of breakeven or of a library."""
         return {}
 
     def columns(self, case: Case) -> dict[str, Any]:
@@ -115,18 +122,19 @@ class Workload(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CountedWorkload(Workload):
-    """A workload whose FLOPs and bytes follow from its shape. The cost model needs nothing else."""
+    """The FLOPs and bytes of a counted workload follow from its shape. The cost model needs nothing else."""
 
     inputs: Callable[[Shape], list[Shape]]
     output: Callable[[Shape], Shape]
     flops: Callable[[Shape], int]
-    # The elements read and written, where that is not each input and the output once.
+    # Counts the elements read and written, where that is not each input and the output once.
     traffic: Callable[[Shape], int] | None = None
     resident: tuple[int, ...] = ()  # the positions of the inputs that no request uploads
     # Names the series of a shape. The shapes of one series differ only in size.
     series: Callable[[Shape], str] = lambda shape: ""
 
     def moving(self, shape: Shape) -> list[Shape]:
+        """Return the shapes of the inputs that each request uploads."""
         return [each for position, each in enumerate(self.inputs(shape)) if position not in self.resident]
 
     def elements_in(self, shape: Shape) -> int:
@@ -136,7 +144,10 @@ class CountedWorkload(Workload):
         return math.prod(self.output(shape))
 
     def elements_moved(self, shape: Shape) -> int:
-        """Read plus written. What crosses a link counts once, and a scalar result not at all."""
+        """Return the number of elements that are read or written.
+
+        An element that is copied across a link counts once, and a scalar result does not count.
+        """
         if self.traffic:
             return self.traffic(shape)
         written = self.output(shape) if self.source is self.destination else ()
@@ -149,10 +160,12 @@ class CountedWorkload(Workload):
         return self.elements_out(shape) * dtype.result.itemsize
 
     def bytes_moved(self, shape: Shape, dtype: DType) -> int:
+        """Return the bytes that are read or written, allowing for an output that is wider than the inputs."""
         widening = dtype.result.itemsize - dtype.itemsize
         return self.elements_moved(shape) * dtype.itemsize + self.elements_out(shape) * widening
 
     def footprint(self, shape: Shape, dtype: DType) -> int:
+        """Return the bytes that the inputs and the output occupy together."""
         return self.bytes_in(shape, dtype) + self.bytes_out(shape, dtype)
 
     def planned_elements(self, shape: Shape) -> int:

@@ -1,4 +1,4 @@
-"""Inputs and FP64 references: made once a run, in a nameless file that every worker reads."""
+"""Store inputs and FP64 references, which are made once per run, in a nameless file that workers read."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.core.arrays import ORDINARY_OFFSET, HostArray, empty_at
+from breakeven.core.arrays import MALLOC_OFFSET, HostArray, empty_at
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import DType, numpy_dtype
 
@@ -17,18 +17,21 @@ CHUNK = 2**20
 
 @dataclass(frozen=True)
 class StoredArray:
-    descriptor: int
+    """A stored array says where an array is in the store's file, so that any worker can load it."""
+
+    descriptor: int  # the file descriptor of the store
     offset: int
     shape: Shape
-    storage: str
-    is_shared: bool = False  # by many cases, and so worth keeping in memory
+    storage: str  # the name of its numpy dtype
+    is_shared: bool = False  # many cases use it, so it is worth keeping in memory
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * numpy_dtype(self.storage).itemsize
 
     def load(self) -> HostArray:
-        array = empty_at(ORDINARY_OFFSET, math.prod(self.shape), numpy_dtype(self.storage))
+        """Read the array into memory that is aligned like a user's large numpy array."""
+        array = empty_at(MALLOC_OFFSET, math.prod(self.shape), numpy_dtype(self.storage))
         with os.fdopen(self.descriptor, "rb", closefd=False) as file:
             file.seek(self.offset)
             if file.readinto(array.view(np.uint8).data) != array.nbytes:
@@ -38,7 +41,7 @@ class StoredArray:
 
 @dataclass(frozen=True)
 class CaseData:
-    """Says where one case's inputs and FP64 reference are stored. A kind of workload may add to it."""
+    """This says where one case's inputs and FP64 reference are stored. A kind of workload may add fields."""
 
     case: Case
     streams: list[StoredArray]  # each input is the start of one of these
@@ -48,7 +51,11 @@ class CaseData:
 
 
 class ArrayStore:
-    """Every case's n-th input is the start of the n-th seeded stream, so prepare the largest first."""
+    """The store appends inputs and references to the run's file.
+
+    A stream is a seeded sequence of standard normal values. The n-th input of every case is a prefix of the
+    n-th stream, so preparing the largest case first stores each stream only once per dtype.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -58,34 +65,34 @@ class ArrayStore:
         self.references: dict[tuple[object, ...], tuple[list[StoredArray], float]] = {}
 
     def append(self, array: HostArray, dtype: DType) -> StoredArray:
-        """Only fractions are rounded to the dtype."""
-        flat, is_whole = array.reshape(-1), array.dtype.kind in "biu"
+        """Write the array to the file. Floats are rounded to `dtype`; integers and booleans are not."""
+        flat, is_integer = array.reshape(-1), array.dtype.kind in "biu"
         with os.fdopen(self.descriptor, "wb", closefd=False) as file:
             offset = file.seek(0, os.SEEK_END)
             for start in range(0, flat.size, CHUNK):
                 chunk = flat[start : start + CHUNK]
-                file.write((chunk.copy() if is_whole else dtype.stored(chunk)).view(np.uint8).data)
-        return StoredArray(
-            self.descriptor, offset, array.shape, array.dtype.name if is_whole else dtype.storage
-        )
+                file.write((chunk.copy() if is_integer else dtype.stored(chunk)).view(np.uint8).data)
+        storage = array.dtype.name if is_integer else dtype.storage
+        return StoredArray(self.descriptor, offset, array.shape, storage)
 
     def append_once(self, position: int, array: HostArray, dtype: DType) -> StoredArray:
-        """The very array that the case before had is not stored again."""
+        """Append the array, unless this same object was the last one stored for this position and dtype."""
         key = position, dtype.storage
         if key not in self._latest or self._latest[key][0] is not array:
             self._latest[key] = array, self.append(array, dtype)
         return self._latest[key][1]
 
     def standard_normal(self, position: int, shape: Shape) -> HostArray:
+        """Return the start of this position's stream in float64, as an array of this shape."""
         count = math.prod(shape)
         if len(self._streams.get(position, ())) < count:
             self._streams[position] = np.random.default_rng([SEED, position]).standard_normal(count)
         return self._streams[position][:count].reshape(shape)
 
     def shared_stream(self, position: int, shape: Shape, dtype: DType) -> StoredArray:
+        """Return this position's stream in the dtype, storing it first if it is missing or too short."""
         key = position, dtype.storage
         if key not in self._rounded or math.prod(self._rounded[key].shape) < math.prod(shape):
-            self._rounded[key] = replace(
-                self.append(self.standard_normal(position, shape), dtype), is_shared=True
-            )
+            stored = self.append(self.standard_normal(position, shape), dtype)
+            self._rounded[key] = replace(stored, is_shared=True)
         return self._rounded[key]
