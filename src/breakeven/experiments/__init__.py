@@ -1,1 +1,4 @@
-"""Why a device wins or loses: which rows each question needs, and what those rows say."""
+"""The experiments explain why a device wins or loses.
+
+`definitions` says which rows each experiment measures, and `findings` draws conclusions from those rows.
+"""

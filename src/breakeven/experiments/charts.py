@@ -1,4 +1,4 @@
-"""A finding, and its plots as data. The report draws them."""
+"""These types describe a finding and its charts as plain data, which the report draws."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from breakeven.results.row import Row, grouped, seconds
 
 
 class Axis(NamedTuple):
-    """Logarithmic, or else one place for each of `names`."""
+    """An axis is logarithmic, unless it has `names`: then it has one position for each name."""
 
     label: str
     show: Callable[[float], str] = "{:,.10g}".format
@@ -18,6 +18,8 @@ class Axis(NamedTuple):
 
 
 class Point(NamedTuple):
+    """A point is one value on a chart, with the two ends of the interval of `y`."""
+
     x: float
     y: float
     low: float
@@ -25,24 +27,30 @@ class Point(NamedTuple):
 
 
 class Line(NamedTuple):
+    """A line is one labelled series of points. If `is_joined` is false, only the points are drawn."""
+
     label: str
-    target: str | None  # None for a guide, such as a roof
+    target: str | None  # None for a guide line, such as a roof
     points: list[Point]
     is_joined: bool = True
 
 
 class Chart(NamedTuple):
+    """A chart holds the axes and the lines of one plot."""
+
     title: str
     x: Axis
     y: Axis
     lines: list[Line]
-    marks: Sequence[tuple[str, float]] = ()
+    marks: Sequence[tuple[str, float]] = ()  # the label and x value of each marked position
 
 
 class Finding(NamedTuple):
+    """A finding is an experiment's conclusion for one device, with the charts that support it."""
+
     sentence: str
     charts: Sequence[Chart]
-    table: Sequence[Sequence[str]] = ()
+    table: Sequence[Sequence[str]] = ()  # the first row holds the headings
 
 
 TIME = Axis("time", format_seconds)
@@ -52,12 +60,13 @@ FOOTPRINT = Axis("footprint", format_bytes, base=32)
 
 
 def point(row: Row, x: float, y: Callable[[Row, float], float]) -> Point:
-    """`y` makes a value of a row and a time, so that the interval's ends go the same way."""
+    """Return the row's point. `y` maps a row and a time to a value, and maps the interval's ends too."""
     ends = (y(row, time or seconds(row)) for time in (row.ci_low_s, row.ci_high_s))
     return Point(x, y(row, seconds(row)), *sorted(ends))
 
 
 def rate(work: Callable[[Row], float]) -> Callable[[Row, float], float]:
+    """Return a `y` function that divides a row's work by a time."""
     return lambda row, time: work(row) / time
 
 
@@ -67,15 +76,12 @@ def lines(
     y: Callable[[Row, float], float] = lambda row, time: time,
     detail: Callable[[Row], str] = lambda row: "",
 ) -> list[Line]:
-    """One for each target, and for each `detail` of it."""
-    return [
-        Line(
-            f"{target} {more}".strip(),
-            target,
-            sorted(point(row, at, y) for at, row in fastest(own, x).items()),
-        )
-        for (target, more), own in sorted(grouped(rows, lambda row: (row.target, detail(row))).items())
-    ]
+    """Return one line for each pair of a target and a `detail`, through the fastest row at each x."""
+    found = []
+    for (target, suffix), group in sorted(grouped(rows, lambda row: (row.target, detail(row))).items()):
+        points = sorted(point(row, position, y) for position, row in fastest(group, x).items())
+        found.append(Line(f"{target} {suffix}".strip(), target, points))
+    return found
 
 
 def by_name(
@@ -86,7 +92,7 @@ def by_name(
     y_axis: Axis = TIME,
     y: Callable[[Row, float], float] = lambda row, time: time,
 ) -> Chart:
-    """With those of `order` that the rows have along the axis."""
+    """Return a chart whose x axis lists the names in `order`, leaving out those that no row has."""
     names = [each for each in dict.fromkeys(order) if each in set(map(name, rows))]
     shown = [row for row in rows if name(row) in names]
     return Chart(title, Axis("", names=names), y_axis, lines(shown, lambda row: names.index(name(row)), y))

@@ -1,4 +1,4 @@
-"""The experiments."""
+"""This module defines every experiment: its question, and the workloads and shapes that it measures."""
 
 import itertools
 from collections.abc import Iterable
@@ -6,15 +6,7 @@ from collections.abc import Iterable
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 from breakeven.core.errors import unknown
-from breakeven.experiments.design import (
-    Arm,
-    Experiment,
-    fixed,
-    largest,
-    on_accelerators,
-    on_cpus,
-    whole_sweep,
-)
+from breakeven.experiments.design import Arm, Experiment, all_shapes, fixed, largest, on_accelerators, on_cpus
 from breakeven.results.rates import CACHE_MULTIPLE
 from breakeven.workloads import find
 from breakeven.workloads.array import ArrayWorkload
@@ -24,35 +16,38 @@ FAMILY = "experiment"
 FUSIONS = ("unfused", "compiled", "handwritten")
 FUSED_WORKLOADS = ("chain", "reduction.softmax", "reduction.layernorm")
 GEMM_KERNELS = ("naive", "tiled", "default")
-# From a tile's edge. The last is past it too, but keeps the rows aligned.
-TILE_STEPS = (-1, 0, 1, 8)
+# These are added to a tile's edge. Both 1 and 8 go past the edge, but 8 keeps the matrix rows aligned.
+TILE_OFFSETS = (-1, 0, 1, 8)
 BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 PIPELINES = ("default", "pinned", "prefetch", "overlap")
 READBACKS = ("readback.sum", "readback.argmax", "readback.topk")
-# Where the host's own part is the point, or the work is far too long for a launch to matter.
+# The host's clock is enough where the host's overhead is the subject, or a launch is negligible.
 HOST_CLOCK = ("resident",)
 
 
 def _saturating(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """Return a square GEMM that reaches the peak rate, or a small one if the CPU emulates the dtype."""
     if limits.accelerator_bytes:
         return [(8192 if limits.accelerator_bytes >= 2**33 else 2048,) * 3]
-    is_quick = dtype in (FLOAT32, FLOAT64) or dtype.name in limits.native
-    return [(2048 if is_quick else 256,) * 3]
+    is_native = dtype in (FLOAT32, FLOAT64) or dtype.name in limits.native
+    return [(2048 if is_native else 256,) * 3]
 
 
 def _for_every_precision(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
-    """One shape for all dtypes, so on a CPU one that the slowest can finish."""
+    """Return the same shape for all dtypes. On a CPU it is small enough for the slowest dtype to finish."""
     return [(4096 if limits.accelerator_bytes else 512,) * 3]
 
 
-def _round_tile_edges(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _around_tile_edges(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """Return square GEMMs whose sides are just below, at and just above each tile edge."""
     if dtype != FLOAT32 and not (limits.accelerator_bytes or dtype.name in limits.native):
         return []
     edges = (128, 256, 1024, 4096) if limits.accelerator_bytes else (128, 256, 512)
-    return [(edge + step,) * 3 for edge in edges for step in TILE_STEPS]
+    return [(edge + offset,) * 3 for edge in edges for offset in TILE_OFFSETS]
 
 
 def _decoding(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """Return one GEMM for each batch size, all with a weight matrix that is far larger than the cache."""
     if dtype != FLOAT32 and not limits.accelerator_bytes:
         return []
     sides = itertools.count(1024, 1024)
@@ -60,12 +55,13 @@ def _decoding(gemm: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Sh
     return [(batch, side, side) for batch in BATCHES]
 
 
-def _more_and_more_lanes(fma: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+def _growing_lane_counts(fma: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
     steps = fma.sweep(limits, dtype)[0][1]
     return [(2**power, steps) for power in range(7, 23)]
 
 
 def _one_batch(transfer: ArrayWorkload, limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """Return the size of the transfer that moves one batch of the training pipeline."""
     return [(rows * width,) for _, rows, width in find("pipeline.whole").sweep(limits, dtype)]
 
 
@@ -88,7 +84,7 @@ EXPERIMENTS = (
         "one GEMM in float32 and in a lower precision, with their errors",
         (
             Arm("gemm", _for_every_precision, DTYPES),
-            Arm("sparse", on_accelerators(whole_sweep), (BFLOAT16, FLOAT16), ("default", "compressed")),
+            Arm("sparse", on_accelerators(all_shapes), (BFLOAT16, FLOAT16), ("default", "compressed")),
         ),
     ),
     Experiment(
@@ -96,7 +92,7 @@ EXPERIMENTS = (
         "Does the shape suit the matrix unit?",
         "square GEMMs at a multiple of 64 and at one more",
         (
-            Arm("gemm", _round_tile_edges, (FLOAT32, BFLOAT16)),
+            Arm("gemm", _around_tile_edges, (FLOAT32, BFLOAT16)),
             Arm("gemm", on_accelerators(fixed((2048, 2048, 2048))), impls=GEMM_KERNELS),
         ),
     ),
@@ -112,7 +108,7 @@ EXPERIMENTS = (
         "unfused and fused rows of the same case",
         (
             Arm("attention", impls=("unfused", "fused"), scopes=HOST_CLOCK),
-            Arm("attention", on_accelerators(whole_sweep), (BFLOAT16,), ("unfused", "fused"), HOST_CLOCK),
+            Arm("attention", on_accelerators(all_shapes), (BFLOAT16,), ("unfused", "fused"), HOST_CLOCK),
         ),
     ),
     Experiment(
@@ -144,8 +140,8 @@ EXPERIMENTS = (
         "Is the device full? Would more cores do?",
         "two thread counts on a CPU, or three lane counts of peak.fma",
         (
-            Arm("peak.fma", on_accelerators(_more_and_more_lanes), scopes=("kernel",)),
-            Arm("peak.fma", on_cpus(whole_sweep), by_cores=True),
+            Arm("peak.fma", on_accelerators(_growing_lane_counts), scopes=("kernel",)),
+            Arm("peak.fma", on_cpus(all_shapes), by_cores=True),
             Arm("gemm", on_cpus(fixed((1024, 1024, 1024))), by_cores=True),
             Arm("elementwise.triad", on_cpus(largest), by_cores=True),
         ),
@@ -182,7 +178,9 @@ def is_experiment(name: str) -> bool:
 
 
 def select_experiments(names: Iterable[str]) -> tuple[Experiment, ...]:
-    wanted, valid = {name.lower(): name for name in names}, [FAMILY, *(each.name for each in EXPERIMENTS)]
+    """Return the experiments with these names. The name "experiment" selects all of them."""
+    wanted = {name.lower(): name for name in names}
+    valid = [FAMILY, *(each.name for each in EXPERIMENTS)]
     for name in wanted.keys() - set(valid):
         raise unknown("experiment", wanted[name], valid)
     return tuple(each for each in EXPERIMENTS if wanted.keys() & {FAMILY, each.name})

@@ -1,4 +1,4 @@
-"""What one machine's rows say to each experiment, device by device."""
+"""This package turns one machine's rows into a finding for each experiment and device."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,7 @@ from breakeven.experiments.findings import feeding, fusing, limits, matrices, pa
 from breakeven.results.merge import credit_fallbacks_to_cpu
 from breakeven.results.row import Row
 
-READERS: dict[str, Callable[[DeviceRows], Finding | None]] = {
+ANALYSES: dict[str, Callable[[DeviceRows], Finding | None]] = {
     "roofline": limits.roofline,
     "precision": matrices.precision,
     "tiles": matrices.tiles,
@@ -31,20 +31,26 @@ READERS: dict[str, Callable[[DeviceRows], Finding | None]] = {
 
 
 class Answer(NamedTuple):
+    """An answer holds the findings of one experiment."""
+
     experiment: Experiment
-    findings: dict[str, Finding]  # by device; none for one whose rows do not suffice
+    findings: dict[str, Finding]  # by device; a device without enough rows is left out
 
 
 def answers(rows: Sequence[Row], experiments: Iterable[Experiment] = EXPERIMENTS) -> list[Answer]:
-    # A few unrelated `kernel` rows must not hide what the `resident` ones say.
+    """Return the answer that these rows give to each experiment.
+
+    Each device is analysed with all of its rows first, and with only its `resident` rows if that gives no
+    finding. Otherwise a few unrelated `kernel` rows would hide what the `resident` ones say.
+    """
     views = [
         DeviceRows(device, view)
-        for device, own in by_device(credit_fallbacks_to_cpu(rows)).items()
-        for view in (own, [row for row in own if row.scope == "resident"])
+        for device, device_rows in by_device(credit_fallbacks_to_cpu(rows)).items()
+        for view in (device_rows, [row for row in device_rows if row.scope == "resident"])
         if view
     ]
     found = [Answer(experiment, {}) for experiment in experiments]
     for (experiment, findings), view in itertools.product(found, views):
-        if view.device not in findings and (finding := READERS[experiment.topic](view)):
-            findings[view.device] = finding
+        if view.name not in findings and (finding := ANALYSES[experiment.topic](view)):
+            findings[view.name] = finding
     return found

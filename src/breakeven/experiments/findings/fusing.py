@@ -1,71 +1,81 @@
-"""What is saved by making one program of many operations."""
+"""These findings say what is saved by running many operations as one program."""
 
 from breakeven.core.units import format_bytes, format_seconds
-from breakeven.experiments.charts import BYTE_RATE, TIME, Axis, Chart, Finding, by_name, lines, rate
+from breakeven.experiments import charts
+from breakeven.experiments.charts import BYTE_RATE, TIME, Axis, Chart, Finding
 from breakeven.experiments.definitions import FUSED_WORKLOADS, FUSIONS
-from breakeven.experiments.device_rows import DeviceRows, fastest, largest_case, listed, moved, shape, speed
+from breakeven.experiments.device_rows import DeviceRows, bytes_moved, fastest, largest_case, shape
+from breakeven.experiments.phrases import listed, speed
 from breakeven.results.row import Row, seconds
 
-LAUNCHING = {"default": "eager", "graph": "one CUDA graph", "compiled": "one compiled program"}
+LAUNCH_LABELS = {"default": "eager", "graph": "one CUDA graph", "compiled": "one compiled program"}
+EXTRA_MEMORY = Axis("extra memory", format_bytes, base=32)
 
 
 def _impl(row: Row) -> str:
     return row.impl
 
 
-def _has(rows: list[Row], first: str, *others: str) -> bool:
-    """Whether the first implementation is there, and one to compare it with."""
+def _can_compare(rows: list[Row], baseline: str, *others: str) -> bool:
+    """Return whether the rows include the baseline implementation and at least one of the others."""
     impls = set(map(_impl, rows))
-    return first in impls and not impls.isdisjoint(others)
+    return baseline in impls and not impls.isdisjoint(others)
 
 
-def fusion(evidence: DeviceRows) -> Finding | None:
-    parts, charts = [], []
+def fusion(device: DeviceRows) -> Finding | None:
+    """Compare each workload's compiled and hand-written implementations with its unfused one."""
+    parts, plots = [], []
     for name in FUSED_WORKLOADS:
-        if rows := largest_case(evidence.on_host_clock(name), lambda own: _has(own, *FUSIONS)):
+        if rows := largest_case(device.resident(name), lambda case: _can_compare(case, *FUSIONS)):
             best = fastest(rows, _impl)
-            gains = (
-                f"{impl} is {speed(best[impl], best['unfused'])}" for impl in FUSIONS[1:] if impl in best
-            )
+            unfused = best["unfused"]
+            gains = (f"{impl} is {speed(best[impl], unfused)}" for impl in FUSIONS[1:] if impl in best)
             parts.append(f"{name.rpartition('.')[2]} {listed(gains)}")
-            charts.append(by_name(rows[0].case, rows, _impl, FUSIONS, BYTE_RATE, rate(moved)))
-    return Finding(f"Against the fastest unfused form, {'; '.join(parts)}.", charts) if parts else None
+            chart = charts.by_name(rows[0].case, rows, _impl, FUSIONS, BYTE_RATE, charts.rate(bytes_moved))
+            plots.append(chart)
+    return Finding(f"Against the fastest unfused form, {'; '.join(parts)}.", plots) if parts else None
 
 
-def attention(evidence: DeviceRows) -> Finding | None:
-    every = [row for row in evidence.on_host_clock("attention") if row.impl in ("unfused", "fused")]
-    if not (rows := largest_case(every, lambda own: _has(own, "unfused", "fused"))):
+def _tokens(row: Row) -> int:
+    return shape(row)[1]
+
+
+def attention(device: DeviceRows) -> Finding | None:
+    """Compare the time and the peak memory of fused attention with those of unfused attention."""
+    all_rows = [row for row in device.resident("attention") if row.impl in ("unfused", "fused")]
+    if not (rows := largest_case(all_rows, lambda case: _can_compare(case, "unfused", "fused"))):
         return None
     fused, unfused = (fastest(rows, _impl)[impl] for impl in ("fused", "unfused"))
     heads, tokens, width = shape(fused)
-    series = [row for row in every if row.dtype == fused.dtype and shape(row)[::2] == (heads, width)]
+    series = [row for row in all_rows if row.dtype == fused.dtype and shape(row)[::2] == (heads, width)]
     title, axis = f"{heads} heads of {width}, {fused.dtype}", Axis("tokens", base=4)
-    charts = [Chart(title, axis, TIME, lines(series, lambda row: shape(row)[1], detail=_impl))]
-    if weighed := [row for row in series if row.peak_bytes]:
-        curves = lines(weighed, lambda row: shape(row)[1], lambda row, time: row.peak_bytes or 0, _impl)
-        charts.append(
-            Chart(f"{title}: peak memory", axis, Axis("extra memory", format_bytes, base=32), curves)
-        )
+    plots = [Chart(title, axis, TIME, charts.lines(series, _tokens, detail=_impl))]
+    if with_memory := [row for row in series if row.peak_bytes]:
+        curves = charts.lines(with_memory, _tokens, lambda row, time: row.peak_bytes or 0, _impl)
+        plots.append(Chart(f"{title}: peak memory", axis, EXTRA_MEMORY, curves))
     memory = ""
     if fused.peak_bytes is not None and unfused.peak_bytes is not None:
-        taken, spared = format_bytes(fused.peak_bytes), format_bytes(unfused.peak_bytes)
-        memory = f", and takes {taken} of extra memory in place of {spared}"
+        fused_bytes, unfused_bytes = format_bytes(fused.peak_bytes), format_bytes(unfused.peak_bytes)
+        memory = f", and takes {fused_bytes} of extra memory in place of {unfused_bytes}"
     return Finding(
         f"At {tokens} tokens in {fused.dtype}, fused attention against writing the scores out is "
         f"{speed(fused, unfused)}{memory}.",
-        charts,
+        plots,
     )
 
 
-def launches(evidence: DeviceRows) -> Finding | None:
-    if not (rows := largest_case(evidence.on_host_clock("sequence"), lambda own: _has(own, *LAUNCHING))):
+def launches(device: DeviceRows) -> Finding | None:
+    """Compare a sequence of eager operations with one CUDA graph and with one compiled program."""
+    rows = largest_case(device.resident("sequence"), lambda case: _can_compare(case, *LAUNCH_LABELS))
+    if not rows:
         return None
     best = fastest(rows, _impl)
     eager, count = best["default"], 2 * shape(rows[0])[1]
-    gains = (f"{LAUNCHING[x]} is {speed(best[x], eager)}" for x in ("graph", "compiled") if x in best)
+    gains = (f"{LAUNCH_LABELS[x]} is {speed(best[x], eager)}" for x in ("graph", "compiled") if x in best)
+    chart = charts.by_name(eager.case, rows, lambda x: LAUNCH_LABELS.get(x.impl, ""), LAUNCH_LABELS.values())
     return Finding(
         f"{count} eager operations on {shape(eager)[0]} elements take "
         f"{format_seconds(seconds(eager) / count)} each at best ({eager.target}), and against that "
         f"{listed(gains)}.",
-        [by_name(eager.case, rows, lambda row: LAUNCHING.get(row.impl, ""), LAUNCHING.values())],
+        [chart],
     )
