@@ -1,4 +1,4 @@
-"""The built-in workloads. Importing them loads no library but numpy."""
+"""This package defines the built-in workloads. Importing it loads no array library except numpy."""
 
 from . import (
     attention,

@@ -1,10 +1,11 @@
-"""Turns a formula into an operation, in the way that each library needs."""
+"""These helpers turn a formula into an operation, in the way that each library needs."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import BFLOAT16
@@ -13,7 +14,7 @@ from breakeven.workloads import ANY_LIBRARY, ArrayWorkload, SingleThreaded
 
 
 def widened(backend: Backend, case: Case, operation: Operation) -> Operation:
-    """For numpy and cupy: work on 16-bit arrays in float32, and round once at the end."""
+    """Make a numpy or cupy operation compute 16-bit arrays in float32, and round once at the end."""
     if not case.dtype.is_narrow:
         return operation
     xp = backend.xp
@@ -27,15 +28,16 @@ def widened(backend: Backend, case: Case, operation: Operation) -> Operation:
 
 
 def jitted(case: Case, function: Callable[..., Array], inputs: int = 1) -> Operation:
-    """For jax: work in the accumulator's precision, and round once at the end."""
-    from breakeven.backends.jax_backend import compiled
-
+    """Compile a jax function that computes in the accumulator's precision, and rounds once at the end."""
     wide, narrow = case.dtype.accumulator.storage, case.dtype.storage
     return compiled(lambda *arrays: function(*(each.astype(wide) for each in arrays)).astype(narrow), inputs)
 
 
 def cupy_formula(backend: Backend, case: Case, name: str, inputs: str, formula: str) -> Operation:
-    """One CUDA kernel for a C++ formula of the one-letter `inputs`, which have the accumulator's type W."""
+    """Return one CUDA kernel that evaluates a C++ formula for each element.
+
+    Each letter of `inputs` names one input. In the formula, the inputs have the accumulator's type, W.
+    """
     wide = "float" if case.dtype.accumulator.itemsize == 4 else "double"
     loads = "".join(f"const W {letter} = W(in_{letter}); " for letter in inputs)
     parameters = ", ".join(f"T in_{letter}" for letter in inputs)
@@ -44,15 +46,15 @@ def cupy_formula(backend: Backend, case: Case, name: str, inputs: str, formula: 
 
 
 def torch_compiled(backend: Backend, function: Callable[..., Array]) -> Operation:
-    """For torch: one program from `torch.compile`, which writes straight to the output."""
+    """Compile a function with `torch.compile`, into one program that writes straight to the output."""
     import torch
     from torch._dynamo.exc import ShortenTraceback
     from torch._inductor import config
 
     if backend.dtype == BFLOAT16 and () < backend.capability() < (8, 0):
         raise Unsupported("torch.compile would run bfloat16 eagerly on this GPU")
-    config.compile_threads = 1  # or a pool of compilers would go on starting while we time
-    torch.compiler.reset()  # after eight shapes it would give up
+    config.compile_threads = 1  # otherwise a pool of compilers would still be starting during the timing
+    torch.compiler.reset()  # otherwise torch would stop compiling after eight shapes
 
     @torch.compile(fullgraph=True, dynamic=False)
     def program(*arrays: Array) -> None:
@@ -69,14 +71,14 @@ def torch_compiled(backend: Backend, function: Callable[..., Array]) -> Operatio
 
 
 def streamed(backend: Backend, case: Case, kernel: str) -> Operation | SingleThreaded:
-    """Return one of the tuned numba kernels."""
+    """Set up the tuned numba kernel of this name in `cpu.streams`."""
     from .cpu import streams
 
     return streams.operation(kernel, case)
 
 
-def with_threads(backend: Backend, operation: Operation) -> Operation | SingleThreaded:
-    """For array code that several libraries share, and numpy runs on one core."""
+def single_threaded_on_numpy(backend: Backend, operation: Operation) -> Operation | SingleThreaded:
+    """Mark array code that several libraries share as single-threaded when numpy runs it."""
     return SingleThreaded(operation) if backend.target.library == "numpy" else operation
 
 

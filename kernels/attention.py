@@ -1,4 +1,4 @@
-"""softmax(QKᵀ / √WIDTH) V for each head, without a mask."""
+"""Attention computes softmax(QKᵀ / √WIDTH) V for each head, without a mask."""
 
 import math
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core import host
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case, Shape
@@ -58,8 +59,11 @@ ATTENTION = ArrayWorkload(
 )
 
 
-def _check_room(backend: Backend, case: Case, copies: int) -> None:
-    """A device refuses what it cannot hold, but a host would swap, or kill something."""
+def _check_host_memory(backend: Backend, case: Case, copies: int) -> None:
+    """Raise MemoryError if this many copies of the scores would not fit in the host's memory.
+
+    An accelerator refuses what it cannot hold, but a host would swap or kill a process.
+    """
     need = copies * 4 * case.shape[0] * case.shape[1] ** 2
     if not backend.target.is_accelerator and need > host.available_bytes():
         raise MemoryError(f"the scores need about {format_bytes(need)} of host memory")
@@ -67,7 +71,7 @@ def _check_room(backend: Backend, case: Case, copies: int) -> None:
 
 @ATTENTION.implement("numpy", "cupy", impl="unfused")
 def _arrays(backend: Backend, case: Case) -> Operation:
-    _check_room(backend, case, copies=1)
+    _check_host_memory(backend, case, copies=1)
     xp = backend.xp
 
     def attention(q: Array, k: Array, v: Array, out: Array) -> Array:
@@ -79,16 +83,14 @@ def _arrays(backend: Backend, case: Case) -> Operation:
 
 @ATTENTION.implement("torch", impl="unfused")
 def _torch(backend: Backend, case: Case) -> Operation:
-    _check_room(backend, case, copies=2)
+    _check_host_memory(backend, case, copies=2)
     torch = backend.xp
     return lambda q, k, v, out: torch.matmul(torch.softmax(_scores(q, k), -1), v, out=out)
 
 
 @ATTENTION.implement("jax", impl="unfused")
 def _jax(backend: Backend, case: Case) -> Operation:
-    from breakeven.backends.jax_backend import compiled
-
-    _check_room(backend, case, copies=2)
+    _check_host_memory(backend, case, copies=2)
 
     def attention(q: Array, k: Array, v: Array) -> Array:
         return softmax(backend.xp, _scores(q, k).astype(np.float32)).astype(v.dtype) @ v
@@ -97,7 +99,7 @@ def _jax(backend: Backend, case: Case) -> Operation:
 
 
 def _is_emulated(backend: Backend, case: Case) -> bool:
-    """From Ampere on, torch's fused float32 kernel makes each product of three in TF32."""
+    """Return whether torch's fused kernel emulates float32 with three TF32 products, as from Ampere on."""
     return case.dtype == FLOAT32 and backend.capability() >= (8, 0)
 
 
@@ -106,7 +108,7 @@ def _torch_fused(backend: Backend, case: Case) -> Operation:
     if _is_emulated(backend, case):
         raise Unsupported("torch's fused attention is not IEEE float32 on this GPU: use bfloat16")
     attend = backend.xp.nn.functional.scaled_dot_product_attention
-    # Given the choice, torch would fall back to writing the scores out, without a word.
+    # Otherwise torch could silently fall back to the unfused form, which writes the scores out.
     backend.xp.backends.cuda.enable_math_sdp(False)
 
     def attention(q: Array, k: Array, v: Array, out: Array) -> Array:
@@ -121,7 +123,7 @@ def _torch_fused(backend: Backend, case: Case) -> Operation:
 
 
 @ATTENTION.implement("torch")
-def _torch_best(backend: Backend, case: Case) -> Any:
+def _torch_default(backend: Backend, case: Case) -> Any:
     return (_torch if _is_emulated(backend, case) else _torch_fused)(backend, case)
 
 
@@ -129,15 +131,13 @@ def _torch_best(backend: Backend, case: Case) -> Any:
 def _jax_cudnn(backend: Backend, case: Case) -> Operation:
     from jax import nn
 
-    from breakeven.backends.jax_backend import compiled
-
     if not case.dtype.is_narrow or case.shape[2] % 8:
         raise Unsupported("cuDNN's fused attention needs a 16-bit dtype, and a width divisible by 8")
     if backend.capability() < (8, 0):
         raise Unsupported("cuDNN's fused attention needs compute capability 8.0 or later")
 
     def attention(*arrays: Array) -> Array:
-        # Our heads are its batch.
+        # Our heads are passed as jax's batch axis, with one head each.
         return nn.dot_product_attention(*(x[:, :, None] for x in arrays), implementation="cudnn")[:, :, 0]
 
     return compiled(attention, inputs=3)
@@ -147,13 +147,11 @@ def _jax_cudnn(backend: Backend, case: Case) -> Operation:
 def _jax_pallas(backend: Backend, case: Case) -> Operation:
     from jax.experimental.pallas.ops.tpu.flash_attention import BlockSizes, flash_attention
 
-    from breakeven.backends.jax_backend import compiled
-
     _, tokens, width = case.shape
     if tokens % TPU_BLOCK or case.dtype == FLOAT16:
         raise Unsupported(f"fused attention on a TPU needs tokens divisible by {TPU_BLOCK}, and no float16")
-    side = math.gcd(tokens, 4 * TPU_BLOCK)  # its default is the smallest
-    blocks = BlockSizes(block_q=side, block_k_major=side, block_k=side, block_b=1)
+    block = math.gcd(tokens, 4 * TPU_BLOCK)  # the default block size is the smallest one
+    blocks = BlockSizes(block_q=block, block_k_major=block, block_k=block, block_b=1)
     attend = partial(flash_attention, sm_scale=width**-0.5, block_sizes=blocks)
     return compiled(lambda *arrays: attend(*(x[None] for x in arrays))[0], inputs=3)
 

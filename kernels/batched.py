@@ -1,4 +1,7 @@
-"""Many small products at once, as in attention. It is written as a user would write their own."""
+"""A batched GEMM computes many small products at once, as attention does.
+
+It is written in the same way as a user's own workload.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""One of two equally long loops for each element. The workloads differ only in their conditions."""
+"""Each element takes one of two equally long loops. The three workloads differ only in their conditions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,15 +12,18 @@ from breakeven.core.cases import Case
 from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, recurrence
-from .adapters import jitted, with_threads
+from .adapters import jitted, single_threaded_on_numpy
 from .constants import WARP
+from .recurrence import iterated
 
-# A mispredicted jump shows beside little work, and a divided warp beside much.
-SHORT, LONG = 2, 256
+# A short loop exposes the cost of a mispredicted jump, and a long loop that of a divergent warp.
+LOOP_STEPS = (2, 256)
+# The three workloads share this table, so what is registered on UNIFORM serves them all.
 IMPLEMENTATIONS: dict[tuple[str, str], Any] = {}
 
 
-def _in_runs(run: int, count: int) -> HostArray:
+def _random_signs(run: int, count: int) -> HostArray:
+    """Return `count` random signs, in runs of `run` equal values."""
     return np.repeat(checks.generator().choice([-1.0, 1.0], -(-count // run)), run)[:count]
 
 
@@ -32,7 +35,7 @@ def _branch(name: str, conditions: Callable[[int], HostArray]) -> ArrayWorkload:
     return recurrence.workload(
         name,
         "NxSTEPS",
-        lambda limits, dtype: [(2**23 if limits.accelerator_bytes else 2**18, x) for x in (SHORT, LONG)],
+        lambda limits, dtype: [(2**23 if limits.accelerator_bytes else 2**18, steps) for steps in LOOP_STEPS],
         inputs=lambda shape: [shape[:1]] * 2,
         special_inputs=lambda case: {1: conditions(case.shape[0])},
         reference=_reference,
@@ -43,8 +46,8 @@ def _branch(name: str, conditions: Callable[[int], HostArray]) -> ArrayWorkload:
 UNIFORM = _branch("branch.uniform", np.ones)
 WORKLOADS = (
     UNIFORM,
-    _branch("branch.warp", partial(_in_runs, WARP)),
-    _branch("branch.random", partial(_in_runs, 1)),
+    _branch("branch.warp", partial(_random_signs, WARP)),
+    _branch("branch.random", partial(_random_signs, 1)),
 )
 
 UNIFORM.implement("cupy")(cuda.branch)
@@ -60,23 +63,19 @@ def _numba(backend: Backend, case: Case) -> Operation:
 
 @UNIFORM.implement("numpy", "torch")
 def _both_sides(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    """Array code has no jumps: it computes both loops, and then chooses."""
+    """Compute both loops and then select a result, because array code has no jumps."""
     where, steps = backend.xp.where, case.shape[1]
     a, b = recurrence.constants(steps)
 
     def branch(x: Array, conditions: Array, out: Array) -> Array:
-        return where(
-            conditions > 0, recurrence.iterated(x, steps, a, b), recurrence.iterated(x, steps, -a, b)
-        )
+        return where(conditions > 0, iterated(x, steps, a, b), iterated(x, steps, -a, b))
 
-    return with_threads(backend, branch)
+    return single_threaded_on_numpy(backend, branch)
 
 
 @UNIFORM.implement("jax")
 def _jax(backend: Backend, case: Case) -> Operation:
     steps = case.shape[1]
     a, b = recurrence.constants(steps)
-    # Choosing the factor is what a machine without jumps would do.
-    return jitted(
-        case, lambda x, signs: recurrence.iterated(x, steps, backend.xp.where(signs > 0, a, -a), b), 2
-    )
+    # Select the factor and run one loop, as a machine without jumps would.
+    return jitted(case, lambda x, signs: iterated(x, steps, backend.xp.where(signs > 0, a, -a), b), inputs=2)

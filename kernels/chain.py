@@ -1,4 +1,4 @@
-"""|ab + a| / 2 + b: five cheap operations, which cross memory five times unless they are fused."""
+"""The chain computes |ab + a| / 2 + b. Its five cheap operations cross memory five times unless fused."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from breakeven.core.dtypes import FLOAT32
 from breakeven.workloads import SingleThreaded
 
 from . import checks, cuda
-from .adapters import jitted, streamed, torch_compiled, with_threads
+from .adapters import jitted, single_threaded_on_numpy, streamed, torch_compiled
 from .elementwise import elementwise
 
 
@@ -30,7 +30,7 @@ CHAIN = elementwise(
 
 @CHAIN.implement("numpy", "torch", "cupy", impl="unfused")
 def _in_place(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    """Without temporaries, whose allocation would be taken for the cost of not fusing."""
+    """Compute without temporaries, whose allocation would be mistaken for the cost of not fusing."""
     xp = backend.xp
 
     def chain(a: Array, b: Array, out: Array) -> Array:
@@ -38,17 +38,12 @@ def _in_place(backend: Backend, case: Case) -> Operation | SingleThreaded:
         xp.multiply(xp.abs(out, out=out), 0.5, out=out)
         return xp.add(out, b, out=out)
 
-    return with_threads(backend, chain)
+    return single_threaded_on_numpy(backend, chain)
 
 
 @CHAIN.implement("jax", impl="unfused")
 def _jax_eager(backend: Backend, case: Case) -> Operation:
     return lambda a, b, out: _formula(backend.xp.asarray(a), b)
-
-
-@CHAIN.implement("torch", impl="compiled")
-def _torch_compiled(backend: Backend, case: Case) -> Operation:
-    return torch_compiled(backend, _formula)
 
 
 @CHAIN.implement("cupy", impl="compiled")
@@ -67,14 +62,9 @@ def _cupy_fused(backend: Backend, case: Case) -> Operation:
     return operation
 
 
-@CHAIN.implement("jax", impl="compiled")
-def _jax_compiled(backend: Backend, case: Case) -> Operation:
-    return jitted(case, _formula, inputs=2)
-
-
+CHAIN.implement("torch", impl="compiled")(lambda backend, case: torch_compiled(backend, _formula))
+CHAIN.implement("jax", impl="compiled")(lambda backend, case: jitted(case, _formula, inputs=2))
 CHAIN.implement("numba", impl="handwritten")(partial(streamed, kernel="chain"))
-
-
 CHAIN.implement("cupy", impl="handwritten")(partial(cuda.elementwise, name="chain"))
 CHAIN.also("default", "numpy", "torch", "cupy", same_as="unfused")
 CHAIN.also("default", "jax", same_as="compiled")

@@ -1,10 +1,11 @@
-"""Each chain follows STEPS links of one random cycle through a table, and gives the node that it reaches."""
+"""In a pointer chase, each chain follows STEPS links of one random cycle and returns the node it reaches."""
 
 import functools
 
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, DType
@@ -14,12 +15,12 @@ from breakeven.workloads import ArrayWorkload, SingleThreaded, SweepLimits
 from . import checks, cuda
 from .constants import NODE_ELEMENTS
 
-MIN_HOPS = 2**18
+MIN_LOADS = 2**18
 
 
 @functools.lru_cache(maxsize=1)
 def _cycle(count: int) -> tuple[HostArray, HostArray]:
-    """The table, and its nodes' places in the order of the cycle."""
+    """Return the table of links, and the positions of its nodes in the order of the cycle."""
     order = checks.generator().permutation(-(-count // NODE_ELEMENTS)).astype(np.int32) * NODE_ELEMENTS
     table = np.zeros(count, np.int32)
     table[order] = np.roll(order, -1)
@@ -27,14 +28,14 @@ def _cycle(count: int) -> tuple[HostArray, HostArray]:
 
 
 def _inputs(case: Case) -> dict[int, HostArray]:
-    """The chains start equally far apart, so that none finds what another has just loaded."""
+    """Return the table and equally spaced starts, so that no chain finds what another has just loaded."""
     count, chains, _ = case.shape
     table, order = _cycle(count)
     return {0: table, 1: order[np.arange(chains) * len(order) // chains]}
 
 
 def _reference(table: HostArray, starts: HostArray, steps: int) -> HostArray:
-    """By leaps of 1, 2, 4, … links."""
+    """Return the node at which each chain ends, found by leaps of 1, 2, 4, … links."""
     leap, nodes = table[::NODE_ELEMENTS] // NODE_ELEMENTS, starts // NODE_ELEMENTS
     while steps:
         nodes = leap[nodes] if steps % 2 else nodes
@@ -43,11 +44,12 @@ def _reference(table: HostArray, starts: HostArray, steps: int) -> HostArray:
 
 
 def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
+    """Return one chain in tables of growing size, and then more and more chains in the largest table."""
     top = 1 << (CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize - 1).bit_length()
     chains = [4**power for power in range(1, 10)] if limits.accelerator_bytes else [2, 4, 8, 16, 32, 64]
     cases = [*((4**power, 1) for power in range(6, 16) if 4**power < top), *((top, x) for x in [1, *chains])]
-    # Together they go round the whole cycle, but stop one short of where doing nothing would be right.
-    return [(count, x, max(2, max(MIN_HOPS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
+    # Together the chains cover the whole cycle. Each stops one link short, or doing nothing could pass.
+    return [(count, x, max(2, max(MIN_LOADS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
 
 
 CHASE = ArrayWorkload(
@@ -76,17 +78,15 @@ def _numba(backend: Backend, case: Case) -> SingleThreaded:
     return SingleThreaded(functools.partial(probes.chase, case.shape[2]))
 
 
-# Elsewhere the host drives jax's loop, at microseconds a step, and would be all that was timed.
+# On other devices the host drives jax's loop, and its microseconds per step would hide the latency.
 @CHASE.implement("jax:tpu")
 def _jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
 
-    from breakeven.backends.jax_backend import compiled
+    steps = case.shape[2]
 
     def chase(table: Array, starts: Array) -> Array:
-        ends = lax.fori_loop(
-            0, case.shape[2], lambda _, at: table.at[at].get(mode="promise_in_bounds"), starts
-        )
+        ends = lax.fori_loop(0, steps, lambda _, node: table.at[node].get(mode="promise_in_bounds"), starts)
         return (ends // NODE_ELEMENTS).astype(np.float32)
 
     return compiled(chase, inputs=2)

@@ -1,4 +1,4 @@
-"""Error limits and sampled references that several families share."""
+"""These helpers give the error limits and the sampled references that several workloads share."""
 
 import math
 
@@ -11,15 +11,15 @@ from breakeven.workloads import Part
 
 # An output with more elements is compared with its reference in seeded pieces.
 MAX_CHECKED = 2**22
-SAMPLED = 2**18
+SAMPLED = 2**18  # elements in all the pieces together
 PIECES = 32
 SEED = 1_618_033
-# A TPU's float32 tanh is good to about 2**-16. Twice that is still far below any 16-bit arithmetic.
+# A TPU's float32 tanh is accurate to about 2**-16. Twice that is still far below any 16-bit rounding error.
 TRANSCENDENTAL_ROUNDINGS = 512
 
 
 def generator() -> np.random.Generator:
-    """For inputs that are not standard normal."""
+    """Return a seeded generator for the inputs that are not standard normal."""
     return np.random.default_rng(SEED)
 
 
@@ -28,21 +28,24 @@ def norm(array: HostArray) -> float:
 
 
 def error_limit(
-    dtype: DType, roundings: int = 4, terms: int = 0, transcendental: bool = False, most_terms: int = 2**20
+    dtype: DType, roundings: int = 4, terms: int = 0, transcendental: bool = False, max_terms: int = 2**20
 ) -> float:
-    """A few roundings in the dtype, plus the random walk of a sum of `terms` in its accumulator.
+    """Return a limit of a few roundings in the dtype, plus the error of a sum of `terms` in its accumulator.
 
-    In float32 the walk stops at `most_terms`, or it would grow to excuse 16-bit inputs. No library
-    adds that many in one chain.
+    A sum's error grows like a random walk. With a float32 accumulator only `max_terms` terms count, or the
+    limit would grow until it accepted 16-bit inputs. No library adds that many terms in one chain.
     """
     if dtype != FLOAT64:
-        terms = min(terms, most_terms)
-    in_accumulator = 2 * math.sqrt(terms) + TRANSCENDENTAL_ROUNDINGS * transcendental
+        terms = min(terms, max_terms)
+    in_accumulator = 2 * math.sqrt(terms) + (TRANSCENDENTAL_ROUNDINGS if transcendental else 0)
     return roundings * dtype.roundoff + in_accumulator * dtype.accumulator.roundoff
 
 
 def sample_indices(length: int, count: int) -> HostArray:
-    """A seeded run from each of PIECES equal stretches, and both ends, where kernels have special cases."""
+    """Return about `count` indices: one seeded run from each of PIECES equal stretches of the length.
+
+    Both ends are always included, because kernels have special cases there. A short axis is taken whole.
+    """
     run = max(1, count // PIECES)
     if length <= 2 * PIECES * run:
         return np.arange(length)
@@ -53,7 +56,10 @@ def sample_indices(length: int, count: int) -> HostArray:
 
 
 def leading_parts(shape: Shape, inputs: int) -> list[Part] | None:
-    """For a result whose every element or row depends on the same one of each input."""
+    """Return the sample of the first axis to check, or None if the output is small enough to check whole.
+
+    Each element or row of the output must depend only on the same element or row of each input.
+    """
     if math.prod(shape) <= MAX_CHECKED:
         return None
     index = sample_indices(shape[0], SAMPLED // math.prod(shape[1:]))

@@ -1,4 +1,7 @@
-"""Communication between ranks: torch.distributed with a process for each, or jax over one host's devices."""
+"""The collectives communicate between ranks.
+
+torch.distributed runs one process per rank, and jax runs one process over all the devices of a host.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +15,14 @@ from breakeven.workloads.collective import CollectiveWorkload, Layout, Segment
 
 def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     powers = [*range(3, 13)] if limits.full else [4, 7, 9, 11]
-    return [(4**power,) for power in [*powers, *[13] * bool(limits.accelerator_bytes)]]
+    if limits.accelerator_bytes:
+        powers.append(13)
+    return [(4**power,) for power in powers]
 
 
 def _collective(name: str, segments: Any, pair: tuple[str, ...] = (), **details: Any) -> CollectiveWorkload:
+    """Return a collective workload. For a copy between two ranks, `pair` names the params that hold them."""
+    defaults: dict[str, Any] = {"sweep": _sweep, "bus_share": _all_but_one}
     return CollectiveWorkload(
         name=name,
         axes="N",
@@ -27,19 +34,18 @@ def _collective(name: str, segments: Any, pair: tuple[str, ...] = (), **details:
         scopes=("resident",),
         in_suite=False,
         segments=segments,
-        sweep=details.pop("sweep", _sweep),
-        bus_share=details.pop("bus_share", _all_but_one),
-        **details,
+        **defaults | details,
     )
 
 
 def _all_but_one(ranks: int) -> float:
+    """Return the share of a buffer that belongs to the other ranks."""
     return (ranks - 1) / ranks
 
 
 ALL_REDUCE = _collective(
     "collective.all_reduce",
-    lambda at, rank: [Segment(range(at.ranks), 0, at.length)],
+    lambda layout, rank: [Segment(range(layout.ranks), 0, layout.length)],
     bus_share=lambda ranks: 2 * _all_but_one(ranks),
     is_chunked=False,
     is_sum=True,
@@ -47,21 +53,21 @@ ALL_REDUCE = _collective(
 )
 ALL_GATHER = _collective(
     "collective.all_gather",
-    lambda at, rank: [Segment([source], 0, at.chunk) for source in range(at.ranks)],
-    input_count=lambda at: at.chunk,
+    lambda layout, rank: [Segment([source], 0, layout.chunk) for source in range(layout.ranks)],
+    input_count=lambda layout: layout.chunk,
 )
 REDUCE_SCATTER = _collective(
     "collective.reduce_scatter",
-    lambda at, rank: [Segment(range(at.ranks), rank * at.chunk, at.chunk)],
+    lambda layout, rank: [Segment(range(layout.ranks), rank * layout.chunk, layout.chunk)],
     is_sum=True,
 )
 ALL_TO_ALL = _collective(
     "collective.all_to_all",
-    lambda at, rank: [Segment([source], rank * at.chunk, at.chunk) for source in range(at.ranks)],
+    lambda layout, rank: [Segment([x], rank * layout.chunk, layout.chunk) for x in range(layout.ranks)],
 )
 P2P = _collective(
     "transfer.p2p",
-    lambda at, rank: [Segment([at.source], 0, at.length)] if rank == at.peer else [],
+    lambda layout, rank: [Segment([layout.source], 0, layout.length)] if rank == layout.peer else [],
     pair=("rank", "peer"),
     bus_share=lambda ranks: 1,
     is_chunked=False,
@@ -70,8 +76,8 @@ P2P = _collective(
 WORKLOADS = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, P2P)
 
 
-def _filling(*names: str) -> Callable[[Any, Case], Operation]:
-    """By the first of these names that this torch has."""
+def _into_output(*names: str) -> Callable[[Any, Case], Operation]:
+    """Return the set-up function for a torch collective, using the first of `names` that this torch has."""
 
     def set_up(group: Any, case: Case) -> Operation:
         function = next(getattr(group.library, name) for name in names if hasattr(group.library, name))
@@ -85,9 +91,9 @@ def _filling(*names: str) -> Callable[[Any, Case], Operation]:
     return set_up
 
 
-ALL_GATHER.implement("torch")(_filling("all_gather_single", "all_gather_into_tensor"))
-REDUCE_SCATTER.implement("torch")(_filling("reduce_scatter_single", "reduce_scatter_tensor"))
-ALL_TO_ALL.implement("torch")(_filling("all_to_all_single"))
+ALL_GATHER.implement("torch")(_into_output("all_gather_single", "all_gather_into_tensor"))
+REDUCE_SCATTER.implement("torch")(_into_output("reduce_scatter_single", "reduce_scatter_tensor"))
+ALL_TO_ALL.implement("torch")(_into_output("all_to_all_single"))
 
 
 @ALL_REDUCE.implement("torch")

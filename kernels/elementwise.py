@@ -1,4 +1,7 @@
-"""One output element from the same element of each input. Bytes are counted as in STREAM."""
+"""These workloads compute each output element from the same element of each input.
+
+Bytes are counted as in the STREAM benchmark.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
 from breakeven.workloads import ArrayWorkload, SingleThreaded
@@ -27,6 +31,7 @@ def elementwise(
     dense: bool = False,
     **details: Any,
 ) -> ArrayWorkload:
+    """Return a workload on vectors. `flops` is per element, and `dense` asks for more sizes in the sweep."""
     return ArrayWorkload(
         name=name,
         axes="N",
@@ -79,10 +84,12 @@ generic(GELU, _gelu)
 COPY.implement("numpy")(lambda backend, case: SingleThreaded(backend.copy_in))
 COPY.implement("numba")(partial(streamed, kernel="copy"))
 COPY.implement("torch")(lambda backend, case: lambda x, out: out.copy_(x))
+COPY.implement("jax")(lambda backend, case: compiled(backend.xp.copy, inputs=1))
 ADD.implement("numpy")(lambda backend, case: SingleThreaded(np.add))
 ADD.implement("numba")(partial(streamed, kernel="add"))
 ADD.implement("cupy")(lambda backend, case: backend.xp.add)
 TRIAD.implement("numba")(partial(streamed, kernel="triad"))
+TRIAD.implement("cupy")(lambda backend, case: cupy_formula(backend, case, "triad", "ab", "a + W(3) * b"))
 TRIAD.implement("cupy", impl="handwritten")(partial(cuda.elementwise, name="triad"))
 
 
@@ -93,13 +100,6 @@ def _copy_cupy(backend: Backend, case: Case) -> Operation:
         return out
 
     return copy
-
-
-@COPY.implement("jax")
-def _copy_jax(backend: Backend, case: Case) -> Operation:
-    from breakeven.backends.jax_backend import compiled
-
-    return compiled(backend.xp.copy, inputs=1)
 
 
 @ADD.implement("torch")
@@ -118,11 +118,6 @@ def _triad_numpy(backend: Backend, case: Case) -> SingleThreaded:
 def _triad_torch(backend: Backend, case: Case) -> Operation:
     add = backend.xp.add
     return lambda a, b, out: add(a, b, alpha=3, out=out)
-
-
-@TRIAD.implement("cupy")
-def _triad_cupy(backend: Backend, case: Case) -> Operation:
-    return cupy_formula(backend, case, "triad", "ab", "a + W(3) * b")
 
 
 @GELU.implement("numpy")

@@ -1,4 +1,4 @@
-"""out[i] = x[index[i]], where the index visits every element once. Only its order differs."""
+"""A gather computes out[i] = x[index[i]]. The index visits every element once, and only its order varies."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32
@@ -15,7 +16,7 @@ from . import checks, sweeps
 
 
 def _strided(case: Case) -> HostArray:
-    """Every stride-th element from the first, then from the second, and so on."""
+    """Return an index that takes every stride-th element from the first, then from the second, and so on."""
     (count,) = case.shape
     stride = min(dict(case.params).get("stride", 1), count)
     order = np.arange(-(-count // stride) * stride, dtype=np.int32).reshape(-1, stride).T.ravel()
@@ -39,7 +40,7 @@ def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> Ar
         special_inputs=lambda case: {1: order(case)},
         output=lambda shape: shape,
         flops=lambda shape: 0,
-        traffic=lambda shape: 2 * shape[0],  # the useful bytes: not the index, nor the rest of a cache line
+        traffic=lambda shape: 2 * shape[0],  # useful bytes only: not the index, nor the rest of a cache line
         sweep=lambda limits, dtype: [(sweeps.largest(limits, dtype, arrays=1),)],
         reference=lambda x, index: x[index],
         error_limit=lambda shape, dtype: dtype.roundoff,
@@ -83,6 +84,4 @@ def _cupy(backend: Backend, case: Case) -> Operation:
 
 @STRIDED.implement("jax")
 def _jax(backend: Backend, case: Case) -> Operation:
-    from breakeven.backends.jax_backend import compiled
-
     return compiled(lambda x, index: x.at[index].get(mode="promise_in_bounds"), inputs=2)

@@ -1,4 +1,4 @@
-"""C = A B, for an M×K matrix A and a K×N matrix B."""
+"""GEMM computes C = A B, for an M×K matrix A and a K×N matrix B."""
 
 import math
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT8, FLOAT16, FLOAT32, INT8, TF32, DType
@@ -15,7 +16,7 @@ from breakeven.workloads import Arranged, ArrayWorkload, Part, SweepLimits
 from . import checks, cuda, sweeps
 from .adapters import generic, widened
 
-# Past this much work, a second or so in FP64, whole rows and columns are checked instead.
+# This much work takes about a second in FP64. Beyond it, only some whole rows and columns are checked.
 MAX_CHECKED_FLOPS = 2**35
 
 
@@ -23,12 +24,12 @@ def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     large = [side for side in (4096, 8192) if 3 * side**2 * dtype.itemsize <= limits.accelerator_bytes // 8]
     if dtype != FLOAT32 and not (limits.full and large):
         # On a CPU without instructions for the dtype, torch needs seconds for each call at 1024.
-        is_quick = not dtype.is_narrow or dtype.name in limits.native
-        ends = [64, 256, 512] if large else [64, 512 if is_quick else 256]
-        more = [128, 256, *[1024] * is_quick] if limits.full else []
-        return [(side,) * 3 for side in sorted({*ends, *more, *large})]
+        is_native = not dtype.is_narrow or dtype.name in limits.native
+        ends = [64, 256, 512] if large else [64, 512 if is_native else 256]
+        more = [128, 256, 1024] if is_native else [128, 256]
+        return [(side,) * 3 for side in sorted({*ends, *large, *(more if limits.full else [])})]
     sides = [16, 64, 128, 256, 512, 1024, 2048, *large]
-    # Each size is the odd one out somewhere, so that the cost model can tell their effects apart.
+    # M, K and N each differ from the other two in some shape, so the cost model can separate their effects.
     skinny: list[Shape] = [(24, 1500, 24), (16, 1024, 1024), (1000, 20, 1000), (4096, 256, 256)]
     if large:
         skinny += [(1, 4096, 4096), (64, 4096, 4096), (3000, 700, 5000), (4096, 4096, 64)]
@@ -47,6 +48,7 @@ def _series(shape: Shape) -> str:
 
 
 def _parts(shape: Shape) -> list[Part] | None:
+    """Return the rows and columns to check, or None if the product is small enough to check whole."""
     m, _, n = shape
     if 2 * math.prod(shape) <= MAX_CHECKED_FLOPS and m * n <= checks.MAX_CHECKED:
         return None
@@ -75,15 +77,15 @@ generic(GEMM, lambda xp, a, b: a @ b)
 GEMM.implementations["numba", "default"] = None  # numba would only call the same BLAS as numpy
 
 
-def _unscaling(case: Case) -> float:
-    """8-bit inputs are stored scaled up."""
+def _output_scale(case: Case) -> float:
+    """Return the factor that scales a product back, because 8-bit inputs are stored scaled up."""
     return case.dtype.scale**-2
 
 
 @GEMM.implement("numpy")
 def _numpy(backend: Backend, case: Case) -> Operation:
     # BLAS has no narrow GEMM, and numpy's own loop is hundreds of times slower than converting.
-    xp, factor = backend.xp, _unscaling(case)
+    xp, factor = backend.xp, _output_scale(case)
     if case.dtype.result == case.dtype:
         return widened(backend, case, xp.matmul)
     return lambda a, b, out: xp.multiply(
@@ -92,12 +94,12 @@ def _numpy(backend: Backend, case: Case) -> Operation:
 
 
 def _by_columns(a: Array, b: Array) -> tuple[Array, Array]:
-    """As 8-bit tensor cores need their second operand."""
+    """Store B in column-major order, which 8-bit tensor cores need for their second operand."""
     return a, b.t().contiguous().t()
 
 
 def _torch_8_bit(backend: Backend, case: Case) -> Operation | Arranged:
-    torch, (m, k, n), factor, target = backend.xp, case.shape, _unscaling(case), backend.target
+    torch, (m, k, n), factor, target = backend.xp, case.shape, _output_scale(case), backend.target
     if target.is_accelerator and (k % 16 or n % 16 or (case.dtype == INT8 and m <= 16)):
         raise Unsupported("on CUDA, 8-bit GEMM needs K and N divisible by 16, and int8 needs M above 16")
     if case.dtype == INT8:
@@ -125,7 +127,7 @@ def _torch(backend: Backend, case: Case) -> Operation | Arranged:
 def _cupy(backend: Backend, case: Case) -> Operation:
     if case.dtype in (INT8, FLOAT8):
         raise Unsupported("cupy has no 8-bit GEMM with a wide sum")
-    # For a single result cupy leaves cuBLAS out, and sums in the inputs' own type.
+    # For a 1×1 result cupy does not use cuBLAS, and sums in the inputs' own type.
     return widened(backend, case, backend.xp.dot) if case.shape[::2] == (1, 1) else backend.xp.dot
 
 
@@ -137,13 +139,11 @@ for name in cuda.GEMM_TILES:
 def _jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
 
-    from breakeven.backends.jax_backend import compiled
-
-    matmul, factor = backend.xp.matmul, _unscaling(case)
+    matmul, factor = backend.xp.matmul, _output_scale(case)
     if case.dtype in (INT8, FLOAT8):
         wide = np.int32 if case.dtype == INT8 else np.float32
         return compiled(lambda a, b: matmul(a, b, preferred_element_type=wide).astype(np.float32) * factor, 2)
-    # The back end pins float32 and float64. A TPU would take float16 down to bfloat16.
+    # The back end pins the precision of float32 and float64. Unpinned, a TPU would do float16 in bfloat16.
     pinned = {TF32: lax.DotAlgorithmPreset.TF32_TF32_F32, FLOAT16: lax.Precision.HIGHEST}
     # 16-bit products are summed in float32 anyway. Asking for it would add a kernel to convert them back.
     return compiled(lambda a, b: matmul(a, b, precision=pinned.get(case.dtype)), inputs=2)

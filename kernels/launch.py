@@ -1,4 +1,4 @@
-"""The smallest possible operation, x + x on one element: what a target charges for doing anything."""
+"""A launch computes x + x on one element, which measures a target's fixed cost for any operation."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""The two roofs: arithmetic that needs no memory, and reading that needs no arithmetic."""
+"""These workloads measure the two roofs: arithmetic without memory traffic, and reads without arithmetic."""
 
 import math
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from breakeven.backends.base import Backend
+from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, FLOAT64, DType
@@ -15,9 +16,9 @@ from breakeven.workloads import Arranged, ArrayWorkload, SweepLimits
 from . import checks, cuda, recurrence, sweeps
 
 STEPS = 4096
-# Divides evenly among the vectors, and the threads, of most CPUs.
+# CPU_LANES divides evenly among the vectors and the threads of most CPUs.
 CPU_LANES, ACCELERATOR_LANES = 3 * 2**16, 2**22
-# Elements read in one call: enough to make its launch vanish.
+# One call reads this many elements, which makes the cost of its launch negligible.
 CPU_READS, ACCELERATOR_READS = 2**26, 2**30
 JAX_UNROLL = 32
 
@@ -26,7 +27,7 @@ def _read_sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     top = sweeps.largest(limits, dtype, arrays=1)
     first, reads = (16, ACCELERATOR_READS) if limits.accelerator_bytes else (12, CPU_READS)
     counts = sorted({top, *(2**power for power in range(first, top.bit_length()))})
-    # Past the cache, once: threads that are in different passes would share what they load.
+    # An array past the cache is read once, because threads in different passes would share what they load.
     past_cache = CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize
     return [(count, max(1, reads // count) if count < past_cache else 1) for count in counts]
 
@@ -47,7 +48,7 @@ READ = ArrayWorkload(
     sweep=_read_sweep,
     reference=lambda x, passes: passes * x.sum(),
     keywords=lambda shape: {"passes": shape[1]},
-    # The same values are added again and again, so their roundings cancel less than a sum's.
+    # The same values are added again and again, so their rounding errors cancel less than in a plain sum.
     error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=2**20),
     expected_norm=lambda x, passes: passes * checks.norm(x),
     dtypes=(FLOAT32,),
@@ -69,12 +70,10 @@ def _fma_numba(backend: Backend, case: Case) -> Operation:
     return partial(probes.fma, common.has_feature("avx512f"), steps, *recurrence.constants(steps))
 
 
-# On a GPU each turn of the loop would be a launch, and a trip through memory.
+# A GPU is left out, because there each iteration would be a launch and a trip through memory.
 @FMA.implement("jax:cpu", "jax:tpu")
 def _fma_jax(backend: Backend, case: Case) -> Operation:
     from jax import lax
-
-    from breakeven.backends.jax_backend import compiled
 
     steps = case.shape[1]
     a, b = recurrence.constants(steps)
@@ -88,7 +87,7 @@ def _read_numba(backend: Backend, case: Case) -> Arranged:
     threads, passes = backend.threads(), case.shape[1]
 
     def aligned(x: HostArray) -> list[HostArray]:
-        """A load across two cache lines counts twice."""
+        """Copy x to the start of a cache line, because a load that spans two lines costs as much as two."""
         copy = empty_at(0, x.size, x.dtype)
         np.copyto(copy, x)
         return [copy]

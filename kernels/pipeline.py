@@ -1,6 +1,7 @@
-"""Training on a stream of batches: prepare each on the CPU, upload it, take a step, download its residual.
+"""The pipeline trains a model on a stream of batches.
 
-The model is an autoencoder of two WIDTH×WIDTH layers. Each batch meets the weights that the last one left.
+Each batch is preprocessed on the CPU, uploaded and trained on, and then its residual is downloaded. The model
+is an autoencoder of two WIDTH×WIDTH layers. Each step starts from the previous step's weights.
 """
 
 import math
@@ -23,9 +24,9 @@ from . import checks
 from .rows import layernorm_into
 
 LIBRARIES = ("numpy", "torch", "cupy", "jax")
-GEMMS_A_STEP = 5
+GEMMS_PER_STEP = 5
 
-# Like `map`, over the raw batches and a buffer for each.
+# A feeder works like `map`: it applies a function to each raw batch and its buffer.
 Feeder: TypeAlias = Callable[..., Iterator[HostArray]]
 
 
@@ -34,7 +35,7 @@ def _preprocess(raw: HostArray, out: HostArray) -> HostArray:
 
 
 def _step(xp: Any, x: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
-    """Forward, backward and update. Returns the residual and the new weights."""
+    """Run the forward pass, the backward pass and the update. Return the residual and the new weights."""
     rows, width = x.shape
     scale, rate = width**-0.5, 0.5 * width**0.5 / (rows + width)
     hidden = xp.tanh(x @ first * scale)
@@ -44,12 +45,13 @@ def _step(xp: Any, x: Array, first: Array, second: Array) -> tuple[Array, Array,
 
 
 def _train(step: Operation, batches: Iterable[Array], *weights: Array) -> Iterator[Array]:
+    """Take one step for each batch, and yield its residual."""
     for batch in batches:
         residual, *weights = step(batch, *weights)
         yield residual
 
 
-def _whole(raw: HostArray, *weights: HostArray) -> HostArray:
+def _reference(raw: HostArray, *weights: HostArray) -> HostArray:
     return np.stack(list(_train(partial(_step, np), _preprocess(raw, np.empty_like(raw)), *weights)))
 
 
@@ -58,9 +60,9 @@ WHOLE = ArrayWorkload(
     axes="BATCHESxROWSxWIDTH",
     inputs=lambda shape: [shape, shape[2:] * 2, shape[2:] * 2],
     output=lambda shape: shape,
-    flops=lambda shape: 2 * GEMMS_A_STEP * math.prod(shape) * shape[2],
+    flops=lambda shape: 2 * GEMMS_PER_STEP * math.prod(shape) * shape[2],
     sweep=lambda limits, dtype: [(8, 2048, 1024) if limits.accelerator_bytes else (8, 1024, 256)],
-    reference=_whole,
+    reference=_reference,
     error_limit=lambda shape, dtype: checks.error_limit(dtype, 8, shape[0] * sum(shape[1:]), True),
     expected_norm=lambda raw, *weights: checks.norm(raw) / 2,
     dtypes=(FLOAT32,),
@@ -112,12 +114,13 @@ def _steps(backend: Backend, case: Case) -> Arranged:
     return Arranged(steps, lambda batches, *weights: (*weights, *(batches[x] for x in range(case.shape[0]))))
 
 
-def _ahead() -> Feeder:
-    """On a thread of its own. numpy lets go of the interpreter while it works."""
+def _prefetcher() -> Feeder:
+    """Return a feeder that works ahead on its own thread. numpy releases the GIL while it computes."""
     return ThreadPoolExecutor(1).map
 
 
 def _pageable(backend: Backend, case: Case, feed: Feeder) -> Operation:
+    """Return the pipeline that uploads from and downloads to ordinary, pageable host memory."""
     step, buffers = backend.program(partial(_step, backend.xp)), np.ones(case.shape, np.float32)
 
     def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
@@ -129,23 +132,17 @@ def _pageable(backend: Backend, case: Case, feed: Feeder) -> Operation:
     return pipeline
 
 
-@WHOLE.implement(*LIBRARIES)
-def _serial(backend: Backend, case: Case) -> Operation:
-    return _pageable(backend, case, map)
-
-
-@WHOLE.implement(*LIBRARIES, impl="prefetch")
-def _prefetching(backend: Backend, case: Case) -> Operation:
-    return _pageable(backend, case, _ahead())
+WHOLE.implement(*LIBRARIES)(partial(_pageable, feed=map))
+WHOLE.implement(*LIBRARIES, impl="prefetch")(lambda backend, case: _pageable(backend, case, _prefetcher()))
 
 
 @WHOLE.implement("torch:cuda", "cupy", impl="pinned")
 def _pinned(backend: CudaBackend, case: Case) -> Operation:
-    step, arrived = partial(_step, backend.xp), backend.empty(case.shape[1:])
+    step, on_device = partial(_step, backend.xp), backend.empty(case.shape[1:])
     buffers, returned = (backend.pin(np.ones(x, np.float32)) for x in (case.shape, case.shape[1:]))
 
     def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
-        batches = (backend.copy_in(batch, arrived) for batch in map(_preprocess, raw, buffers))
+        batches = (backend.copy_in(batch, on_device) for batch in map(_preprocess, raw, buffers))
         for number, residual in enumerate(_train(step, batches, *map(backend.upload, (first, second)))):
             out[number] = backend.wait(backend.copy_out(residual, returned))
         return out
@@ -155,11 +152,11 @@ def _pinned(backend: CudaBackend, case: Case) -> Operation:
 
 @WHOLE.implement("torch:cuda", "cupy", impl="overlap")
 def _overlapped(backend: CudaBackend, case: Case) -> Operation:
-    """Pinned and prefetched, with a stream for each direction. No buffer is used twice in a call."""
-    step, feed = partial(_step, backend.xp), _ahead()
+    """Return a pinned, prefetching pipeline with a stream per direction. A call uses no buffer twice."""
+    step, feed = partial(_step, backend.xp), _prefetcher()
     uploads, downloads = backend.new_stream(), backend.new_stream()
     buffers, returned = (backend.pin(np.ones(case.shape, np.float32)) for _ in range(2))
-    arrived = [backend.wait(backend.empty(case.shape[1:])) for _ in buffers]
+    on_device = [backend.wait(backend.empty(case.shape[1:])) for _ in buffers]
 
     def uploaded(batch: HostArray, array: Array) -> Array:
         with backend.on_stream(uploads):
@@ -169,11 +166,11 @@ def _overlapped(backend: CudaBackend, case: Case) -> Operation:
         return array
 
     def pipeline(raw: HostArray, first: HostArray, second: HostArray, out: HostArray) -> HostArray:
-        batches = map(uploaded, feed(_preprocess, raw, buffers), arrived)
-        in_flight = []  # or the pool would hand their memory out while the other stream reads it
+        batches = map(uploaded, feed(_preprocess, raw, buffers), on_device)
+        in_flight = []  # keeps the pool from reusing a residual's memory while it is being downloaded
         for number, residual in enumerate(_train(step, batches, *map(backend.upload, (first, second)))):
             in_flight.append(residual)
-            downloads.synchronize()  # with the batch before, while this one's step runs
+            downloads.synchronize()  # wait for the previous batch's download while this step runs
             with backend.on_stream(downloads, after=backend.record()):
                 backend.copy_out(residual, returned[number])
             if number:

@@ -1,4 +1,4 @@
-"""x ← ax + b, over and over: any amount of dependent work, with a closed form to check it against."""
+"""The recurrence x ← ax + b gives any amount of dependent work, and has a closed form to check it against."""
 
 import math
 from collections.abc import Callable
@@ -13,16 +13,17 @@ from breakeven.workloads import ArrayWorkload, SweepLimits
 
 from . import checks
 
-# Roundings need not cancel here, but a limit that grew without end would check nothing.
+# Rounding errors need not cancel here, so each step adds one. Without a cap, the limit would check nothing.
 MAX_ROUNDINGS = 2**13
 
 
 def constants(steps: int) -> tuple[float, float]:
-    """Exact in float32, and such that the last step changes x about as much as the first."""
+    """Return a and b. Both are exact in float32, and the last step changes x about as much as the first."""
     return float(np.float32(1 - 0.5 / steps)), float(np.float32(1 / steps))
 
 
 def closed_form(x: HostArray, steps: int, sign: int = 1) -> HostArray:
+    """Return x after this many steps, without iterating. A `sign` of -1 replaces a with -a."""
     a, b = constants(steps)
     a *= sign
     return x * a**steps + b * (steps if a == 1 else (1 - a**steps) / (1 - a))
@@ -37,8 +38,8 @@ def iterated(x: Array, steps: int, a: Array, b: Array) -> Array:
 def workload(
     name: str, axes: str, sweep: Callable[[SweepLimits, DType], list[Shape]], **details: Any
 ) -> ArrayWorkload:
-    """Of shapes that are a vector's length and the steps."""
-    usual: dict[str, Any] = {
+    """Return a workload that runs the recurrence. Its shape is a vector's length and the number of steps."""
+    defaults: dict[str, Any] = {
         "inputs": lambda shape: [shape[:1]],
         "reference": closed_form,
         "dtypes": (FLOAT32,),
@@ -54,5 +55,5 @@ def workload(
         error_limit=lambda shape, dtype: checks.error_limit(dtype, 8 + min(shape[1], MAX_ROUNDINGS)),
         expected_norm=lambda x, *others, steps: math.sqrt(x.size) / 2,
         in_suite=False,
-        **usual | details,
+        **defaults | details,
     )

@@ -1,4 +1,4 @@
-"""Sums over a vector."""
+"""These workloads reduce vectors to one number: a sum, and a dot product."""
 
 import math
 from collections.abc import Callable
@@ -38,7 +38,7 @@ SUM = _to_scalar(
     dense=True,
     expected_norm=checks.norm,
     # Every library sums pairwise or in blocks, whereas a BLAS dot runs a few long chains.
-    error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=shape[0], most_terms=2**12),
+    error_limit=lambda shape, dtype: checks.error_limit(dtype, terms=shape[0], max_terms=2**12),
 )
 DOT = _to_scalar(
     "reduction.dot",
@@ -73,7 +73,7 @@ def _sum_torch(backend: Backend, case: Case) -> Operation:
 
 @SUM.implement("cupy")
 def _sum_cupy(backend: Backend, case: Case) -> Operation:
-    # Its fast path for a whole array accumulates in the array's own type.
+    # cupy's fast path for a whole array accumulates in the array's own type, so 16-bit inputs are widened.
     return widened(backend, case, lambda x, out: x.sum(out=out))
 
 

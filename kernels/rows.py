@@ -1,4 +1,4 @@
-"""The two normalisations that sum along each row."""
+"""Softmax and layernorm normalise each row of a matrix, using sums along that row."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from breakeven.core.cases import Case
 from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
-from .adapters import generic, torch_compiled, widened, with_threads
+from .adapters import generic, single_threaded_on_numpy, torch_compiled, widened
 from .constants import LAYERNORM_EPSILON
 
 
@@ -54,7 +54,7 @@ def softmax_into(xp: Any, x: Array, out: Array) -> Array:
 
 def layernorm_into(xp: Any, x: Array, out: Array) -> Array:
     mean = xp.mean(x, axis=-1, keepdims=True)
-    # The squares borrow `out`: centring twice is cheaper than a temporary of the same size.
+    # The squares are stored in `out`, because centring twice is cheaper than a temporary of the same size.
     variance = xp.mean(xp.square(xp.subtract(x, mean, out=out), out=out), axis=-1, keepdims=True)
     return xp.multiply(xp.subtract(x, mean, out=out), 1 / xp.sqrt(variance + LAYERNORM_EPSILON), out=out)
 
@@ -67,16 +67,13 @@ WORKLOADS = (SOFTMAX, LAYERNORM)
 
 
 def _implement(workload: ArrayWorkload, formula: Callable[..., Array], into: Callable[..., Array]) -> None:
+    """Register the implementations that both workloads share. `into` is the formula that writes to `out`."""
     name = formula.__name__
     generic(workload, formula)
 
     @workload.implement("numpy", "cupy", impl="unfused")
     def _arrays(backend: Backend, case: Case) -> Operation | SingleThreaded:
-        return with_threads(backend, widened(backend, case, partial(into, backend.xp)))
-
-    @workload.implement("torch", impl="unfused")
-    def _torch(backend: Backend, case: Case) -> Operation:
-        return partial(into, backend.xp)
+        return single_threaded_on_numpy(backend, widened(backend, case, partial(into, backend.xp)))
 
     @workload.implement("jax", impl="unfused")
     def _jax_eager(backend: Backend, case: Case) -> Operation:
@@ -93,6 +90,7 @@ def _implement(workload: ArrayWorkload, formula: Callable[..., Array], into: Cal
 
         return rows.operation(name, case)
 
+    workload.implement("torch", impl="unfused")(lambda backend, case: partial(into, backend.xp))
     workload.implement("cupy", impl="handwritten")(partial(cuda.rows, name=name))
     workload.also("default", "numpy", "cupy", same_as="unfused")
     workload.also("compiled", "jax")

@@ -1,4 +1,4 @@
-"""STEPS multiplications and STEPS additions on a short vector, each of which can be a launch of its own."""
+"""A sequence is STEPS multiplications and STEPS additions on a short vector. Each can be its own launch."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from breakeven.core.cases import Case
 from breakeven.workloads import SingleThreaded
 
 from . import recurrence
-from .adapters import jitted, torch_compiled, with_threads
+from .adapters import jitted, single_threaded_on_numpy, torch_compiled
 
 SEQUENCE = recurrence.workload(
     "sequence", "NxSTEPS", lambda limits, dtype: [(1024, 50)], scopes=("resident", "request")
@@ -38,7 +38,7 @@ def _in_place(backend: Backend, case: Case) -> Operation:
 
 @SEQUENCE.implement("numpy", "torch", "cupy")
 def _eager(backend: Backend, case: Case) -> Operation | SingleThreaded:
-    return with_threads(backend, _in_place(backend, case))
+    return single_threaded_on_numpy(backend, _in_place(backend, case))
 
 
 @SEQUENCE.implement("jax")
@@ -49,27 +49,17 @@ def _jax_eager(backend: Backend, case: Case) -> Operation:
 
 @SEQUENCE.implement("torch:cuda", "cupy", impl="graph")
 def _graph(backend: CudaBackend, case: Case) -> Operation:
-    """A graph has its addresses built in, so the data is copied in and out, as it would be in use."""
-    sequence, own = _in_place(backend, case), backend.poison(backend.empty(case.shape[:1]))
-    replay = backend.captured(lambda: sequence(own, own))
+    """Replay one CUDA graph. Its addresses are fixed, so the data is copied in and out, as in real use."""
+    sequence, buffer = _in_place(backend, case), backend.poison(backend.empty(case.shape[:1]))
+    replay = backend.captured(lambda: sequence(buffer, buffer))
 
     def replayed(x: Array, out: Array) -> Array:
-        own[...] = x
+        buffer[...] = x
         replay()
-        out[...] = own
+        out[...] = buffer
         return out
 
     return replayed
-
-
-@SEQUENCE.implement("torch", impl="compiled")
-def _torch_compiled(backend: Backend, case: Case) -> Operation:
-    return torch_compiled(backend, _formula(case))
-
-
-@SEQUENCE.implement("jax", impl="compiled")
-def _jax_compiled(backend: Backend, case: Case) -> Operation:
-    return jitted(case, _formula(case))
 
 
 @SEQUENCE.implement("numba", impl="compiled")
@@ -78,3 +68,7 @@ def _numba(backend: Backend, case: Case) -> SingleThreaded:
 
     steps = case.shape[1]
     return SingleThreaded(partial(probes.sequence, steps, *map(np.float32, recurrence.constants(steps))))
+
+
+SEQUENCE.implement("torch", impl="compiled")(lambda backend, case: torch_compiled(backend, _formula(case)))
+SEQUENCE.implement("jax", impl="compiled")(lambda backend, case: jitted(case, _formula(case)))

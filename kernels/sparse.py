@@ -1,4 +1,4 @@
-"""A GEMM whose weights B are 2:4 sparse: of each four along K, the two smallest are zero."""
+"""This GEMM has 2:4 sparse weights: of every four elements of B along K, the two smallest are zero."""
 
 import math
 from dataclasses import replace

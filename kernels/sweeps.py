@@ -1,4 +1,4 @@
-"""Sizes for the memory-bound workloads. All but the largest are the same on every machine."""
+"""These functions choose the sizes of the memory-bound workloads. Only the largest depends on the machine."""
 
 import itertools
 
@@ -7,13 +7,13 @@ from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.results.rates import CACHE_MULTIPLE
 from breakeven.workloads import SweepLimits
 
-# Far beyond any accelerator's cache, and enough to make its launch cost vanish.
+# This is far beyond any accelerator's cache, and makes the cost of a launch negligible.
 ACCELERATOR_FOOTPRINT = 2**30
 ROW_LENGTH, SHORT_ROW_LENGTH = 1024, 64
 
 
 def largest(limits: SweepLimits, dtype: DType, arrays: int) -> int:
-    """The element count at which this many arrays are well past the cache, and fill an accelerator."""
+    """Return the element count at which this many arrays are well past the cache, and fill an accelerator."""
     footprint = max(
         CACHE_MULTIPLE * limits.cache_bytes, min(ACCELERATOR_FOOTPRINT, limits.accelerator_bytes // 32)
     )
@@ -22,12 +22,13 @@ def largest(limits: SweepLimits, dtype: DType, arrays: int) -> int:
 
 
 def vectors(limits: SweepLimits, dtype: DType, arrays: int, dense: bool = False) -> list[Shape]:
+    """Return the lengths for a workload of this many vectors. `dense` adds two lengths to a short sweep."""
     top = largest(limits, dtype, arrays)
     if limits.full and dtype == FLOAT32:
         counts = {top, *(4**power for power in range(3, 20))}
     else:
-        # All launch, all cache, and the most that the allocator serves without fresh pages: the cost
-        # model needs a point on each plateau.
+        # The cost model needs a point on each plateau: a size that is bound by the launch, one that fits
+        # the cache, and the largest that the allocator serves without fresh pages.
         counts = {4**5, 4**9, 4**11, top}
         if dense and (dtype == FLOAT32 or limits.accelerator_bytes):
             counts |= {4**7, 4**12 if top > 4**13 else 4**10}
@@ -35,13 +36,17 @@ def vectors(limits: SweepLimits, dtype: DType, arrays: int, dense: bool = False)
 
 
 def copies(limits: SweepLimits, dtype: DType) -> list[Shape]:
-    """Nobody places a copy, so the two ends are mostly enough."""
+    """Return the lengths for a copy. Nobody places a copy, so the smallest and largest are mostly enough."""
     sizes = vectors(limits, dtype, 2)
     return sizes if limits.full and dtype == FLOAT32 else [sizes[0], sizes[-1]]
 
 
 def transfers(limits: SweepLimits, dtype: DType) -> list[Shape]:
-    """Every plan pays for a link at sizes of its own. Without one, the two ends are enough."""
+    """Return the lengths for a transfer.
+
+    With an accelerator many are needed, because every plan crosses the link at sizes of its own. Without one,
+    the smallest and the largest are mostly enough.
+    """
     sizes = vectors(limits, dtype, 2, dense=True)
     if limits.accelerator_bytes:
         return [(1,), *sizes]
@@ -59,5 +64,6 @@ def rows(limits: SweepLimits, dtype: DType) -> list[Shape]:
 
 
 def row_series(shape: Shape) -> str:
+    """Return the name of the series that a shape of `rows` belongs to."""
     count, length = shape
     return "short rows" if length <= SHORT_ROW_LENGTH and count >= ROW_LENGTH else ""

@@ -1,4 +1,4 @@
-"""Copies to, from and within a device. On a CPU, into and out of the library's own array."""
+"""Transfers copy to, from and within a device. On a CPU they copy into and out of the library's array."""
 
 from dataclasses import replace
 
@@ -32,7 +32,6 @@ D2D.implementations.update(COPY.implementations)
 for library in ("numpy", "numba"):
     for pageable in (H2D, D2H):
         pageable.implement(library)(COPY.implementations[library, "default"])
-
 
 H2D.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)
 H2D_PINNED.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)

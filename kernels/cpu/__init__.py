@@ -1,1 +1,1 @@
-"""Hand-written CPU kernels. Importing a module from here loads numba."""
+"""This package holds the hand-written CPU kernels. Importing any of its modules loads numba."""

@@ -1,4 +1,4 @@
-"""Arithmetic on the vectors of `simd`. A number beside a vector stands for itself in every lane."""
+"""This module defines arithmetic on the vectors of `simd`. A scalar operand is broadcast to every lane."""
 
 import operator
 from collections.abc import Callable
@@ -26,6 +26,8 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
 
 
 def _lanewise(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Return an intrinsic that combines two operands lane by lane."""
+
     def apply(typer: Any, left: Any, right: Any) -> Any:
         vector = left if isinstance(left, Vector) else right
 
@@ -39,10 +41,11 @@ def _lanewise(combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _define(python_operator: Any, instruction: str) -> None:
+    """Make a Python operator work on vectors, with the LLVM instruction of this name."""
     apply = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=FUSABLE))
 
     @overload(python_operator)
-    def _(left, right):  # type: ignore[no-untyped-def]  # numba wants both signatures alike
+    def _(left, right):  # type: ignore[no-untyped-def]  # numba needs both signatures to match
         if isinstance(left, Vector) or isinstance(right, Vector):
             return lambda left, right: apply(left, right)
         return None
@@ -55,7 +58,7 @@ _define(operator.truediv, "fdiv")
 
 
 def _greater(builder: Any, left: Any, right: Any) -> Any:
-    """`right` where either is NaN, as x86's one instruction has it."""
+    """Select the greater value in each lane, or `right` where either is NaN, like x86's max instruction."""
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
@@ -64,7 +67,7 @@ maximum = _lanewise(_greater)
 
 @intrinsic
 def filled(typer: Any, array: Any, value: Any) -> Any:
-    """A vector for this array's type, with the value in every lane."""
+    """Return a vector for this array's type, with the value in every lane."""
     vector = Vector(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -75,7 +78,7 @@ def filled(typer: Any, array: Any, value: Any) -> Any:
 
 @intrinsic
 def padded(typer: Any, vector: Any, count: Any, value: Any) -> Any:
-    """The first `count` lanes, and the value in the others."""
+    """Return the vector with its first `count` lanes kept, and the value in all the others."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         numbers = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
@@ -87,6 +90,8 @@ def padded(typer: Any, vector: Any, count: Any, value: Any) -> Any:
 
 
 def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Return an intrinsic that reduces a vector to one float64, by combining its halves repeatedly."""
+
     def fold(typer: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             (value,), count = arguments, vector.lanes

@@ -1,4 +1,4 @@
-"""How the kernels are compiled, and how they are fitted to a case."""
+"""These helpers compile the numba kernels, and fit them to a case."""
 
 import platform
 
@@ -16,11 +16,11 @@ from breakeven.workloads import SingleThreaded
 
 from .simd import lanes_of
 
-# Below this, waking the threads costs more than they save.
+# Below this footprint, waking the threads costs more than they save.
 THREADED_BYTES = 512 * 1024
 # Sums move to float64 after this many vectors, so that their error does not grow with the length.
 BLOCK_LINES = 1024
-# Far enough ahead to cover memory's latency, and to cross the page ends where hardware prefetch stops.
+# Prefetching this far ahead covers memory's latency, and crosses the page ends where the hardware stops.
 PREFETCH_LINES = 32
 
 inlined = register_jitable(forceinline=True, error_model="numpy")
@@ -29,7 +29,7 @@ threaded = numba.njit(cache=True, nogil=True, error_model="numpy", parallel=True
 
 
 def has_feature(name: str) -> bool:
-    """Of the CPU that numba compiles for, which NUMBA_CPU_NAME can change."""
+    """Return whether the CPU that numba compiles for has this feature. NUMBA_CPU_NAME can change that CPU."""
     if numba.config.CPU_FEATURES is not None:
         return f"+{name}" in numba.config.CPU_FEATURES.split(",")
     return bool(binding.get_host_cpu_features().get(name))
@@ -40,12 +40,13 @@ def threads_for(footprint: int) -> int:
 
 
 def should_stream(footprint: int) -> bool:
+    """Return whether stores should bypass the cache, because the arrays do not fit in it."""
     return footprint > host.assumed_cache_bytes()
 
 
 @inlined
 def whole_lines(out: HostArray, start: int, stop: int) -> tuple[int, int]:
-    """Where the cache lines of this stretch of `out` begin and end."""
+    """Return the indices at which the whole cache lines within out[start:stop] begin and end."""
     lanes = lanes_of(out)
     misalignment = np.intp(out.ctypes.data) % CACHE_LINE // out.itemsize
     first = min(stop, start + -(start + misalignment) % lanes)
@@ -53,7 +54,10 @@ def whole_lines(out: HostArray, start: int, stop: int) -> tuple[int, int]:
 
 
 def _on_bits(operation: Operation, case: Case) -> Operation:
-    """16-bit floats go to the kernels as integers. A sum is rounded by numpy, so its `out` stays a float."""
+    """Wrap a kernel so that it receives 16-bit floats as integers.
+
+    A scalar output stays a float, because numpy rounds the sum when it stores it.
+    """
     if case.dtype == FLOAT16 and platform.machine() == "x86_64" and not has_feature("f16c"):
         raise Unsupported("this CPU cannot convert float16 (no F16C)")
     bits = np.dtype(np.uint16 if case.dtype == BFLOAT16 else np.int16)
@@ -65,6 +69,7 @@ def _on_bits(operation: Operation, case: Case) -> Operation:
     return on_bits
 
 
-def ready(operation: Operation, case: Case, threads: int) -> Operation | SingleThreaded:
+def as_operation(operation: Operation, case: Case, threads: int) -> Operation | SingleThreaded:
+    """Adapt a kernel to the case's dtype, and mark it as single-threaded if it uses one thread."""
     operation = _on_bits(operation, case) if case.dtype.is_narrow else operation
     return operation if threads > 1 else SingleThreaded(operation)

@@ -1,4 +1,7 @@
-"""Fused gelu, as x / (1 + exp(-2u)). That is x (1 + tanh u) / 2, and cancels nothing far below zero."""
+"""This kernel computes a fused gelu, as x / (1 + exp(-2u)).
+
+That equals the usual x (1 + tanh u) / 2, but has no cancellation when x is far below zero.
+"""
 
 from typing import Any
 
@@ -10,16 +13,8 @@ from breakeven.core.cases import Case
 from breakeven.workloads import SingleThreaded
 
 from ..constants import GELU_CUBIC, GELU_SCALE
-from .common import (
-    PREFETCH_LINES,
-    compiled,
-    inlined,
-    ready,
-    should_stream,
-    threaded,
-    threads_for,
-    whole_lines,
-)
+from . import common
+from .common import PREFETCH_LINES, compiled, inlined, threaded, whole_lines
 from .exponential import LOG2_E, exp2, fraction, fraction_power, in_range, whole_power
 from .simd import fence, lanes_of, load, load_part, prefetch, store, store_part, stream
 
@@ -38,13 +33,17 @@ def _gelu(x: Any) -> Any:
 
 @inlined
 def _part(x: HostArray, out: HostArray, start: int, count: int) -> None:
+    """Compute `count` elements that do not fill a cache line."""
     if count:
         store_part(out, start, count, _gelu(load_part(x, start, count)))
 
 
 @inlined
 def _lines(streaming: bool, first: int, last: int, x: HostArray, out: HostArray) -> None:
-    """Each turn takes four lines one stage further. One line at a time, the core waits half the time."""
+    """Compute the whole cache lines from `first` to `last`.
+
+    Each iteration advances four lines by one stage. With one line at a time, the core waits half the time.
+    """
     lanes = lanes_of(out)
     final = last - lanes
     result = _gelu(load(x, first))
@@ -54,7 +53,7 @@ def _lines(streaming: bool, first: int, last: int, x: HostArray, out: HostArray)
     exponent = in_range(_exponent(load(x, min(first + 3 * lanes, final))))
     for i in range(first, last, lanes):
         prefetch(x, i + PREFETCH_LINES * lanes)
-        # Before the store: a load just after it, at the same place in another page, would wait for it.
+        # Load before storing: a load just after a store to the same offset in another page would wait.
         values, ahead = load(x, min(i + lanes, final)), load(x, min(i + 4 * lanes, final))
         if streaming:
             stream(out, i, result)
@@ -68,9 +67,10 @@ def _lines(streaming: bool, first: int, last: int, x: HostArray, out: HostArray)
 
 @compiled
 def gelu_span(streaming: bool, start: int, stop: int, x: HostArray, out: HostArray) -> None:
+    """Compute out[start:stop] on one thread. If `streaming` is true, the stores bypass the cache."""
     first, last = whole_lines(out, start, stop)
     _part(x, out, start, first - start)
-    if first < last and streaming:  # a copy of the loop for each, without the test in it
+    if first < last and streaming:  # each call inlines its own loop, with no test of `streaming` in it
         _lines(True, first, last, x, out)
         fence()
     elif first < last:
@@ -86,9 +86,10 @@ def gelu_threaded(streaming: bool, threads: int, x: HostArray, out: HostArray) -
 
 
 def operation(case: Case) -> Operation | SingleThreaded:
+    """Return the gelu kernel for this case."""
     (count,) = case.shape
     footprint = 2 * count * case.dtype.itemsize
-    threads, streaming = threads_for(footprint), should_stream(footprint)
+    threads, streaming = common.threads_for(footprint), common.should_stream(footprint)
 
     def gelu(x: HostArray, out: HostArray) -> HostArray:
         if threads > 1:
@@ -97,4 +98,4 @@ def operation(case: Case) -> Operation | SingleThreaded:
             gelu_span(streaming, 0, count, x, out)
         return out
 
-    return ready(gelu, case, threads)
+    return common.as_operation(gelu, case, threads)

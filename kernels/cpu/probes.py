@@ -1,4 +1,4 @@
-"""Kernels that each press on one limit of a CPU: arithmetic, a cache, gathers, branches or latency."""
+"""Each of these kernels probes one limit of a CPU: arithmetic, a cache, gathers, branches or latency."""
 
 from typing import Any
 
@@ -12,18 +12,20 @@ from .arithmetic import filled, total
 from .common import BLOCK_LINES, compiled, inlined, threaded
 from .simd import forget_memory, lanes_of, load, load_part, store_part
 
-# Vectors in flight, to cover the latency of every pipe without running out of registers. With AVX-512 a
-# vector is one register, not two or four, and there must be twice as many.
+# This many vectors in flight cover the latency of every pipe without running out of registers. With
+# AVX-512 a vector is one register, not two or four, so twice as many are needed.
 CHAINS = 6
 
 
 @inlined
 def _get(x: HostArray, i: int) -> object:
+    """Load the vector at `i`, with zeros in any lanes past the end of the array."""
     return load_part(x, i, max(0, min(lanes_of(x), x.size - i)))
 
 
 @inlined
 def _put(out: HostArray, i: int, vector: object) -> None:
+    """Store the vector at `i`, leaving out any lanes past the end of the array."""
     store_part(out, i, max(0, min(lanes_of(out), out.size - i)), vector)
 
 
@@ -71,6 +73,7 @@ def fma_twelve(start: int, steps: int, a: float, b: float, x: HostArray, out: Ho
 
 @threaded
 def fma(is_wide: bool, steps: int, a: float, b: float, x: HostArray, out: HostArray) -> HostArray:
+    """Apply x ← ax + b `steps` times, to six vectors at once, or to twelve if `is_wide` is true."""
     group = (2 if is_wide else 1) * CHAINS * lanes_of(x)
     for number in numba.prange(-(-x.size // group)):
         if is_wide:
@@ -82,7 +85,11 @@ def fma(is_wide: bool, steps: int, a: float, b: float, x: HostArray, out: HostAr
 
 @compiled
 def read_span(start: int, stop: int, passes: int, x: HostArray) -> float:
-    """Short passes share their accumulators: folding these would take as long as reading a small cache."""
+    """Return the sum of x[start:stop], read `passes` times.
+
+    Short passes share their accumulators, because adding up the lanes after each pass would take as long as
+    reading a small cache.
+    """
     lanes, result, pending = lanes_of(x), 0.0, 0
     last = stop - (stop - start) % (4 * lanes)
     s0 = s1 = s2 = s3 = filled(x, 0)
@@ -104,7 +111,7 @@ def read_span(start: int, stop: int, passes: int, x: HostArray) -> float:
 
 @threaded
 def read(threads: int, passes: int, x: HostArray) -> float:
-    """Each thread keeps to its own whole cache lines."""
+    """Return the sum of x, read `passes` times. Each thread reads only its own whole cache lines."""
     group = 4 * lanes_of(x)
     groups, result = -(-x.size // group), 0.0
     for thread in numba.prange(threads):
@@ -117,13 +124,13 @@ def read(threads: int, passes: int, x: HostArray) -> float:
 @threaded
 def gather(x: HostArray, index: HostArray, out: HostArray) -> HostArray:
     for i in numba.prange(out.size):
-        out[i] = x[np.uint32(index[i])]  # unsigned, or numba would test each index for wrapping round
+        out[i] = x[np.uint32(index[i])]  # unsigned, or numba would test each index for being negative
     return out
 
 
 @threaded
 def branch(steps: int, a: float, b: float, x: HostArray, conditions: HostArray, out: HostArray) -> HostArray:
-    """Scalar, with a real jump for each element."""
+    """Run one of two loops for each element, in scalar code with a real jump."""
     for i in numba.prange(out.size):
         value = x[i]
         if conditions[i] > 0:
@@ -138,9 +145,9 @@ def branch(steps: int, a: float, b: float, x: HostArray, conditions: HostArray, 
 
 @compiled
 def chase(steps: int, table: HostArray, starts: HostArray, out: HostArray) -> HostArray:
-    """One thread, which takes a step on each chain in turn."""
+    """Follow the chains on one thread, taking one step on each chain in turn."""
     positions = starts.astype(np.uint32)
-    if positions.size == 1:  # in a register, or the trip through the stack would count as latency
+    if positions.size == 1:  # keep it in a register, or a trip through the stack would count as latency
         position = positions[0]
         for _ in range(steps):
             position = np.uint32(table[position])

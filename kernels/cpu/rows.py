@@ -1,4 +1,4 @@
-"""Fused softmax and layernorm. A row is read from memory once, and worked on in the cache."""
+"""These kernels compute a fused softmax and layernorm. Each row is read from memory only once."""
 
 import math
 
@@ -10,18 +10,9 @@ from breakeven.core.cases import Case
 from breakeven.workloads import SingleThreaded
 
 from ..constants import LAYERNORM_EPSILON
+from . import common
 from .arithmetic import filled, greatest, maximum, padded, total
-from .common import (
-    BLOCK_LINES,
-    PREFETCH_LINES,
-    compiled,
-    inlined,
-    ready,
-    should_stream,
-    threaded,
-    threads_for,
-    whole_lines,
-)
+from .common import BLOCK_LINES, PREFETCH_LINES, compiled, inlined, threaded, whole_lines
 from .exponential import LOG2_E, exp2, fraction, fraction_power, in_range, whole_power
 from .simd import fence, lanes_of, load, load_part, prefetch, reload, spill, store, store_part, stream
 
@@ -31,7 +22,7 @@ KERNELS = {"softmax": SOFTMAX, "layernorm": LAYERNORM}
 
 @inlined
 def _prefetch_next_row(x: HostArray, i: int, columns: int) -> None:
-    """It arrives while this one is worked on; and a little early, as its first sweep is quick."""
+    """Prefetch the next row while this one is computed. Run a little ahead, as its first sweep is quick."""
     prefetch(x, i + columns + 2 * PREFETCH_LINES * lanes_of(x))
 
 
@@ -51,7 +42,7 @@ def _largest(x: HostArray, start: int, stop: int) -> float:
 
 @inlined
 def _powers(x: HostArray, start: int, stop: int, scratch: HostArray) -> float:
-    """Leaves exp(x - max) in the scratch array, and returns its sum. Each turn advances three lines."""
+    """Store exp(x - max) in the scratch array, and return its sum. Each iteration advances three lines."""
     lanes, top, result = lanes_of(x), _largest(x, start, stop), 0.0
     last = stop - (stop - start) % lanes
     for block in range(start, last, BLOCK_LINES * lanes):
@@ -78,7 +69,7 @@ def _powers(x: HostArray, start: int, stop: int, scratch: HostArray) -> float:
 def _moments(
     keep: bool, x: HostArray, start: int, stop: int, scratch: HostArray, scale: float, origin: float
 ) -> tuple[float, float]:
-    """The mean and mean square of the offsets from `origin`. With `keep`, those go to the scratch array."""
+    """Return the mean and the mean square of x * scale - origin. With `keep`, store those in `scratch`."""
     lanes, first, second = lanes_of(x), 0.0, 0.0
     last = stop - (stop - start) % lanes
     for block in range(start, last, BLOCK_LINES * lanes):
@@ -98,8 +89,11 @@ def _moments(
 
 
 @inlined
-def _standardising(x: HostArray, start: int, stop: int, scratch: HostArray) -> tuple[float, float]:
-    """The shift and the factor. The second sweep starts from the first one's mean, and corrects it."""
+def _shift_and_factor(x: HostArray, start: int, stop: int, scratch: HostArray) -> tuple[float, float]:
+    """Store a row's offsets in `scratch`, and return the shift and the factor that standardise them.
+
+    The second sweep starts from the mean that the first one found, and corrects it.
+    """
     scale = 1.0
     while True:
         origin = scale * total(load_part(x, start, 1))
@@ -114,6 +108,7 @@ def _standardising(x: HostArray, start: int, stop: int, scratch: HostArray) -> t
 def _write(
     streaming: bool, scratch: HostArray, shift: float, factor: float, out: HostArray, start: int, stop: int
 ) -> None:
+    """Write (scratch - shift) * factor to out[start:stop]."""
     first, last = whole_lines(out, start, stop)
     if start < first:
         store_part(out, start, first - start, (reload(out, scratch, 0) - shift) * factor)
@@ -130,13 +125,14 @@ def _write(
 def rows_span(
     formula: int, streaming: bool, first: int, last: int, x: HostArray, scratch: HostArray, out: HostArray
 ) -> None:
+    """Normalise the rows from `first` up to `last` on one thread."""
     columns = x.shape[1]
     for start in range(first * columns, last * columns, columns):
         stop = start + columns
         if formula == SOFTMAX:
             shift, factor = 0.0, 1 / _powers(x, start, stop, scratch)
         else:
-            shift, factor = _standardising(x, start, stop, scratch)
+            shift, factor = _shift_and_factor(x, start, stop, scratch)
         _write(streaming, scratch, shift, factor, out, start, stop)
     if streaming:
         fence()
@@ -152,10 +148,11 @@ def rows_threaded(formula: int, streaming: bool, x: HostArray, scratches: HostAr
 
 
 def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
+    """Return the "softmax" or "layernorm" kernel for this case."""
     formula, (rows, columns) = KERNELS[kernel], case.shape
     footprint = 2 * rows * columns * case.dtype.itemsize
-    threads, streaming = min(rows, threads_for(footprint)), should_stream(footprint)
-    # Room for a whole vector past the row, and no cache line shared between threads.
+    threads, streaming = min(rows, common.threads_for(footprint)), common.should_stream(footprint)
+    # The padding leaves room for a whole vector past the row, and keeps threads off each other's cache lines.
     scratches = np.zeros((threads, columns + 2 * CACHE_LINE), case.dtype.accumulator.numpy)
     scratch = scratches[0]
 
@@ -166,4 +163,4 @@ def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
             rows_span(formula, streaming, 0, rows, x, scratch, out)
         return out
 
-    return ready(normalise, case, threads)
+    return common.as_operation(normalise, case, threads)

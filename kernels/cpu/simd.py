@@ -1,7 +1,7 @@
-"""Explicit vectors for numba, each one cache line of an array. LLVM splits them to fit the CPU.
+"""This module gives numba explicit vectors, each one cache line of an array.
 
-numba has no 16-bit floats, so a uint16 array stands for bfloat16 and an int16 array for float16.
-Their vectors are float32 from load to store.
+LLVM splits them to fit the CPU. numba has no 16-bit floats, so a uint16 array stands for bfloat16 and an
+int16 array for float16. Their vectors are float32 from load to store.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,8 @@ BFLOAT16_BITS, FLOAT16_BITS = types.uint16, types.int16
 
 
 class Vector(types.Type):  # type: ignore[misc]
+    """This is the numba type of one cache line of `stored` elements, held as float32 or float64 lanes."""
+
     def __init__(self, stored: Any) -> None:
         self.lanes = CACHE_LINE * 8 // stored.bitwidth
         self.llvm = ir.VectorType(ir.DoubleType() if stored == types.float64 else ir.FloatType(), self.lanes)
@@ -27,15 +29,19 @@ class Vector(types.Type):  # type: ignore[misc]
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """This model tells numba to represent a Vector as an LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
 def splat(element: Any, value: float, lanes: int) -> Any:
+    """Return a constant vector with the value in every lane."""
     return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
 
 
 def _widen(builder: Any, bits: Any, stored: Any) -> Any:
+    """Convert a line as it is stored into float32 or float64 lanes."""
     vector = Vector(stored)
     if stored == BFLOAT16_BITS:
         words = builder.zext(bits, ir.VectorType(I32, vector.lanes))
@@ -46,6 +52,7 @@ def _widen(builder: Any, bits: Any, stored: Any) -> Any:
 
 
 def _narrow(builder: Any, value: Any, stored: Any) -> Any:
+    """Round a vector to the type in which it is stored."""
     lanes = value.type.count
     halves = ir.VectorType(ir.IntType(16), lanes)
     if stored == BFLOAT16_BITS:
@@ -60,7 +67,7 @@ def _narrow(builder: Any, value: Any, stored: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> tuple[Any, Any]:
-    """Where the line at `index` starts, and its type in memory."""
+    """Return the address of the line that starts at `index`, and its type in memory."""
     line = ir.VectorType(context.get_data_type(array_type.dtype), Vector(array_type.dtype).lanes)
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), line.as_pointer()), line
@@ -69,6 +76,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
 def _load_first(
     context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: Any | None
 ) -> Any:
+    """Load the first `count` lanes of a line, or all of them if `count` is None."""
     address, line = _address(context, builder, array_type, array, index)
     if count is not None:
         padded = cgutils.alloca_once_value(builder, ir.Constant(line, None))
@@ -87,7 +95,7 @@ def load(typer: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load_part(typer: Any, array: Any, index: Any, count: Any) -> Any:
-    """The first `count` lanes; the others are zero, and their memory is not touched."""
+    """Load the first `count` lanes. The others are zero, and their memory is not touched."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _load_first(context, builder, array, *arguments)
@@ -96,6 +104,8 @@ def load_part(typer: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 def _storing(write: Callable[[Any, Any, Any], object]) -> Any:
+    """Return an intrinsic that rounds a vector to its array's type, and stores it with `write`."""
+
     def store(typer: Any, array: Any, index: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             address, _ = _address(context, builder, array, *arguments[:2])
@@ -112,12 +122,14 @@ def _write_past_cache(builder: Any, bits: Any, address: Any) -> None:
 
 
 store = _storing(lambda builder, bits, address: builder.store(bits, address, align=1))
-# Saves reading the line before writing it. The address must start a cache line; end with `fence`.
+# This store does not read the line first. Its address must start a cache line, and `fence` must follow.
 stream = _storing(_write_past_cache)
 
 
 @intrinsic
 def store_part(typer: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    """Store the first `count` lanes, and leave the memory of the others untouched."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, _ = _address(context, builder, array, *arguments[:2])
         line = cgutils.alloca_once_value(builder, _narrow(builder, arguments[3], array.dtype))
@@ -132,34 +144,30 @@ def _scratch_address(context: Any, builder: Any, array_type: Any, array: Any, in
 
 @intrinsic
 def spill(typer: Any, scratch: Any, index: Any, vector: Any) -> Any:
-    """Store without rounding, in an array of the lanes' own type."""
+    """Store a vector without rounding, in a scratch array of the lanes' own type."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(
-            arguments[2],
-            _scratch_address(context, builder, scratch, arguments[0], arguments[1], vector),
-            align=1,
-        )
+        address = _scratch_address(context, builder, scratch, arguments[0], arguments[1], vector)
+        builder.store(arguments[2], address, align=1)
 
     return types.void(scratch, types.intp, vector), generate
 
 
 @intrinsic
 def reload(typer: Any, array: Any, scratch: Any, index: Any) -> Any:
-    """What was spilled, as a vector for `array`."""
+    """Load what `spill` stored, as a vector for `array`."""
     vector = Vector(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _scratch_address(context, builder, scratch, arguments[1], arguments[2], vector), align=1
-        )
+        address = _scratch_address(context, builder, scratch, arguments[1], arguments[2], vector)
+        return builder.load(address, align=1)
 
     return vector(array, scratch, types.intp), generate
 
 
 @intrinsic
 def prefetch(typer: Any, array: Any, index: Any) -> Any:
-    """A hint, and so harmless past the array's end."""
+    """Ask the CPU to fetch the line at `index`. As a mere hint, it is harmless past the array's end."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *arguments)[0], cgutils.voidptr_t)
@@ -173,6 +181,8 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def fence(typer: Any) -> Any:
+    """Make the stores that bypassed the cache visible to other threads."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.fence("seq_cst")
 
@@ -181,7 +191,7 @@ def fence(typer: Any) -> Any:
 
 @intrinsic
 def forget_memory(typer: Any) -> Any:
-    """No instruction, but the compiler must load again whatever it loaded before."""
+    """Make the compiler load again whatever it loaded before. This emits no instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
@@ -191,5 +201,6 @@ def forget_memory(typer: Any) -> Any:
 
 @intrinsic
 def lanes_of(typer: Any, array: Any) -> Any:
+    """Return how many elements of this array one vector holds."""
     lanes = Vector(array.dtype).lanes
     return types.intp(array), lambda context, builder, signature, _: context.get_constant(types.intp, lanes)

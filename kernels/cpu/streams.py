@@ -1,4 +1,4 @@
-"""Threaded, vectorised elementwise kernels, sum and dot."""
+"""These threaded, vectorised kernels compute the elementwise workloads, the sum and the dot product."""
 
 from typing import Any
 
@@ -9,22 +9,13 @@ from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case
 from breakeven.workloads import SingleThreaded
 
+from . import common
 from .arithmetic import filled, maximum, total
-from .common import (
-    BLOCK_LINES,
-    PREFETCH_LINES,
-    compiled,
-    inlined,
-    ready,
-    should_stream,
-    threaded,
-    threads_for,
-    whole_lines,
-)
+from .common import BLOCK_LINES, PREFETCH_LINES, compiled, inlined, threaded, whole_lines
 from .simd import fence, lanes_of, load, load_part, prefetch, store, store_part, stream
 
 COPY, ADD, TRIAD, CHAIN, SUM, DOT = range(6)
-# name -> formula, and the arrays that it reads or writes
+# Each name maps to its formula and the number of arrays that it reads or writes.
 KERNELS = {
     "copy": (COPY, 2),
     "double": (ADD, 2),
@@ -50,6 +41,7 @@ def _combine(formula: int, x: Any, y: Any) -> Any:
 
 @inlined
 def _map_part(formula: int, a: HostArray, b: HostArray, out: HostArray, start: int, count: int) -> None:
+    """Compute `count` elements that do not fill a cache line."""
     if count:
         x, y = load_part(a, start, count), load_part(b, start, count)
         store_part(out, start, count, _combine(formula, x, y))
@@ -59,6 +51,7 @@ def _map_part(formula: int, a: HostArray, b: HostArray, out: HostArray, start: i
 def map_span(
     formula: int, streaming: bool, start: int, stop: int, a: HostArray, b: HostArray, out: HostArray
 ) -> None:
+    """Compute out[start:stop] on one thread. If `streaming` is true, the stores bypass the cache."""
     lanes = lanes_of(out)
     first, last = whole_lines(out, start, stop)
     _map_part(formula, a, b, out, start, first - start)
@@ -81,6 +74,7 @@ def _term(formula: int, a: HostArray, b: HostArray, i: int) -> Any:
 
 @compiled
 def reduce_span(formula: int, start: int, stop: int, a: HostArray, b: HostArray) -> float:
+    """Return the sum or the dot product of the elements from `start` up to `stop`, on one thread."""
     lanes = lanes_of(a)
     result = 0.0
     # Four accumulators hide the latency of an addition.
@@ -119,12 +113,13 @@ def reduce_threaded(formula: int, threads: int, a: HostArray, b: HostArray) -> f
 
 
 def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
+    """Return the kernel of this name in KERNELS for this case."""
     formula, arrays = KERNELS[kernel]
     (count,) = case.shape
     footprint = arrays * count * case.dtype.itemsize
-    threads, streaming = threads_for(footprint), should_stream(footprint)
+    threads, streaming = common.threads_for(footprint), common.should_stream(footprint)
 
-    # With one input, it stands for both.
+    # The kernels take two inputs. If there is only one, operands[0] and operands[-2] are both that input.
     def elementwise(*operands: HostArray) -> HostArray:
         if threads > 1:
             map_threaded(formula, streaming, threads, operands[0], operands[-2], operands[-1])
@@ -139,4 +134,4 @@ def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
             operands[-1][()] = reduce_span(formula, 0, count, operands[0], operands[-2])
         return operands[-1]
 
-    return ready(reduction if formula in (SUM, DOT) else elementwise, case, threads)
+    return common.as_operation(reduction if formula in (SUM, DOT) else elementwise, case, threads)

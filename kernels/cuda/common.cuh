@@ -1,4 +1,4 @@
-// Goes before every .cu file. Blocks are one-dimensional, and a whole number of warps.
+// This text is put in front of every .cu file. Blocks are one-dimensional, and hold only whole warps.
 
 typedef long long Index;
 constexpr int WARP = 32;
@@ -6,7 +6,7 @@ constexpr int WARP = 32;
 __device__ inline Index thread_number() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ inline Index thread_count() { return Index(gridDim.x) * blockDim.x; }
 
-// One 16-byte load or store. cupy's allocations are aligned far beyond that.
+// Views floats in fours, for 16-byte loads and stores. cupy's allocations are aligned far beyond that.
 __device__ inline const float4* fours(const float* x) { return reinterpret_cast<const float4*>(x); }
 __device__ inline float4* fours(float* x) { return reinterpret_cast<float4*>(x); }
 
@@ -17,7 +17,7 @@ struct Greater {
     __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Every thread of the block must call it, and every one gets the result.
+// Combines one value from each thread. Every thread of the block must call it, and each gets the result.
 template <class T, class Combine> __device__ T across_block(T value, Combine combine) {
     __shared__ T of_warps[WARP];
     for (int distance = WARP / 2; distance; distance /= 2)

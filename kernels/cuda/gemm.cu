@@ -1,12 +1,12 @@
-// Two steps on the way to the vendor's GEMM. Blocks are 16 x 16 threads, numbered row by row.
+// These two kernels are steps on the way to the vendor's GEMM. Blocks are 16 x 16 threads, numbered row by row.
 
 constexpr int SIDE = 16;
 // Each thread of `tiled` keeps EACH x EACH results in registers.
 constexpr int EACH = 4, TILE = SIDE * EACH;
 
 struct Place {
-    Index row, column;  // of the block's first result
-    int down, across;   // of the thread within its block
+    Index row, column;  // the position of the block's first result
+    int down, across;   // the position of the thread within its block
 };
 
 __device__ inline Place place(Index n, int tile) {
@@ -14,7 +14,7 @@ __device__ inline Place place(Index n, int tile) {
     return {blockIdx.x / tiles * tile, blockIdx.x % tiles * tile, int(threadIdx.x / SIDE), int(threadIdx.x % SIDE)};
 }
 
-// One result a thread, with two loads from global memory for every multiplication.
+// Each thread computes one result, with two loads from global memory for every multiplication.
 extern "C" __global__ void naive(Index m, Index k, Index n, const float* a, const float* b, float* out) {
     const Place at = place(n, SIDE);
     const Index row = at.row + at.down, column = at.column + at.across;

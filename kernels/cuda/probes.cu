@@ -1,6 +1,6 @@
-// Kernels that each press on one limit of a GPU: arithmetic, a cache, divergence or latency.
+// Each of these kernels probes one limit of a GPU: arithmetic, a cache, divergence or latency.
 
-// One dependent chain a thread, so that only more resident threads can fill the pipes.
+// Each thread runs one dependent chain, so that only more resident threads can fill the pipes.
 template <class T> __device__ void iterate(Index n, int steps, T a, T b, const T* x, T* out) {
     if (const Index i = thread_number(); i < n) {
         T value = x[i];
@@ -18,9 +18,9 @@ extern "C" __global__ void fma_float64(Index n, int steps, double a, double b, c
     iterate(n, steps, a, b, x, out);
 }
 
-// Each thread reads the same elements in every pass. Leaves one sum for each block.
+// Each thread reads the same elements in every pass. The result is one sum per block.
 template <class Load> __device__ void reread(Load load, Index n, int passes, const float* x, float* sums) {
-    constexpr int IN_FLOAT = 64;  // passes, before their rounding errors add up
+    constexpr int IN_FLOAT = 64;  // passes summed in float, which is too few for rounding errors to add up
     double total = thread_number() < n % 4 ? double(passes) * x[n - 1 - thread_number()] : 0;
     for (Index done = 0; done < passes; done += IN_FLOAT) {
         float own = 0;
@@ -42,7 +42,7 @@ extern "C" __global__ void read_nearest(Index n, int passes, const float* x, flo
     reread([](const float4* at) { return *at; }, n, passes, x, sums);
 }
 
-// Past the first level, which on a large GPU adds up to more than half of the second.
+// These loads bypass the L1 caches, which on a large GPU add up to more than half of L2.
 extern "C" __global__ void read_l2(Index n, int passes, const float* x, float* sums) {
     reread([](const float4* at) { return __ldcg(at); }, n, passes, x, sums);
 }

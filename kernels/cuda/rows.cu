@@ -1,5 +1,5 @@
-// One block for each row. The later sweeps over a row find it in the cache.
-// Only where the row length is a multiple of four does every row start on 16 bytes.
+// Each block works on one row. The later sweeps over a row find it in the cache.
+// 16-byte loads need a row length that is a multiple of four, or some rows would be misaligned.
 
 template <class Term, class Combine>
 __device__ float fold(const float* __restrict__ row, Index columns, float own, Term f, Combine combine) {
@@ -33,7 +33,7 @@ extern "C" __global__ void softmax(Index columns, const float* x, float* out) {
     write(row, columns, out + blockIdx.x * columns, [=](float v) { return expf(v - top) * factor; });
 }
 
-// Measured from the first element, or a large mean would round the deviations away.
+// Values are taken relative to the first element, or a large mean would round the deviations away.
 extern "C" __global__ void layernorm(Index columns, float epsilon, const float* x, float* out) {
     const float* row = x + blockIdx.x * columns;
     const float first = row[0];

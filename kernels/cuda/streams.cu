@@ -1,4 +1,5 @@
-// Kernels that touch each element once. Each thread takes four at a time, and one of the last three.
+// These kernels touch each element once. A thread takes four elements at a time, and the first threads
+// also take one each of the up to three that are left over.
 
 template <class Formula>
 __device__ void map(Formula f, Index n, const float* __restrict__ a, const float* __restrict__ b,
@@ -19,7 +20,7 @@ extern "C" __global__ void chain(Index n, const float* a, const float* b, float*
     map([](float x, float y) { return fabsf(x * y + x) * 0.5f + y; }, n, a, b, out);
 }
 
-// Leaves one sum for each block. A second launch, of one block, adds those up.
+// This leaves one sum per block. A second launch, of one block, adds those up.
 extern "C" __global__ void sum(Index n, const float* __restrict__ x, float* __restrict__ sums) {
     float4 own = make_float4(thread_number() < n % 4 ? x[n - 1 - thread_number()] : 0, 0, 0, 0);
 #pragma unroll 4
