@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Machine", "Step", "assert_placement", "load", "model", "run", "workload"]
 
-_HOMES = {
+_MODULES = {
     "Machine": "placement.machine",
     "Step": "placement.question",
     "assert_placement": "assertion",
@@ -25,10 +25,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    # Deferred, so that `--help`, workers and unrelated pytest runs do not pay for pandas.
+    # Imports are deferred, so that `--help`, workers and unrelated pytest runs do not have to load pandas.
     if name not in __all__:
         raise AttributeError(f"module 'breakeven' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"breakeven.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"breakeven.{_MODULES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,5 @@
+"""Run the command line, for `python -m breakeven`."""
+
 from breakeven.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Measuring and loading, from Python."""
+"""Run benchmarks and load result files from Python."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -16,11 +16,11 @@ from breakeven.results.reader import Sheet, check_typed_rows, read_sheet
 from breakeven.results.writer import parse_path
 from breakeven.user.workload import UserWorkload
 
-Own: TypeAlias = UserWorkload | os.PathLike[str]
+UserCode: TypeAlias = UserWorkload | os.PathLike[str]
 
 
 def run(
-    workload: Values | Own | Iterable[Own | str] = None,
+    workload: Values | UserCode | Iterable[UserCode | str] = None,
     *,
     on: Values = None,
     shape: Values = None,

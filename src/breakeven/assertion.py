@@ -1,4 +1,4 @@
-"""A placement as a test: it passes, fails, or is inconclusive."""
+"""Check a placement in a test, which then passes, fails or is inconclusive."""
 
 import unittest
 from collections.abc import Iterable
@@ -22,9 +22,10 @@ from breakeven.results.ranking import rounded
 from breakeven.results.reader import Sheet
 
 
-def _judge(
+def _assert_by_rows(
     machine: Machine, work: Step | list[Step], on: list[str], options: PlacementOptions, share: float
 ) -> None:
+    """Fail if the placement is clearly more than `share` above the best time, and skip if that is unclear."""
     __tracebackhide__ = True
     try:
         regret = machine.regret(work, on, options)
@@ -35,25 +36,28 @@ def _judge(
     ratio, least, most = map(three_digits, regret[:3])
     subject = f"{work if isinstance(work, Step) else 'the plan'} on {', '.join(dict.fromkeys(on))}"
     spread = "" if least == most else f" ({least}x to {most}x)"
-    said = f"{subject} takes {ratio}x the best time of {machine.name}{spread}"
+    message = f"{subject} takes {ratio}x the best time of {machine.name}{spread}"
     if rounded(regret.least) > rounded(1 + share):
-        raise AssertionError(f"{said}, more than {100 * share:g}% above it\n\n{decisions.evidence(regret)}")
+        raise AssertionError(
+            f"{message}, more than {100 * share:g}% above it\n\n{decisions.evidence(regret)}"
+        )
     raise unittest.SkipTest(
-        f"inconclusive: {said}, and the rows cannot tell whether that is within {100 * share:g}%. "
+        f"inconclusive: {message}, and the rows cannot tell whether that is within {100 * share:g}%. "
         f"Measure this very case, with more --passes.\n\n{decisions.evidence(regret)}"
     )
 
 
-def _judge_live(work: Step | list[Step], on: list[str], options: PlacementOptions, share: float) -> None:
+def _assert_live(work: Step | list[Step], on: list[str], options: PlacementOptions, share: float) -> None:
+    """Measure the work on this machine, and check the placement against the new rows."""
     __tracebackhide__ = True
     with ProgressLine(in_logs=False) as progress:
         outcome = live.measure([work] if isinstance(work, Step) else work, on, options, progress)
     if outcome.fault:
         raise AssertionError(outcome.fault)
-    if outcome.doubt:
-        raise unittest.SkipTest(f"inconclusive: {outcome.doubt}")
+    if outcome.skip_reason:
+        raise unittest.SkipTest(f"inconclusive: {outcome.skip_reason}")
     try:
-        _judge(Machine(to_frame(Sheet(outcome.rows, {}))), work, on, options, share)
+        _assert_by_rows(Machine(to_frame(Sheet(outcome.rows, {}))), work, on, options, share)
     except MissingRows as error:
         raise unittest.SkipTest(f"inconclusive: {error}") from None
 
@@ -69,11 +73,11 @@ def assert_placement(
     machine: str | None = None,
     **options: Any,
 ) -> None:
-    """Assert that `work`, run `on` a target (or one for each step), is `within` a share of the best time.
+    """Assert that `work`, run `on` a target (or one per step), is `within` a share of the best time.
 
-    It judges by `results`, or with `live`, by measuring here. A failure raises AssertionError. An
-    inconclusive outcome skips the test, or with `strict`, fails it. `work` and the other keywords are
-    those of `Machine.place`, with `among` for the targets to consider.
+    The times come from `results`, or with `live`, from measuring on this machine. A failure raises
+    AssertionError. An inconclusive outcome skips the test, or with `strict`, fails it. `work` and the other
+    keywords are those of `Machine.place`, with `among` for the targets to consider.
     """
     __tracebackhide__ = True
     steps, parsed = parse_work(work, **options)
@@ -87,12 +91,12 @@ def assert_placement(
     targets *= count // len(targets)
     try:
         if live:
-            _judge_live(steps, targets, parsed, share)
+            _assert_live(steps, targets, parsed, share)
         elif results is None:
             raise BadInput("give results=, a result file to judge by, or live=True to measure here")
         else:
-            _judge(Machine(results, machine), steps, targets, parsed, share)
-    except unittest.SkipTest as doubt:
+            _assert_by_rows(Machine(results, machine), steps, targets, parsed, share)
+    except unittest.SkipTest as skip:
         if strict:
-            raise AssertionError(str(doubt)) from None
+            raise AssertionError(str(skip)) from None
         raise

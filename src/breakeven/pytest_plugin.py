@@ -1,4 +1,8 @@
-"""Loaded by every pytest run where breakeven is installed, so it adds the options and little else."""
+"""Add breakeven's options, marker and fixtures to pytest.
+
+Every pytest run loads this module where breakeven is installed, so it imports little and leaves the work to
+`pytest_suite`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +12,7 @@ if TYPE_CHECKING:
     from breakeven.pytest_suite import Suite
     from breakeven.results.row import Row
 
-# The options of `breakeven run` that `-k` cannot stand in for.
+# These are the options of `breakeven run` that pytest's `-k` cannot replace.
 OPTIONS = {
     "on": "targets (default: all that are found)",
     "shape": "shapes (default: the suite's sweeps)",
@@ -36,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def suite_of(config: pytest.Config) -> "Suite":
-    """Made on first use, since finding the devices takes seconds."""
+    """Return this pytest run's Suite. It is created on first use, since finding the devices takes seconds."""
     from breakeven.pytest_suite import Suite
 
     if suite := config.pluginmanager.get_plugin(PLUGIN):
@@ -51,13 +55,13 @@ def suite_of(config: pytest.Config) -> "Suite":
 def pytest_benchmark_compare_machine_info(
     config: pytest.Config, machine_info: dict[str, Any], compared_benchmark: dict[str, Any]
 ) -> None:
-    # Called before collection, when the suite has not yet had its say on this machine.
+    # This hook runs before collection, when the suite has not yet added its entries to `machine_info`.
     if "breakeven" in compared_benchmark["machine_info"]:
         suite_of(config).pytest_benchmark_update_machine_info(machine_info)
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    # From the reports, because under xdist this process never sees the suite.
+    # The reasons are read from the test reports, because under xdist this process never sees the suite.
     reports = [report for group in terminalreporter.stats.values() for report in group]
     properties = [pair for report in reports for pair in getattr(report, "user_properties", [])]
     for reason in {value for name, value in properties if name == UNTIMED}:
@@ -81,22 +85,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def breakeven_job() -> str:
-    """Parametrized wherever there is something to measure."""
+    """Fail a test that lacks the marker. In a marked test, a job's name takes the place of this fixture."""
     pytest.fail(f"{FIXTURE} needs a marker, such as @pytest.mark.{MARKER}(score)", pytrace=False)
 
 
 @pytest.fixture
 def breakeven_row(breakeven_job: str, benchmark: Any, request: pytest.FixtureRequest) -> "Row":
-    """One row of the result, whose samples pytest-benchmark has been given."""
+    """Return one row of the result, after giving its samples to pytest-benchmark."""
     suite = suite_of(request.config)
-    if reason := suite.untimed_because:
+    if reason := suite.untimed_reason:
         request.node.user_properties.append((UNTIMED, reason))
     return suite.report(benchmark, breakeven_job)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """A test's own code sees only a row that can win. In the fixture, a failure would count as an error."""
+    """Fail or skip a test whose row cannot win, before the test's own code runs.
+
+    This is not done in the fixture, because pytest would count a failure there as an error.
+    """
     if not (row := getattr(item, "funcargs", {}).get(FIXTURE)):
         return
     if row.is_fault:

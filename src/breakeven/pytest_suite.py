@@ -1,4 +1,4 @@
-"""pytest's door to the engine: all selected jobs are measured together, then each test reports its own."""
+"""Run benchmarks under pytest: all selected jobs are measured together, then each test reports its row."""
 
 import contextlib
 import functools
@@ -30,22 +30,23 @@ from breakeven.user.workload import UserWorkload
 
 PARAMETER, EXPERIMENT = "breakeven_job", "breakeven_experiment"
 MARKER_OPTIONS = ("on", "shape", "dtype", "scope", "impl", "repeat", "fallback")
-# These are checked against the workloads of each test.
+# These options are parsed later, for each test, because their valid values depend on its workloads.
 CASE_OPTIONS = ("shape", "params")
 
 
-class Replay:
-    """pytest-benchmark takes no sample measured elsewhere, so this clock plays ours back to it."""
+class ReplayClock:
+    """This clock plays our samples back to pytest-benchmark, which accepts no samples measured elsewhere."""
 
     def __init__(self) -> None:
         self.reading = 0.0
 
     def seconds(self) -> float:
-        # Back to zero, so that each difference is the sample to the last bit.
+        # The clock goes back to zero, so that the difference of two readings is exactly the sample.
         reading, self.reading = self.reading, 0.0
         return reading
 
     def play(self, benchmark: Any, samples: Sequence[float]) -> None:
+        """Run one round of the benchmark per sample, each of which appears to take that long."""
         remaining = iter(samples)
 
         def advance() -> None:
@@ -55,16 +56,17 @@ class Replay:
         benchmark.pedantic(advance, rounds=len(samples))
 
 
-def _values(items: Sequence[pytest.Item], parameter: str) -> list[Any]:
+def _parameter_values(items: Sequence[pytest.Item], parameter: str) -> list[Any]:
+    """Return the distinct values that the tests have for this parameter."""
     given = (item.callspec.params.get(parameter) for item in items if hasattr(item, "callspec"))
     return list(dict.fromkeys(filter(None, given)))
 
 
 class Suite:
-    """Holds the jobs of every test: those of the built-in suite, and of the user's marked ones."""
+    """This pytest plugin plans and measures the jobs of the built-in suite and of the user's marked tests."""
 
     def __init__(self, config: pytest.Config, given: dict[str, Any]) -> None:
-        self.config, self.replay, self.given = config, Replay(), given
+        self.config, self.replay, self.given = config, ReplayClock(), given
         self.jobs: dict[str, Job] = {}
         self.plans: list[Options] = []
         self.recorder: ResultRecorder | None = None
@@ -74,21 +76,22 @@ class Suite:
         self.problem: BadInput | None = None
         self._origins: dict[str, object] = {}
         self._choose = functools.cache(discovery.choose)
-        with self._noting_problems():
+        with self._deferring_bad_input():
             self.out = parse_path(given.pop("out", None))
             given["params"] = parse_params([given.pop("param")] if "param" in given else [])
             self.options = parse_options(**{key: x for key, x in given.items() if key not in CASE_OPTIONS})
             self.choices, self.skipped = self._choose(self.options.on, self.options.fallback)
 
     @contextlib.contextmanager
-    def _noting_problems(self) -> Iterator[None]:
+    def _deferring_bad_input(self) -> Iterator[None]:
+        """Keep the first BadInput until collection ends. If raised now, it would be shown as a traceback."""
         try:
             yield
         except BadInput as error:
-            self.problem = self.problem or error  # raised now, it would be shown as a traceback
+            self.problem = self.problem or error
 
     def _plan(self, wanted: Sequence[Any], defaults: Mapping[str, Any]) -> list[str]:
-        """The command line's options override a marker's."""
+        """Plan the workloads, and return their jobs' names. Command-line options override `defaults`."""
         for key in defaults.keys() - set(MARKER_OPTIONS):
             raise unknown("option of the breakeven marker", key, MARKER_OPTIONS)
         options = parse_options(wanted or None, **{**defaults, **self.given})
@@ -104,7 +107,8 @@ class Suite:
 
     @functools.cached_property
     def _built_in(self) -> list[str]:
-        with self._noting_problems():
+        """Plan the built-in suite, and return the names of its jobs."""
+        with self._deferring_bad_input():
             if not self.problem:
                 names = self._plan([], {})
                 self.options = self.plans[-1]
@@ -112,31 +116,35 @@ class Suite:
         return []
 
     @property
-    def untimed_because(self) -> str | None:
+    def untimed_reason(self) -> str | None:
+        """Return why this run checks accuracy only, or None if its times count."""
         if "PYTEST_XDIST_WORKER" in os.environ:
             return "xdist runs tests side by side"
-        disabled = self.config.getoption("benchmark_disable") and not self.config.getoption(
-            "benchmark_enable"
-        )
+        option = self.config.getoption
+        disabled = option("benchmark_disable") and not option("benchmark_enable")
         return "--benchmark-disable is set" if disabled else None
 
     def parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark | None = None) -> None:
+        """Make one test per job of the marker, or of the built-in suite if there is no marker."""
+
         def mark(job: Job) -> pytest.MarkDecorator:
             return pytest.mark.benchmark(group=f"{job.case} {job.scope}", timer=self.replay.seconds)
 
         names = [] if marker else self._built_in
-        with self._noting_problems():
+        with self._deferring_bad_input():
             if marker and not self.problem:
                 names = self._plan(marker.args, marker.kwargs)
         metafunc.parametrize(PARAMETER, [pytest.param(x, id=x, marks=mark(self.jobs[x])) for x in names])
 
     def parametrize_experiments(self, metafunc: pytest.Metafunc) -> None:
+        """Make one test per experiment, or one skipped test if the options select no experiment."""
         explained = self.options.explained if self._built_in else ()
         none = pytest.param(None, id="all", marks=pytest.mark.skip(reason="add --breakeven-suite=full"))
         metafunc.parametrize(EXPERIMENT, [pytest.param(each, id=each.topic) for each in explained] or [none])
 
     def _jobs_of(self, experiment: Experiment) -> list[Job]:
-        with contextlib.suppress(BadInput):  # no target has it
+        """Return the planned jobs whose rows the experiment needs."""
+        with contextlib.suppress(BadInput):  # no target can run it
             planned = planning.plan(replace(self.options, experiments=(experiment,)), self.choices)
             return [self.jobs[str(job)] for job in planned if str(job) in self.jobs]
         return []
@@ -147,23 +155,20 @@ class Suite:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Measure the jobs of all the selected tests, before the first test runs."""
         option = self.config.getoption
-        experiments = _values(session.items, EXPERIMENT)
-        named = [self.jobs[name] for name in _values(session.items, PARAMETER)]
-        selected = list(
-            dict.fromkeys([*named, *(job for each in experiments for job in self._jobs_of(each))])
-        )
-        stopping = session.testsfailed and not option("continue_on_collection_errors")
-        if (
-            not selected
-            or stopping
-            or any(map(option, ["collectonly", "setuponly", "setupplan", "benchmark_skip"]))
-        ):
+        experiments = _parameter_values(session.items, EXPERIMENT)
+        named = [self.jobs[name] for name in _parameter_values(session.items, PARAMETER)]
+        experiment_jobs = [job for each in experiments for job in self._jobs_of(each)]
+        selected = list(dict.fromkeys(named + experiment_jobs))
+        is_stopping = session.testsfailed and not option("continue_on_collection_errors")
+        is_dry_run = any(map(option, ["collectonly", "setuponly", "setupplan", "benchmark_skip"]))
+        if not selected or is_stopping or is_dry_run:
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
-            return  # it does not know yet which tests it will be given
+            return  # an xdist worker does not know yet which tests it will be given
         self.cautions = warnings.before_a_run(self.skipped)
-        options, save = self._options_for(selected, experiments), not self.untimed_because
+        options, save = self._options_for(selected, experiments), not self.untimed_reason
         try:
             with ProgressLine() as progress:
                 recorder = measure.run(
@@ -178,18 +183,20 @@ class Suite:
         self.recorder, self.path = recorder, recorder.path
 
     def _options_for(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Options:
+        """Return the options of one run that covers the selected jobs, whichever tests they came from."""
         named = {each.name: each for plan in self.plans for each in plan.workloads}
-        passes = 1 if self.untimed_because else self.options.passes
+        passes = 1 if self.untimed_reason else self.options.passes
         options = replace(self.plans[0], passes=passes, workloads=tuple(named.values()))
         if len(selected) < len(self.jobs) or self.plans[1:]:
             options = replace(options, is_partial=True, experiments=tuple(experiments))
         return options
 
     def _measured(self, wanted: Sequence[Job]) -> ResultRecorder:
-        """Under xdist nothing was measured beforehand, so each test measures its own jobs."""
+        """Return a recorder with these jobs' rows. Under xdist none exists yet, so they are measured now."""
         return self.recorder or measure.run(self._options_for(wanted), jobs=wanted)
 
     def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
+        """Return the experiment's rows, and the answer that they give."""
         wanted = self._jobs_of(experiment)
         rows = list(map(self._measured(wanted).rows.__getitem__, wanted))
         return rows, answers(rows, [experiment])[0]
@@ -212,11 +219,9 @@ class Suite:
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
         if self.problem:
             return
+        settings = privacy.settings(self.options.machine)
         machine_info["node"] = self.options.machine
-        machine_info["breakeven"] = {
-            "version": __version__,
-            "settings": privacy.settings(self.options.machine),
-        }
+        machine_info["breakeven"] = {"version": __version__, "settings": settings}
         machine_info["devices"] = {
             str(device.target): {
                 "name": device.name,
@@ -235,16 +240,12 @@ class Suite:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        write_line = terminalreporter.write_line
         if self.path and not self.finished:
-            terminalreporter.write_line(
-                f"breakeven was interrupted: {self.path} holds all that was measured."
-            )
+            write_line(f"breakeven was interrupted: {self.path} holds all that was measured.")
         elif self.recorder and self.path:
             terminalreporter.section("breakeven")
-            terminalreporter.write_line(
-                terminal.machine(self.options.machine, (job.device for job in self.recorder.rows))
-            )
+            write_line(terminal.machine(self.options.machine, (job.device for job in self.recorder.rows)))
             for caution in self.cautions:
-                terminalreporter.write_line(wrapped(caution))
-            rows = list(self.recorder.rows.values())
-            terminalreporter.write_line("\n" + summary(rows, self.path, self.recorder.options))
+                write_line(wrapped(caution))
+            write_line("\n" + summary(list(self.recorder.rows.values()), self.path, self.recorder.options))

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` is instant."""
+"""This package is the command line. Each command imports what it needs, so that `--help` is instant."""
 
 import gc
 import signal
@@ -14,7 +14,7 @@ from breakeven.core.errors import BadInput
 from breakeven.core.version import __version__
 from breakeven.output.layout import printable
 
-YOUNG_OBJECTS = 2_000_000
+GC_THRESHOLD = 2_000_000  # new objects between collections; rows have no reference cycles to collect
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (measuring.devices, measuring.run, placing.place, reporting.compare, reporting.report):
@@ -35,13 +35,14 @@ def _root(
 
 
 def main() -> None:
+    """Run the command and exit. SIGTERM and SIGHUP act like Ctrl-C, and bad input prints no traceback."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, it is not
+        if signal.getsignal(stop) == signal.SIG_DFL:  # a signal that nohup ignores stays ignored
             signal.signal(stop, signal.default_int_handler)
     # A terminal that cannot show µ or ± must not cost the user their summary.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    # A large file is millions of objects without cycles, which the collector would visit again and again.
-    gc.set_threshold(YOUNG_OBJECTS)
+    # A large result file becomes millions of objects, which the garbage collector would scan again and again.
+    gc.set_threshold(GC_THRESHOLD)
     warnings.showwarning = lambda message, *where, **more: tell(printable(f"warning: {message}"))
     try:
         status = app(prog_name="breakeven", standalone_mode=False)

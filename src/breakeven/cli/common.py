@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""This module holds the exit statuses and the helpers that the commands share."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def comma_list(metavar: str, description: str) -> object:
+    """Declare an option that takes a comma-separated list."""
     return typer.Option(metavar=f"{metavar},...", help=description, show_default=False)
 
 
@@ -19,6 +20,7 @@ def options_of(arguments: dict[str, Any], besides: tuple[str, ...]) -> dict[str,
 
 
 def tell(text: str) -> None:
+    """Print a message on standard error."""
     print(text, file=sys.stderr)
 
 

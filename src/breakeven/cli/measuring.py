@@ -1,4 +1,4 @@
-"""`breakeven devices` and `breakeven run`."""
+"""Define the commands `breakeven devices` and `breakeven run`."""
 
 from functools import partial
 from typing import Annotated
@@ -79,9 +79,9 @@ def run(
     from breakeven.results.writer import parse_path
 
     parse = partial(parse_options, workloads or None, params=parse_params(param or []), **given)
-    wanted, trace_path = parse_path(out), parse_path(trace)
+    out_path, trace_path = parse_path(out), parse_path(trace)
     if is_launched():
         if resume or trace:
             raise BadInput("--resume and --trace are for one machine, without torchrun")
-        raise typer.Exit(running.under_torchrun(partial(parse, is_launched=True), wanted))
-    raise typer.Exit(running.on_this_machine(parse(), wanted, resume, trace_path))
+        raise typer.Exit(running.under_torchrun(partial(parse, is_launched=True), out_path))
+    raise typer.Exit(running.on_this_machine(parse(), out_path, resume, trace_path))

@@ -1,4 +1,4 @@
-"""`breakeven place`."""
+"""Define the command `breakeven place`."""
 
 from pathlib import Path
 from typing import Annotated

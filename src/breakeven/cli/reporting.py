@@ -1,4 +1,4 @@
-"""`breakeven compare` and `breakeven report`."""
+"""Define the commands `breakeven compare` and `breakeven report`."""
 
 import itertools
 from pathlib import Path
@@ -9,25 +9,24 @@ import typer
 from breakeven.cli.common import FAULT, comma_list, print_json
 from breakeven.core.errors import BadInput
 
-TOO_FEW = "compare needs at least two files: the baseline, and another"
+TOO_FEW_FILES = "compare needs at least two files: the baseline, and another"
 
 
-def _among_peers(file: str, as_json: bool) -> None:
+def _compare_peers(file: str, as_json: bool) -> None:
+    """Print which devices in one result file lag behind the others of the same model."""
     from breakeven.comparison import slow_nodes
     from breakeven.output import distributed
     from breakeven.results.reader import read_rows
 
     rows = read_rows(Path(file).expanduser())
-    if not (said := distributed.stragglers(rows)):
-        raise BadInput(f"{TOO_FEW}; or one with several devices of one model that ran the same cases")
+    if not (text := distributed.stragglers(rows)):
+        raise BadInput(f"{TOO_FEW_FILES}; or one with several devices of one model that ran the same cases")
     if as_json:
-        lost = [
-            {"machine": x, "target": y, "rows": count}
-            for (x, y), count in slow_nodes.unfinished(rows).items()
-        ]
+        counts = slow_nodes.unfinished(rows).items()
+        lost = [{"machine": machine, "target": target, "rows": count} for (machine, target), count in counts]
         print_json({"peers": [each._asdict() for each in slow_nodes.standings(rows)], "unfinished": lost})
     else:
-        print(said)
+        print(text)
 
 
 def compare(
@@ -60,8 +59,8 @@ def compare(
     is_ranked = bool(price or rank_by or max_latency)
     if len(files) < 2:
         if is_ranked or fail_above or machine or markdown:
-            raise BadInput(TOO_FEW)
-        return _among_peers(files[0], as_json)
+            raise BadInput(TOO_FEW_FILES)
+        return _compare_peers(files[0], as_json)
     share = None if fail_above is None else parse_share("--fail-above", fail_above)
 
     from breakeven.comparison import gate, machines, pairs, result_sets
@@ -75,9 +74,8 @@ def compare(
     options = parse_placement_options(prices=price or None, rank_by=rank_by, max_latency=max_latency)
     rankings = machines.rank(found, options) if is_ranked else []
     if as_json:
-        print_json(
-            comparison_json.document(comparisons, gates) | {"ranking": comparison_json.ranked(rankings)}
-        )
+        document = comparison_json.document(comparisons, gates)
+        print_json(document | {"ranking": comparison_json.ranked(rankings)})
     else:
         paired = itertools.zip_longest(comparisons, gates)
         blocks = [block for pair in paired for block in comparison_text.blocks(*pair)]

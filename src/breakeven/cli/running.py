@@ -1,4 +1,4 @@
-"""What `breakeven run` prints and how it ends, on one machine or as a process that torchrun has started."""
+"""Carry out `breakeven run` and print its outcome, on one machine or as a process that torchrun started."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from breakeven.cli.common import FAULT, INTERRUPTED, tell
 from breakeven.core.errors import RankLost
 from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
-from breakeven.measure.distributed.rendezvous import JOINING_S, Rendezvous
+from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
 from breakeven.measure.recorder import ResultRecorder
 from breakeven.output import terminal, warnings
@@ -20,10 +20,10 @@ from breakeven.output.run_summary import summary
 
 
 def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Path | None) -> int:
-    """Return the exit status."""
+    """Measure on this machine alone, print the summary, and return the exit status."""
     path = None
 
-    def introduce(recorder: ResultRecorder, inventory: Inventory) -> None:
+    def print_header(recorder: ResultRecorder, inventory: Inventory) -> None:
         nonlocal path
         path = recorder.path
         if resume:
@@ -36,7 +36,7 @@ def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Pat
     try:
         with ProgressLine() as progress:
             recorder = measure.run(
-                options, progress, save=True, out=out, resume=resume, trace=trace, on_start=introduce
+                options, progress, save=True, out=out, resume=resume, trace=trace, on_start=print_header
             )
     except KeyboardInterrupt:
         if path:
@@ -57,7 +57,7 @@ def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
     """Measure this rank's jobs, and return whether any row on any rank is at fault."""
     rank, machine = nodes.rendezvous.rank, nodes.options.machine
 
-    def introduce(recorder: ResultRecorder, inventory: Inventory) -> None:
+    def print_header(recorder: ResultRecorder, inventory: Inventory) -> None:
         if rank == 0:
             print(terminal.machine(machine, (choice.device for choice in nodes.choices)), flush=True)
         if nodes.rendezvous.local_rank == 0:
@@ -71,7 +71,7 @@ def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
 
     with ProgressLine(in_logs=rank == 0) as line:
         recorder = measure.run(
-            nodes.options, progress, jobs=nodes.jobs, out=out, nodes=nodes, on_start=introduce
+            nodes.options, progress, jobs=nodes.jobs, out=out, nodes=nodes, on_start=print_header
         )
     if recorder.loss:
         raise recorder.loss
@@ -79,19 +79,19 @@ def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
 
 
 def under_torchrun(parse: Callable[[], Options], out: Path | None) -> int:
-    """Return the exit status, which is the same on every rank."""
+    """Take part in a run as one rank, and return the exit status, which is the same on every rank."""
     nodes = None
     try:
         with Rendezvous() as rendezvous:
             if rendezvous.rank == 0:
-                tell(f"waiting for all {rendezvous.size} ranks, for {JOINING_S:g} s at most")
+                tell(f"waiting for all {rendezvous.size} ranks, for {JOIN_TIMEOUT_S:g} s at most")
             nodes = MultiNodeRun(rendezvous, parse)
             has_faults = _measure_share(nodes, out)
     except (RankLost, KeyboardInterrupt) as ending:
-        said = f"error: {ending}." if isinstance(ending, RankLost) else "interrupted."
-        if kept := nodes and nodes.rescue():
-            said += f" {kept} holds the rows that were finished."
-        tell(printable(said))
+        message = f"error: {ending}." if isinstance(ending, RankLost) else "interrupted."
+        if kept := nodes and nodes.save_after_loss():
+            message += f" {kept} holds the rows that were finished."
+        tell(printable(message))
         sys.stdout.flush()
         os._exit(FAULT if isinstance(ending, RankLost) else INTERRUPTED)  # a thread may be stuck in the store
     if path := nodes.recorder.path:

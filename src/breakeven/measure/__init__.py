@@ -1,4 +1,4 @@
-"""Turns options into rows. `run` is the only way to start a run."""
+"""This package turns options into measured rows. `run` is the only way to start a run."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> object:
-    # Every worker imports this package too, and must not pay for the engine and its statistics.
+    # Every worker imports this package too, and must not have to load the engine and its statistics.
     if name != "run":
         raise AttributeError(name)
     from breakeven.measure.entry import run

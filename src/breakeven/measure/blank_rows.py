@@ -1,4 +1,4 @@
-"""What a row says before anything is timed: its identity, its circumstances and its counts."""
+"""Fill in the columns that are known before anything is timed."""
 
 import platform
 import uuid
@@ -16,13 +16,11 @@ from breakeven.results.row import Row, join_pairs
 
 
 def blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
+    """Return a row per job, with its identity, its machine and software, and its FLOP and byte counts."""
     versions = {"breakeven": __version__, "python": platform.python_version()}
     run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
-    cores, system, settings = (
-        host.usable_cores(),
-        host.system(),
-        join_pairs(privacy.settings(options.machine)),
-    )
+    cores, system = host.usable_cores(), host.system()
+    settings = join_pairs(privacy.settings(options.machine))
 
     def blank(job: Job) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device

@@ -1,4 +1,4 @@
-"""Finds the devices, each library in a process of its own, and matches them with what was asked for."""
+"""Find the devices, with each library in a process of its own, and select those that were asked for."""
 
 import importlib.util
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from breakeven.core.targets import Device
 
 @dataclass(frozen=True)
 class Missing:
-    """A back end that cannot be used on this machine, and the reason."""
+    """This names a back end that cannot be used on this machine, and gives the reason."""
 
     backend: BackendSpec
     reason: str
@@ -27,18 +27,26 @@ class Missing:
 
 @dataclass(frozen=True)
 class Inventory:
+    """This lists the devices that were found, and the back ends that cannot be used."""
+
     devices: list[Device]
     missing: list[Missing]
 
 
 @dataclass(frozen=True)
 class SelectedDevice:
+    """This pairs a device that will run jobs with the target that the user asked for."""
+
     device: Device
     requested: str  # differs from the device's target on a fallback
 
 
 def thread_environment(threads: int | None) -> dict[str, str]:
-    """Pools of the size asked for; else within the container's quota, unless the user chose a size."""
+    """Return the environment variables that set the size of a worker's thread pools.
+
+    If `threads` is not given, the pools are kept within the container's CPU quota, unless the user has set a
+    size.
+    """
     if threads:
         return dict.fromkeys(host.THREAD_SETTINGS, str(threads))
     if host.usable_cores() == host.visible_cores():
@@ -50,7 +58,7 @@ def thread_environment(threads: int | None) -> dict[str, str]:
     }
 
 
-def _describe(spec: BackendSpec) -> Inventory:
+def _list_devices(spec: BackendSpec) -> Inventory:
     """List the back end's devices. This runs in a worker, because it imports the library."""
     try:
         if devices := registry.adapters()[str(spec)].devices():
@@ -62,13 +70,14 @@ def _describe(spec: BackendSpec) -> Inventory:
 
 
 def _probe(spec: BackendSpec) -> Inventory:
+    """Start a worker to list the back end's devices, if its library is installed."""
     try:
         if not importlib.util.find_spec(spec.library):
             raise Unsupported(f"{spec.library} is not installed")
         if not all(map(importlib.util.find_spec, spec.extra_modules)):
             raise Unsupported(f"{spec.library}'s {spec.kind.upper()} support is not installed")
         with Worker(spec.environment | thread_environment(None)) as worker:
-            return worker.call(_describe, spec)
+            return worker.call(_list_devices, spec)
     except (Unsupported, WorkerDied) as error:
         return Inventory([], [Missing(spec, str(error))])
 
@@ -80,38 +89,38 @@ def discover(specs: Iterable[BackendSpec] | None = None) -> Inventory:
     return Inventory([x for each in found for x in each.devices], [x for each in found for x in each.missing])
 
 
-def _absence(pattern: TargetPattern, inventory: Inventory) -> str:
+def _absence_reason(pattern: TargetPattern, inventory: Inventory) -> str:
+    """Return why no device matches the pattern."""
     for missing in inventory.missing:
         if missing.backend in pattern.specs:
             return str(missing)
-    present = [
-        str(each.target) for each in inventory.devices if each.target.backend in map(str, pattern.specs)
-    ]
+    backends = list(map(str, pattern.specs))
+    present = [str(each.target) for each in inventory.devices if each.target.backend in backends]
     return f"this machine has only {', '.join(present)}"
 
 
-def _grant(pattern: TargetPattern, fallback: bool, inventory: Inventory) -> list[SelectedDevice]:
-    if found := [
-        SelectedDevice(each, str(each.target)) for each in inventory.devices if pattern.matches(each.target)
-    ]:
-        return found
-    problem = f"{pattern} is not available: {_absence(pattern, inventory)}"
-    stand_in = pattern.cpu_fallback
-    if stand_in.specs[0] in pattern.specs:
+def _select(pattern: TargetPattern, fallback: bool, inventory: Inventory) -> list[SelectedDevice]:
+    """Return the devices that match the pattern, or else its CPU fallback if that is allowed."""
+    if found := [each for each in inventory.devices if pattern.matches(each.target)]:
+        return [SelectedDevice(each, str(each.target)) for each in found]
+    problem = f"{pattern} is not available: {_absence_reason(pattern, inventory)}"
+    substitute = pattern.cpu_fallback
+    if substitute.specs[0] in pattern.specs:
         raise BadInput(problem)
     if not fallback:
-        raise BadInput(f"{problem}. With --fallback cpu, {stand_in} runs in its place")
-    if found := [
-        SelectedDevice(each, str(pattern)) for each in inventory.devices if stand_in.matches(each.target)
-    ]:
-        return found
-    raise BadInput(
-        f"neither {pattern} nor its fallback {stand_in} is available: {_absence(stand_in, inventory)}"
-    )
+        raise BadInput(f"{problem}. With --fallback cpu, {substitute} runs in its place")
+    if found := [each for each in inventory.devices if substitute.matches(each.target)]:
+        return [SelectedDevice(each, str(pattern)) for each in found]
+    reason = _absence_reason(substitute, inventory)
+    raise BadInput(f"neither {pattern} nor its fallback {substitute} is available: {reason}")
 
 
 def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[SelectedDevice], list[Missing]]:
-    """The targets to run on; with no wishes, all that there are, and what was skipped."""
+    """Return the devices to run on, and the back ends that were skipped.
+
+    Without patterns, every device is selected. With patterns nothing is skipped: one that cannot be met
+    raises BadInput.
+    """
     if not patterns:
         inventory = discover()
         if not inventory.devices:
@@ -119,5 +128,5 @@ def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[Sele
         return [SelectedDevice(each, str(each.target)) for each in inventory.devices], inventory.missing
     wanted = [*patterns, *(each.cpu_fallback for each in patterns if fallback)]
     inventory = discover(spec for spec in registry.specs() if any(spec in each.specs for each in wanted))
-    choices = [choice for pattern in patterns for choice in _grant(pattern, fallback, inventory)]
+    choices = [choice for pattern in patterns for choice in _select(pattern, fallback, inventory)]
     return list({choice.requested: choice for choice in choices}.values()), []

@@ -1,4 +1,4 @@
-"""Runs jobs: several passes, each with fresh workers in shuffled order, one worker at a time."""
+"""Measure jobs in several passes, each with fresh workers that run one at a time in shuffled order."""
 
 import random
 import warnings
@@ -17,43 +17,47 @@ from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results.row import Row
 from breakeven.results.trace_file import Span
 
-# glibc then gives freed memory back at once. Otherwise a call would reuse its pages, unseen.
-KEEPING_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
+# These make glibc give freed memory back at once. Otherwise a call could reuse pages that are not counted.
+NO_MALLOC_REUSE = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
 
-# Of one request. More would be a file that no viewer opens.
-MAX_LAUNCHES = 10_000
-LEAST_LIKE_A_REQUEST_FIRST = ("cold", "kernel", "resident", "request")
+# A request with more launches than this would make a trace file that no viewer can open.
+MAX_TRACED_LAUNCHES = 10_000
+# A trace is labelled with the valid row whose scope is most like a request, which is the latest in this list.
+SCOPES_BY_PREFERENCE = ("cold", "kernel", "resident", "request")
 
 
 class Engine(Runner):
+    """The engine takes a run through its stages, and gives each outcome to the recorder."""
+
     def run(self, rendezvous: Rendezvous | None = None) -> None:
+        """Prepare the inputs, time single-worker jobs, measure memory and energy, then time collectives."""
         for job in self.recorder.rows:
             if job.skip_reason:
                 self.give_up([job], "unsupported", job.skip_reason)
-            elif not job.is_distributed and (lack := job.memory_shortage(self.host_bytes)):
-                self.give_up([job], "out_of_memory", lack)
+            elif not job.is_distributed and (shortage := job.memory_shortage(self.host_bytes)):
+                self.give_up([job], "out_of_memory", shortage)
         self.prepare(self._due(self.options.passes))
-        for number in range(1, self.options.passes + 1):
-            for batch in batches(self._due(number), random.Random()):
-                while batch := [job for job in batch if self.recorder.is_due(job, number)]:
-                    batch = self._use_worker(batch, number)
-                self.recorder.flag()
+        for pass_number in range(1, self.options.passes + 1):
+            for batch in batches(self._due(pass_number), random.Random()):
+                while batch := [job for job in batch if self.recorder.is_due(job, pass_number)]:
+                    batch = self._run_batch(batch, pass_number)
+                self.recorder.flag_suspects()
         self._measure_peak_memory()
         if self.options.energy:
-            self._meter()
-        together = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
-        CollectiveRunner(self, None).run([job for job in together if job.backend.holds_every_rank])
+            self._measure_energy()
+        collectives = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
+        CollectiveRunner(self, None).run([job for job in collectives if job.backend.holds_every_rank])
         if rendezvous:
             rendezvous.gather(None)  # a node that is still measuring would be disturbed
-        CollectiveRunner(self, rendezvous).run(together)
+        CollectiveRunner(self, rendezvous).run(collectives)
 
     def _valid_rows(self, *scopes: str) -> dict[Job, Row]:
-        rows = self.recorder.rows.items()
-        return {
-            job: row for job, row in rows if row.can_win and job.scope in scopes and not job.is_distributed
-        }
+        """Return the rows in these scopes that can win, apart from those of collectives."""
+        rows = {job: row for job, row in self.recorder.rows.items() if not job.is_distributed}
+        return {job: row for job, row in rows.items() if row.can_win and job.scope in scopes}
 
-    def _meter(self) -> None:
+    def _measure_energy(self) -> None:
+        """Add energy to the valid rows that lack it, and warn of each target where that fails."""
         rows = {job: row for job, row in self._valid_rows(*energy.SCOPES).items() if not row.joules_per_op}
         causes = {job.target: job.device.no_energy_reason for job in rows if job.device.no_energy_reason}
         jobs = [job for job in rows if job.target not in causes]
@@ -69,20 +73,19 @@ class Engine(Runner):
     def _measure_peak_memory(self) -> None:
         rows = self._valid_rows("resident").items()
         jobs = [job for job, row in rows if job.runnable.measures_peak_memory and row.peak_bytes is None]
-        peaks = self.ask_untimed("measuring memory", WorkerState.measure_peak_memory, jobs, KEEPING_NOTHING)
+        peaks = self.ask_untimed("measuring memory", WorkerState.measure_peak_memory, jobs, NO_MALLOC_REUSE)
         for job, peak in peaks.items():
             self.recorder.amend(job, peak_bytes=None if isinstance(peak, Failure) else peak)
 
-    def _due(self, number: int) -> list[Job]:
-        """Of the jobs that take one worker."""
-        return [
-            job for job in self.recorder.rows if not job.is_distributed and self.recorder.is_due(job, number)
-        ]
+    def _due(self, pass_number: int) -> list[Job]:
+        """Return the single-worker jobs that have yet to take this pass."""
+        jobs = (job for job in self.recorder.rows if not job.is_distributed)
+        return [job for job in jobs if self.recorder.is_due(job, pass_number)]
 
-    def _use_worker(self, batch: Sequence[Job], number: int) -> list[Job]:
-        """Measure until the batch is done or the worker is unfit. Returns the jobs that are left."""
+    def _run_batch(self, batch: Sequence[Job], pass_number: int) -> list[Job]:
+        """Measure the batch in one worker until that becomes unreliable, and return the jobs left over."""
         first = batch[0]
-        self.announce(f"pass {number}/{self.options.passes}: starting {first.target}")
+        self.announce(f"pass {pass_number}/{self.options.passes}: starting {first.target}")
         with self.worker(first) as worker:
             try:
                 self.start(worker, batch)
@@ -90,15 +93,15 @@ class Engine(Runner):
                 self.give_up(batch, "failed", f"{first.target.library} did not start: {error}")
                 return []
             for position, job in enumerate(batch, start=1):
-                self.announce(f"pass {number}/{self.options.passes}: {job.target} {job.case}")
+                self.announce(f"pass {pass_number}/{self.options.passes}: {job.target} {job.case}")
                 measurement = self._measure(worker, job)
                 self.recorder.record(job, measurement)
                 self.done += 1
                 if job.scope == "cold":
                     self.point_caches(cold=False)
                 if measurement.status == "timeout":
-                    self._spare_larger(job)
-                # Its device may be in an error state, or its inputs overwritten.
+                    self._skip_larger(job)
+                # After a fault, the worker's device may be in an error state, or its inputs overwritten.
                 if measurement.status not in ("ok", "unsupported"):
                     return list(batch[position:])
         return []
@@ -112,33 +115,29 @@ class Engine(Runner):
             return Measurement("failed", [str(error)])
         return Measurement("failed", [answer.reason]) if isinstance(answer, Failure) else answer
 
-    def _spare_larger(self, slow: Job) -> None:
-        def alike(job: Job) -> object:
+    def _skip_larger(self, slow: Job) -> None:
+        """Give up the untried jobs that are like one that timed out, and at least as large."""
+
+        def all_but_size(job: Job) -> object:
             return job.case.workload, job.case.dtype, job.target, job.scope, job.impl, job.repeat, job.params
 
         larger = [
             job
             for job in self._due(1)
-            if alike(job) == alike(slow)
+            if all_but_size(job) == all_but_size(slow)
             and all(ours >= theirs for ours, theirs in zip(job.size, slow.size, strict=True))
         ]
         self.give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
 
     def collect_traces(self) -> dict[Row, list[Span]]:
-        """One request for each case and contender that has a valid row."""
-        valid = {
-            job: row for job, row in self.recorder.rows.items() if row.can_win and not job.is_distributed
-        }
-        ordered = sorted(valid, key=lambda job: LEAST_LIKE_A_REQUEST_FIRST.index(job.scope))
+        """Trace one request for each case, target and implementation that has a valid row."""
+        valid = self._valid_rows(*SCOPES_BY_PREFERENCE)
+        ordered = sorted(valid, key=lambda job: SCOPES_BY_PREFERENCE.index(job.scope))
         rows = {replace(job, scope="request"): valid[job] for job in ordered}
-        too_long = {
-            job: Failure(f"it has more than {MAX_LAUNCHES} launches")
-            for job in rows
-            if job.repeat > MAX_LAUNCHES
-        }
-        outcomes = too_long | self.ask_untimed(
-            "tracing", WorkerState.trace, [x for x in rows if x not in too_long]
-        )
+        refusal = Failure(f"it has more than {MAX_TRACED_LAUNCHES} launches")
+        too_long = {job: refusal for job in rows if job.repeat > MAX_TRACED_LAUNCHES}
+        traceable = [job for job in rows if job not in too_long]
+        outcomes = too_long | self.ask_untimed("tracing", WorkerState.trace, traceable)
         for job, outcome in outcomes.items():
             if isinstance(outcome, Failure):
                 warnings.warn(f"{rows[job].description} is not in the trace: {outcome.reason}", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Runs a benchmark from start to end. The command line, Python, pytest and torchrun all come through here."""
+"""Run a benchmark from start to end. The command line, Python, pytest and torchrun all come through here."""
 
 import tempfile
 from collections.abc import Callable, Sequence

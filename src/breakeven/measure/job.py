@@ -1,4 +1,4 @@
-"""What one row of the result measures."""
+"""Define a job, which is what one row of the result measures."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -19,21 +19,21 @@ HOST_BYTES, HOST_COPIES, DEVICE_COPIES = 8, 3, 2
 
 @dataclass(frozen=True)
 class Job:
-    """One case on one target, in one scope. Each job becomes one row."""
+    """A job is one case on one target, in one scope. Each job becomes one row."""
 
-    is_distributed: ClassVar[bool] = False  # several ranks run it together
+    is_distributed: ClassVar[bool] = False  # whether several ranks run it together
 
     case: Case
     device: Device
-    requested: str
+    requested: str  # the target that was asked for, which on a fallback is not the device's
     scope: str
     impl: str
     repeat: int
     threads: int | None = None
-    cores: int | None = None  # the physical ones that its threads are held to
+    cores: int | None = None  # the number of physical cores that its threads are pinned to
 
     def __str__(self) -> str:
-        """Also the pytest id, so it holds only what `-k` can match."""
+        """Return the job's name. It is also the pytest id, so it holds only text that `-k` can match."""
         case = self.case
         parts = [case.workload, format_shape(case.shape), case.dtype.name, str(self.target), self.scope]
         details = {
@@ -59,6 +59,7 @@ class Job:
 
     @property
     def cpus(self) -> list[int]:
+        """Return the logical CPUs to pin the worker to, or none if it need not or cannot be pinned."""
         return host.cpus_for(self.threads, self.cores) if self.threads and self.cores else []
 
     @property
@@ -81,31 +82,26 @@ class Job:
 
     def memory_shortage(self, host_bytes: int) -> str | None:
         """Return why the job would not fit in memory, or None if it would."""
-        device_bytes = self.device.memory_bytes if self.target.is_accelerator else None
-        for place, need, have in zip(
-            ("host", "device"), self.memory_needs(), (host_bytes, device_bytes), strict=True
-        ):
+        available = host_bytes, self.device.memory_bytes if self.target.is_accelerator else None
+        for kind, need, have in zip(("host", "device"), self.memory_needs(), available, strict=True):
             if have is not None and need > have:
-                return (
-                    f"needs about {format_bytes(need)} of {place} memory, and there is {format_bytes(have)}"
-                )
+                return f"needs about {format_bytes(need)} of {kind} memory, and there is {format_bytes(have)}"
         return None
 
     @property
     def skip_reason(self) -> str | None:
-        """Why this cannot run, as far as is known without trying."""
+        """Return why the job cannot run, as far as that is known without trying it, or else None."""
         workload, dtype, on_cpu = self.workload, self.case.dtype, not self.target.is_accelerator
         if dtype not in workload.dtypes:
             return f"this workload has no {dtype} form"
         if on_cpu and Memory.PINNED in (workload.source, workload.destination):
             return "a CPU has no pinned memory"
         if not workload.implementation(self.target, self.impl):
-            libraries = {
-                key for (key, impl), x in workload.implementations.items() if x and impl == self.impl
-            }
+            implementations = workload.implementations.items()
+            libraries = {library for (library, impl), make in implementations if make and impl == self.impl}
             others = ", ".join(sorted(libraries - {ANY_LIBRARY}))
-            lack = f"{self.target.backend} has no {self.impl} implementation of this workload"
-            return f"{lack} (try {others})" if others else lack
+            reason = f"{self.target.backend} has no {self.impl} implementation of this workload"
+            return f"{reason} (try {others})" if others else reason
         if self.cores and not self.cpus:
             return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":

@@ -1,4 +1,4 @@
-"""What a run was asked to do, checked before any work. The CLI, `be.run` and pytest all come through here."""
+"""Parse and check a run's options before any work. The command line, `be.run` and pytest all use this."""
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -10,17 +10,8 @@ import numpy as np
 
 from breakeven import workloads
 from breakeven.backends.registry import TargetPattern
-from breakeven.core import host
-from breakeven.core.cases import (
-    Shape,
-    comma_items,
-    format_shape,
-    is_shape,
-    parse_count,
-    parse_scope,
-    parse_shape,
-    spelling,
-)
+from breakeven.core import cases, host
+from breakeven.core.cases import Shape, format_shape, parse_count
 from breakeven.core.dtypes import DType, parse_dtype
 from breakeven.core.errors import BadInput, unknown
 from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment, select_experiments
@@ -29,7 +20,7 @@ from breakeven.measure import selection
 from breakeven.workloads.spec import Workload
 
 T = TypeVar("T")
-# One value, a comma list, or several of either. numpy's shapes and dtypes are values too.
+# An option takes one value, a comma list, or several of either. numpy's shapes and dtypes are values too.
 Value: TypeAlias = str | int | Shape | type | np.dtype[Any]
 Values: TypeAlias = Value | Iterable[Value] | None
 
@@ -39,7 +30,7 @@ DEFAULT_TIME_LIMIT_S = 30.0
 
 
 class Launch(NamedTuple):
-    """What torchrun has started."""
+    """This counts the nodes and ranks that torchrun has started, and the ranks on this node."""
 
     nodes: int
     ranks: int
@@ -48,7 +39,7 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """An empty tuple leaves the choice to the suite."""
+    """These are the checked options of a run. An empty tuple leaves that choice to the suite."""
 
     workloads: tuple[Workload, ...]
     experiments: tuple[Experiment, ...]
@@ -70,21 +61,19 @@ class Options:
 
     @property
     def swept(self) -> tuple[Workload, ...]:
-        """The workloads that run in their own right."""
+        """Return the workloads that are measured for their own sake, and not only for an experiment."""
         if self.workloads or self.experiments:
             return self.workloads
         return tuple(each for each in workloads.installed().values() if each.in_suite)
 
     @property
     def explained(self) -> tuple[Experiment, ...]:
-        """The experiments that were named, or all of them in the whole full suite."""
-        is_whole = self.suite == "full" and not any(
-            [self.workloads, self.experiments, self.shapes, self.is_partial]
-        )
-        return EXPERIMENTS if is_whole else self.experiments
+        """Return the experiments to run: all of them in an unrestricted full suite, or else those named."""
+        is_restricted = self.workloads or self.experiments or self.shapes or self.is_partial
+        return EXPERIMENTS if self.suite == "full" and not is_restricted else self.experiments
 
     def __str__(self) -> str:
-        """As arguments of `breakeven run`, in one spelling, so that a resumed run can compare them."""
+        """Return the arguments of `breakeven run` in a fixed form, so that a resumed run can compare them."""
         flags: dict[str, Iterable[object]] = {
             "--on ": self.on,
             "--shape ": map(format_shape, self.shapes),
@@ -93,60 +82,65 @@ class Options:
             "--impl ": self.impls,
             "--repeat ": self.repeats,
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
-            "--fallback ": ["cpu"] * self.fallback,
+            "--fallback ": ["cpu"] if self.fallback else [],
         }
-        names = [each.argument for each in self.workloads]
+        names = [shlex.quote(each.argument) for each in self.workloads] + [x.name for x in self.experiments]
         lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
-        return " ".join(
-            [
-                "run",
-                *sorted([*map(shlex.quote, names), *(x.name for x in self.experiments)]),
-                *(flag + shlex.quote(values) for flag, values in lists.items() if values),
-                f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}",
-                *["--energy"] * self.energy,
-                *["(the rows that pytest selected)"] * self.is_partial,
-            ]
-        )
+        words = ["run", *sorted(names), *(flag + shlex.quote(text) for flag, text in lists.items() if text)]
+        words.append(f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}")
+        if self.energy:
+            words.append("--energy")
+        if self.is_partial:
+            words.append("(the rows that pytest selected)")
+        return " ".join(words)
 
 
-def _each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
+def _parse_each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T, ...]:
+    """Parse each item of an option, and drop duplicates. `what` names the option in an error."""
     if values is None:
         return ()
-    items = comma_items(values)
+    items = cases.comma_items(values)
     if not items or not all(items):
         raise BadInput(f"an empty {what} in {values!r}")
     return tuple(dict.fromkeys(map(parse, items)))
 
 
-def _param(key: str, text: str) -> int:
+def _parse_param(key: str, text: str) -> int:
+    """Parse one value of a param. It must be positive, except that ranks are numbered from 0."""
     return 0 if key in ("rank", "peer") and text == "0" else parse_count(key, text)
 
 
 def _members(name: str, has_ranks: bool) -> list[Workload]:
-    """A family of ordinary workloads starts several ranks only where some were asked for."""
+    """Return the workloads that a name stands for.
+
+    In a family that also has ordinary workloads, those that need several ranks are left out unless ranks were
+    asked for.
+    """
     members = workloads.select([name], others=[FAMILY])
     return members if has_ranks else [each for each in members if not each.has_ranks] or members
 
 
-def _params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
+def _check_params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
+    """Parse the params, and check that the chosen workloads take them and this machine has enough cores."""
     if not isinstance(given, Mapping):
         raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {given!r}")
-    own = dict.fromkeys(key for workload in chosen for key in workload.params if key != "nodes")
-    if "ranks" in given and "ranks" not in own:
+    declared = dict.fromkeys(key for workload in chosen for key in workload.params if key != "nodes")
+    valid = ["threads", "cores", *declared]
+    if "ranks" in given and "ranks" not in valid:
         raise BadInput("ranks are for collective and transfer.p2p: name one of those")
-    for key in given.keys() - {*(valid := ["threads", "cores", *own])}:
+    for key in given.keys() - set(valid):
         raise unknown("param", key, valid)
-    params = {key: _each(f"value of {key}", given[key], partial(_param, key)) for key in given}
-    most = {"threads": (host.visible_cores(), "cores"), "cores": (len(host.physical_cores()), "known cores")}
-    for key, (count, what) in most.items():
+    params = {key: _parse_each(f"value of {key}", given[key], partial(_parse_param, key)) for key in given}
+    logical, physical = host.visible_cores(), len(host.physical_cores())
+    for key, count, what in [("threads", logical, "cores"), ("cores", physical, "known cores")]:
         if (asked := max(params.get(key, ()), default=0)) > count:
             raise BadInput(f"{key}={asked} is more than this machine's {count} {what}")
     return {key: values for key, values in params.items() if values}
 
 
-def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
+def _parse_impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
     valid = sorted({name for workload in chosen for _, name in workload.implementations})
-    impls = _each("impl", impl, str)
+    impls = _parse_each("impl", impl, str)
     for name in impls:
         if name not in valid:
             raise unknown("impl", name, valid)
@@ -156,7 +150,11 @@ def _impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
 def _fitting(
     groups: list[list[Workload]], shapes: tuple[Shape, ...], besides: list[Workload]
 ) -> list[Workload]:
-    """The workloads that take one of the shapes. Every group and every shape must find a use."""
+    """Return the workloads in the groups that take one of the shapes.
+
+    Raise BadInput if a group has no such workload, or if a shape fits neither those nor the workloads in
+    `besides`.
+    """
     fitting: dict[str, Workload] = {}
     for members in groups:
         takers = [each for each in members if not shapes or each.only_shape or any(map(each.takes, shapes))]
@@ -175,7 +173,7 @@ def _fitting(
 
 
 def parse_params(texts: Iterable[str]) -> dict[str, Values]:
-    """From `--param key=1,2`, given any number of times."""
+    """Split the texts of `--param key=1,2`, which may be given several times, into values by key."""
     params: dict[str, list[str]] = {}
     for text in texts:
         key, equals, values = text.partition("=")
@@ -204,18 +202,20 @@ def parse_options(
     energy: bool = False,
     is_launched: bool = False,
 ) -> Options:
-    shapes = _each("shape", spelling(shape) if is_shape(shape) else shape, parse_shape)
+    """Check the arguments of `breakeven run`, or raise BadInput. `is_launched` is true under torchrun."""
+    shape = cases.spelling(shape) if cases.is_shape(shape) else shape
+    shapes = _parse_each("shape", shape, cases.parse_shape)
     if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
         raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
-    own, others = ([], None) if workload is None else selection.split(workload, time_limit)
-    names = _each("workload", others if others or not own else None, str)
+    user_defined, others = ([], None) if workload is None else selection.split(workload, time_limit)
+    names = _parse_each("workload", others if others or not user_defined else None, str)
     experiments = select_experiments(filter(is_experiment, names))
     used = [workloads.installed()[arm.workload] for each in experiments for arm in each.arms]
     if ranks is not None and isinstance(params or {}, Mapping):
         params = {**(params or {}), "ranks": ranks}
     has_ranks = is_launched or (isinstance(params, Mapping) and "ranks" in params)
     named = [_members(name, has_ranks) for name in names if not is_experiment(name)]
-    chosen = _fitting([*([each] for each in own), *named], shapes, used)
+    chosen = _fitting([*([each] for each in user_defined), *named], shapes, used)
     involved = [*chosen, *used] or [each for each in workloads.installed().values() if not each.has_ranks]
     if suite not in SUITES:
         raise unknown("suite", str(suite), SUITES)
@@ -226,13 +226,13 @@ def parse_options(
     return Options(
         workloads=tuple(chosen),
         experiments=experiments,
-        on=_each("target", on, TargetPattern.parse),
+        on=_parse_each("target", on, TargetPattern.parse),
         shapes=shapes,
-        dtypes=_each("dtype", dtype, parse_dtype),
-        scopes=_each("scope", scope, parse_scope),
-        impls=_impls(impl, involved),
-        repeats=_each("repeat", repeat, partial(parse_count, "repeat")),
-        params=_params(params or {}, involved),
+        dtypes=_parse_each("dtype", dtype, parse_dtype),
+        scopes=_parse_each("scope", scope, cases.parse_scope),
+        impls=_parse_impls(impl, involved),
+        repeats=_parse_each("repeat", repeat, partial(parse_count, "repeat")),
+        params=_check_params(params or {}, involved),
         suite=suite,
         passes=parse_count("passes", passes),
         fallback=fallback is not None,

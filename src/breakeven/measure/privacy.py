@@ -1,4 +1,4 @@
-"""Result files are passed on, so the text that goes into them says nothing of who ran it."""
+"""Remove private names and secrets from the text that goes into result files, since people share them."""
 
 import contextlib
 import getpass
@@ -9,12 +9,12 @@ from pathlib import Path
 from breakeven.core import host
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|KEY", re.IGNORECASE)
-# Anything shorter would also be found in innocent text.
-SHORTEST_SECRET = 6
+# A shorter value would also match ordinary text.
+MIN_SECRET_LENGTH = 6
 
 
-def _names(machine: str) -> dict[str, str]:
-    """Each private name, and what stands in its place."""
+def _private_names(machine: str) -> dict[str, str]:
+    """Map the host name, the user name and the home folder to the text that replaces each."""
     found = {} if host.name() in machine.split("-node") else {host.name(): machine}
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         found[getpass.getuser()] = "<user>"
@@ -24,17 +24,22 @@ def _names(machine: str) -> dict[str, str]:
 
 
 def redact(text: str, machine: str) -> str:
-    """A secret goes wherever it stands, and a name where it is a whole word."""
+    """Replace each secret wherever it occurs, and each private name where it is a whole word."""
     if not text:
         return text
-    secrets = {x for name, x in os.environ.items() if SECRET_NAME.search(name) and len(x) >= SHORTEST_SECRET}
-    stand_ins = {"<user>": "<user>"} | _names(machine) | dict.fromkeys([*secrets, "<secret>"], "<secret>")
+    secrets = {
+        x for name, x in os.environ.items() if SECRET_NAME.search(name) and len(x) >= MIN_SECRET_LENGTH
+    }
+    replacements = (
+        {"<user>": "<user>"} | _private_names(machine) | dict.fromkeys([*secrets, "<secret>"], "<secret>")
+    )
     patterns = [
-        re.escape(each) if stand_ins[each] == "<secret>" else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
-        for each in sorted(filter(None, stand_ins), key=len, reverse=True)
+        re.escape(each) if replacements[each] == "<secret>" else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
+        for each in sorted(filter(None, replacements), key=len, reverse=True)
     ]
-    return re.sub("|".join(patterns), lambda match: stand_ins[match[0]], text)
+    return re.sub("|".join(patterns), lambda match: replacements[match[0]], text)
 
 
 def settings(machine: str) -> dict[str, str]:
+    """Return the environment variables that affect a measurement, with their values redacted."""
     return {name: redact(value, machine) for name, value in host.settings().items()}

@@ -1,4 +1,4 @@
-"""Turns jobs and their measurements into rows."""
+"""Turn jobs and their measurements into rows."""
 
 import contextlib
 import warnings
@@ -18,47 +18,50 @@ from breakeven.measure.worker.state import Measurement
 from breakeven.results import merge, plausibility, rates, reader, writer
 from breakeven.results.row import Row
 
-# What a resumed run must share with the one that it completes.
-UNCHANGING = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
+# A resumed run must have the same values in these columns as the run that it completes.
+MUST_MATCH_ON_RESUME = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
 
 
 class ResultRecorder:
-    """The rows of one run, saved to its file, if it has one, whenever one changes."""
+    """The recorder holds the rows of one run. If the run has a file, each row is saved when it changes."""
 
     def __init__(self, jobs: Sequence[Job], options: Options) -> None:
         self.options = options
         self.rows = blank_rows.blank_rows(jobs, options)
-        self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # those of this sitting
+        self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # none from before a resume
         self.file: writer.ResultFile | None = None
         self.loss: RankLost | None = None  # why the run ended early
-        self._earlier: dict[Job, Row] = {}
+        self._earlier: dict[Job, Row] = {}  # the rows that a resumed file already had
 
     def create(self, out: Path | None) -> None:
+        """Start a result file at `out`, or else at a default path."""
         self.file = writer.create(out, self.options.machine)
 
     def resume(self, out: Path | None) -> None:
+        """Continue from the rows of an interrupted run. Raise BadInput if they are not from the same run."""
         path = out or self._latest_default()
         if not path or not path.exists():
-            raise BadInput(
-                f"nothing to resume: found no {path or f'file of this machine in {writer.DEFAULT_FOLDER}'}"
-            )
+            wanted = path or f"file of this machine in {writer.DEFAULT_FOLDER}"
+            raise BadInput(f"nothing to resume: found no {wanted}")
         jobs = {row.identity: job for job, row in self.rows.items()}
         rows, extras = reader.read_sheet(path)
         for saved in rows:
             job = jobs.get(saved.identity)
-            if problem := self._mismatch(saved, job, extras):
+            if problem := self._mismatch_reason(saved, job, extras):
                 raise BadInput(f"cannot resume {path}: {problem}")
             assert job
             self._earlier[job] = saved
         if first := next(iter(self._earlier.values()), None):
             for job, row in self.rows.items():
-                self.rows[job] = self._earlier.get(job) or row._replace(
-                    run_id=first.run_id, started_at=first.started_at
-                )
+                self.rows[job] = row._replace(run_id=first.run_id, started_at=first.started_at)
+            self.rows |= self._earlier
         self.file = writer.ResultFile(path, self._earlier.values())
 
     def _latest_default(self) -> Path | None:
-        """The newest with these options; or else the newest, whose refusal will say what differs."""
+        """Return this machine's newest default file that has these options.
+
+        If there is none, return the newest of all, so that the refusal to resume it says what differs.
+        """
         files = writer.default_files(self.options.machine)
         for path in files:
             with contextlib.suppress(BadInput):
@@ -75,7 +78,8 @@ class ResultRecorder:
         passes = self.options.passes
         return sum(passes - (row.passes or 0) for job, row in self.rows.items() if self.is_due(job, passes))
 
-    def _mismatch(self, saved: Row, job: Job | None, extras: object) -> str | None:
+    def _mismatch_reason(self, saved: Row, job: Job | None, extras: object) -> str | None:
+        """Return why a saved row cannot belong to this run, or None if it can."""
         if saved.options != str(self.options):
             return f"it was started with other options: breakeven {saved.options or '(not recorded)'}"
         if saved.machine != self.options.machine:
@@ -84,7 +88,7 @@ class ResultRecorder:
             return f"it has {saved.description}, which this run does not"
         if extras or job in self._earlier:
             return "it has added columns or rows, which would be lost"
-        for column in UNCHANGING:
+        for column in MUST_MATCH_ON_RESUME:
             if (then := getattr(saved, column)) != (now := getattr(self.rows[job], column)):
                 return f"{column} was {then!r} and is now {now!r}"
         return None
@@ -101,55 +105,52 @@ class ResultRecorder:
         self.rows |= {job: row._replace(**columns) for job, row in self.rows.items() if job.case == case}
 
     def record(self, job: Job, measurement: Measurement) -> None:
+        """Merge the outcome of one pass into the job's row, and save the row."""
         row = self.rows[job]
-        notes = dict.fromkeys(
-            [*filter(None, row.note.split("; ")), *"; ".join(measurement.notes).split("; ")]
-        )
+        notes = dict.fromkeys(part for note in (row.note, *measurement.notes) for part in note.split("; "))
         errors = [error for error in (row.error, measurement.error) if error is not None]
         row = row._replace(
             status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
             note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
             error=max(errors, default=None),
             threads=measurement.threads or row.threads,
-            passes=(row.passes or 0) + (measurement.error is not None),
+            passes=(row.passes or 0) + (0 if measurement.error is None else 1),  # only a checked pass counts
         )
-        self.rows[job] = (
-            self._with_samples(job, row, measurement.samples)
-            if measurement.samples
-            else rates.with_bandwidths(row)
-        )
+        samples = measurement.samples
+        self.rows[job] = self._with_samples(job, row, samples) if samples else rates.with_bandwidths(row)
         if self.file:
             self.file.save(self.rows[job])
 
     def abandon(self, loss: RankLost) -> None:
-        """Mark the rows that never began. The file is left without them, so that --resume adds them."""
+        """Mark the rows that never began as failed. They stay out of the file, so that --resume adds them."""
         self.loss = loss
-        untried = [job for job, row in self.rows.items() if row.status == "ok" and not row.passes]
-        self.rows |= {
-            x: self.rows[x]._replace(status="failed", note="not tried: a rank was lost") for x in untried
-        }
+        for job, row in self.rows.items():
+            if row.status == "ok" and not row.passes:
+                self.rows[job] = row._replace(status="failed", note="not tried: a rank was lost")
 
     def warn_of_loss(self) -> None:
         if self.loss:
             warnings.warn(f"the run ended early: {self.loss}", stacklevel=1)
 
     def amend(self, job: Job, **columns: Any) -> None:
+        """Set some columns of the job's row, and save the row."""
         self.rows[job] = self.rows[job]._replace(**columns)
         if self.file:
             self.file.save(self.rows[job])
 
-    def flag(self) -> None:
-        """Judge the rows together, as they stand."""
-        check_typed_rows = zip(self.rows, plausibility.flag_suspects(list(self.rows.values())), strict=True)
-        changed = {job: row for job, row in check_typed_rows if row is not self.rows[job]}
+    def flag_suspects(self) -> None:
+        """Apply the plausibility rules to all the rows so far, and save the rows that change."""
+        flagged = zip(self.rows, plausibility.flag_suspects(list(self.rows.values())), strict=True)
+        changed = {job: row for job, row in flagged if row is not self.rows[job]}
         self.rows |= changed
         if self.file and changed:
             self.file.save(*changed.values())
 
     def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
+        """Return the row with its statistics updated for one more pass."""
         self.samples[job] += samples
         medians = [*row.pass_medians, median(samples)]
-        # Samples from before a resume are gone. The larger of the two tails bounds the joint one.
+        # The samples from before a resume are gone. The larger of the two p95s bounds that of all samples.
         earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
         return merge.with_passes(row, medians)._replace(
             min_s=min(row.min_s or np.inf, *samples),

@@ -1,4 +1,4 @@
-"""The user's own workloads among those that a run names."""
+"""Pick out the user's own workloads from those that a run names, and load them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,12 +11,12 @@ from breakeven.user import files
 from breakeven.user.workload import DECLARED, UserWorkload
 from breakeven.workloads.spec import Workload
 
-# Loading may download a model, and so gets this many time limits.
-LOADING_LIMITS = 10
+# Loading a file may download a model, so its time limit is this many times the usual one.
+LOADING_TIME_FACTOR = 10
 
 
 def _items(given: Any) -> Iterator[Any]:
-    """A comma list is split, unless it is a file's name."""
+    """Yield each item that was given. A text is split at its commas, unless it names a file."""
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for each in several:
         text = os.fspath(each) if isinstance(each, os.PathLike) else each
@@ -26,7 +26,8 @@ def _items(given: Any) -> Iterator[Any]:
             yield text
 
 
-def _adopted(definitions: list[UserWorkload]) -> list[Workload]:
+def _adopt(definitions: list[UserWorkload]) -> list[Workload]:
+    """Register the user's workloads in this process. Raise BadInput if a name is already taken."""
     names = [each.name for each in definitions]
     for name in names:
         if name == FAMILY or workloads.is_installed(name):
@@ -39,20 +40,23 @@ def _adopted(definitions: list[UserWorkload]) -> list[Workload]:
 
 
 def split(given: Any, time_limit: float) -> tuple[list[Workload], list[Any]]:
-    """Functions and models, by themselves, by name or by file; and the other names."""
-    own: list[UserWorkload] = []
+    """Return the user's workloads, and the remaining names.
+
+    A user's function or model may be given as an object, by its name, or by its file.
+    """
+    definitions: list[UserWorkload] = []
     others = []
     for each in dict.fromkeys(_items(given)):
         name = str(each).lower()
         if isinstance(each, UserWorkload):
-            own.append(each)
+            definitions.append(each)
         elif isinstance(each, str) and files.is_file(each):
-            own += files.with_file(each, files.packed, LOADING_LIMITS * time_limit)
+            definitions += files.with_file(each, files.packed, LOADING_TIME_FACTOR * time_limit)
         elif name in DECLARED and not workloads.is_installed(name):
-            own.append(DECLARED[name])
+            definitions.append(DECLARED[name])
         elif callable(each):
             kind = getattr(each, "__name__", type(each).__name__)
             raise BadInput(f"{kind} is not a workload yet: make it one with @be.workload or be.model")
         else:
             others.append(each)
-    return _adopted(list(dict.fromkeys(own))), others
+    return _adopt(list(dict.fromkeys(definitions))), others

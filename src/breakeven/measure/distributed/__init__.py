@@ -1,1 +1,1 @@
-"""Runs collectives on several ranks, and whole runs across several nodes."""
+"""This package runs collectives on several ranks, and whole runs across several nodes."""

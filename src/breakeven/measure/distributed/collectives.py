@@ -1,4 +1,4 @@
-"""Runs collectives: in each pass, a fresh worker for each rank, all at once."""
+"""Measure collectives. Each pass starts a fresh worker per rank, and those workers run at the same time."""
 
 import contextlib
 import random
@@ -18,19 +18,19 @@ from breakeven.core.process import Worker, WorkerDied
 from breakeven.measure.discovery import thread_environment
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.jobs import CollectiveJob
-from breakeven.measure.distributed.rendezvous import JOINING_S, Rendezvous
+from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.runner import Runner
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import grouped
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-# A rank that fails has often only noticed another's death, which is the better thing to report.
+# After a rank fails, wait this long: it has often only noticed another's death, which is the real cause.
 GRACE_S = 3.0
 WORST_FIRST = ("out_of_memory", "inaccurate", "ok")
 
 
 class RankWorkers:
-    """The workers of this process, by their first rank."""
+    """This holds the workers that this process started for a collective, keyed by each one's first rank."""
 
     def __init__(self, workers: dict[int, Worker], rendezvous: Rendezvous | None) -> None:
         self.workers, self.rendezvous = workers, rendezvous
@@ -39,6 +39,10 @@ class RankWorkers:
         return self.rendezvous.name(ranks) if self.rendezvous else ", ".join(f"rank {each}" for each in ranks)
 
     def answers(self, doing: str, limit: float) -> list[Measurement]:
+        """Wait for each worker's answer. Raise RankLost if one dies, fails or takes over `limit` seconds.
+
+        `doing` describes the step, for the error's message.
+        """
         waiting = {worker.fileno(): number for number, worker in self.workers.items()}
         found, failure, end = [], "", time.monotonic() + limit
         while (waiting or (failure and self.rendezvous)) and (left := end - time.monotonic()) > 0:
@@ -55,45 +59,43 @@ class RankWorkers:
             raise RankLost(failure or f"the ranks gave no answer within {limit:g} s while {doing}: {causes}")
         return found
 
-    def agreed(self, ours: Sequence[Measurement]) -> Measurement:
-        """The worst outcome of any rank, which all of them then have."""
+    def worst_of_all(self, outcomes: Sequence[Measurement]) -> Measurement:
+        """Return the worst outcome of any rank on any node, so that all of them take the same next step."""
         if self.rendezvous:
-            ours = [
-                Measurement(**x) for each in self.rendezvous.gather(list(map(asdict, ours))) for x in each
-            ]
-        return min(ours, key=lambda each: (WORST_FIRST.index(each.status), -(each.error or 0)))
+            by_rank = self.rendezvous.gather(list(map(asdict, outcomes)))
+            outcomes = [Measurement(**fields) for each in by_rank for fields in each]
+        return min(outcomes, key=lambda each: (WORST_FIRST.index(each.status), -(each.error or 0)))
 
     def call(
-        self, doing: str, limit: float, function: Callable[..., Measurement], *given: Any
+        self, doing: str, limit: float, task: Callable[..., Measurement], *args: Any
     ) -> list[Measurement]:
+        """Run the task in all the workers at once, and return their answers."""
         for worker in self.workers.values():
-            worker.send(function, *given)
+            worker.send(task, *args)
         return self.answers(doing, limit)
 
 
 class CollectiveRunner:
+    """This measures collectives: across torchrun's ranks with a rendezvous, or else on this machine."""
+
     def __init__(self, runner: Runner, rendezvous: Rendezvous | None) -> None:
         self.runner, self.recorder, self.rendezvous = runner, runner.recorder, rendezvous
 
     def _configs(self, job: CollectiveJob, name: str) -> list[RankConfig]:
-        ranks, limit = job.params["ranks"], self.runner.options.time_limit + JOINING_S
+        """Return a configuration for each worker that this process must start."""
+        ranks, limit = job.params["ranks"], self.runner.options.time_limit + JOIN_TIMEOUT_S
         meeting = str(Path(self.runner.folder, uuid.uuid4().hex))
         if job.backend.holds_every_rank:
             return [RankConfig(job.members, 0, ranks, meeting, None, limit)]
         if rendezvous := self.rendezvous:
-            own = (job.members[rendezvous.local_rank],)
-            return [
-                RankConfig(
-                    own, rendezvous.rank, ranks, f"{rendezvous.prefix}/{name}", rendezvous.address, limit
-                )
-            ]
-        return [
-            RankConfig((each,), number, ranks, meeting, None, limit)
-            for number, each in enumerate(job.members)
-        ]
+            target, prefix = job.members[rendezvous.local_rank], f"{rendezvous.prefix}/{name}"
+            return [RankConfig((target,), rendezvous.rank, ranks, prefix, rendezvous.address, limit)]
+        members = enumerate(job.members)
+        return [RankConfig((target,), number, ranks, meeting, None, limit) for number, target in members]
 
     @contextlib.contextmanager
     def _workers(self, job: CollectiveJob, name: str) -> Iterator[RankWorkers]:
+        """Start the workers, and yield them once all the ranks have joined the group."""
         configs, environment = self._configs(job, name), dict(job.backend.environment)
         if configs[1:] or configs[0].address:
             environment |= thread_environment(max(1, host.usable_cores() // len(job.members)))
@@ -104,24 +106,21 @@ class CollectiveRunner:
             for config in configs:
                 workers[config.first].send(rank.join, config)
             ranks = RankWorkers(workers, self.rendezvous if configs[0].address else None)
-            ranks.answers(f"starting {job.target}", JOINING_S)
+            ranks.answers(f"starting {job.target}", JOIN_TIMEOUT_S)
             yield ranks
 
     def _measure(self, workers: RankWorkers, job: CollectiveJob) -> Measurement:
-        doing, limit, shortage = (
-            f"measuring {job.case}",
-            self.runner.options.time_limit,
-            job.memory_shortage(self.runner.host_bytes),
-        )
-        ready = (
-            [Measurement("out_of_memory", [shortage])]
-            if shortage
-            else workers.call(doing, limit, rank.set_up, job)
-        )
-        outcome = workers.agreed(ready)
-        return workers.agreed(workers.call(doing, limit, rank.measure)) if outcome.status == "ok" else outcome
+        """Take one pass of the job, unless some rank lacks the memory to set it up."""
+        doing, limit = f"measuring {job.case}", self.runner.options.time_limit
+        if shortage := job.memory_shortage(self.runner.host_bytes):
+            outcome = workers.worst_of_all([Measurement("out_of_memory", [shortage])])
+        else:
+            outcome = workers.worst_of_all(workers.call(doing, limit, rank.set_up, job))
+        if outcome.status != "ok":
+            return outcome
+        return workers.worst_of_all(workers.call(doing, limit, rank.measure))
 
-    def _use_workers(self, batch: Sequence[CollectiveJob], number: int) -> None:
+    def _run_batch(self, batch: Sequence[CollectiveJob], number: int) -> None:
         job, passes = batch[0], self.runner.options.passes
         self.runner.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
         with self._workers(job, f"{number}/{job.target.backend}") as workers:
@@ -135,7 +134,7 @@ class CollectiveRunner:
             due = [job for job in jobs if self.recorder.is_due(job, number)]
             batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
             for key in sorted(batches):
-                # Sorted and seeded, as every process must take the same order.
+                # The jobs are sorted and the shuffle is seeded, because every process needs the same order.
                 batch = sorted(batches[key], key=lambda job: (str(job.case), job.repeat))
-                self._use_workers(random.Random(number).sample(batch, len(batch)), number)
-            self.recorder.flag()
+                self._run_batch(random.Random(number).sample(batch, len(batch)), number)
+            self.recorder.flag_suspects()

@@ -1,4 +1,4 @@
-"""Expands options into the jobs of collectives."""
+"""Expand options into the jobs of collectives."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ MAX_RANKS_PER_CORE = 4
 
 @dataclass(frozen=True)
 class CollectiveJob(Job):
-    """A job that several ranks run together. Its row stands under the first of their devices."""
+    """Several ranks run this job together. Its row names the first of their devices as its target."""
 
     is_distributed = True
 
@@ -56,6 +56,7 @@ class CollectiveJob(Job):
 
 
 def _pairs(options: Options, ranks: int) -> list[dict[str, int]]:
+    """Return the sending and receiving ranks of each point-to-point transfer to measure."""
     sources, peers = (options.params.get(key, range(ranks)) for key in ("rank", "peer"))
     if (highest := max([*sources, *peers])) >= ranks:
         raise BadInput(f"there is no rank {highest} among {ranks}: they count from 0")
@@ -65,9 +66,13 @@ def _pairs(options: Options, ranks: int) -> list[dict[str, int]]:
 def _cases(
     workload: CollectiveWorkload, options: Options, target: Target, dtype: DType, **layout: int
 ) -> Iterator[Case]:
-    """The sweep is the same on every node, so it asks only whether the target is an accelerator."""
+    """Yield the workload's cases for one layout of nodes and ranks.
+
+    The sweep must be the same on every node, so it depends only on whether the target is an accelerator, and
+    not on the size of its cache or memory.
+    """
     ranks = layout["ranks"]
-    sweep = workload.sweep(SweepLimits(options.suite == "full", 0, target.is_accelerator), dtype)
+    sweep = workload.sweep(SweepLimits(options.suite == "full", 0, 1 if target.is_accelerator else 0), dtype)
     fitted = [(max(ranks, count - count % ranks) if workload.is_chunked else count,) for (count,) in sweep]
     for shape in dict.fromkeys(list(filter(workload.takes, options.shapes)) or fitted):
         for pair in _pairs(options, ranks) if "peer" in workload.params else [{}]:
@@ -75,7 +80,7 @@ def _cases(
 
 
 def _members(choices: Sequence[SelectedDevice], count: int) -> tuple[Target, ...]:
-    """Empty if this machine cannot hold so many."""
+    """Return a target for each of `count` ranks on this machine, or none if it cannot hold so many."""
     targets = tuple(dict.fromkeys(each.device.target for each in choices))
     if targets[0].is_accelerator:
         if [each.index - targets[0].index for each in targets] != [*range(len(targets))]:
@@ -88,18 +93,19 @@ def _members(choices: Sequence[SelectedDevice], count: int) -> tuple[Target, ...
 
 
 def _layouts(options: Options, choices: Sequence[SelectedDevice]) -> list[tuple[int, int, int]]:
-    """The nodes, the ranks, and how many of those are here."""
+    """Return each layout to measure, as its numbers of nodes, of ranks, and of ranks on this node."""
     target = choices[0].device.target
     if options.launch and not registry.adapter(target).spec.holds_every_rank:
         return [options.launch]
     if options.launch and not options.on:
         return []
-    usual = len(choices) if target.is_accelerator else CPU_RANKS
-    return [(1, ranks, ranks) for ranks in options.params.get("ranks", [usual])]
+    default_ranks = len(choices) if target.is_accelerator else CPU_RANKS
+    return [(1, ranks, ranks) for ranks in options.params.get("ranks", [default_ranks])]
 
 
 def collective_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:
-    """A row stands under the first of its devices."""
+    """Yield the jobs of the collectives. The devices of one back end run each job together."""
+    # A CPU that stands in for an absent device is grouped apart from one that was asked for.
     kinds = grouped(
         choices, lambda x: (x.device.target.backend, x.requested.startswith(str(x.device.target)))
     )
@@ -107,10 +113,9 @@ def collective_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iter
     for workload, group in itertools.product(collectives, kinds.values()):
         first, device = group[0], group[0].device
         dtypes = options.dtypes or (workload.dtypes if options.suite == "full" else workload.quick_dtypes)
-        for (nodes, ranks, here), dtype in itertools.product(_layouts(options, group), dtypes):
+        for (nodes, ranks, local_ranks), dtype in itertools.product(_layouts(options, group), dtypes):
             cases = _cases(workload, options, device.target, dtype, nodes=nodes, ranks=ranks)
             axes = options.scopes or workload.scopes, options.impls or ["default"], options.repeats or [1]
             for case, scope, impl, repeat in itertools.product(cases, *axes):
-                yield CollectiveJob(
-                    case, device, first.requested, scope, impl, repeat, members=_members(group, here)
-                )
+                members = _members(group, local_ranks)
+                yield CollectiveJob(case, device, first.requested, scope, impl, repeat, members=members)

@@ -1,4 +1,4 @@
-"""A run under torchrun: the ranks agree on it, each node measures its share, and rank 0 keeps the file."""
+"""Coordinate a run under torchrun: the ranks agree on it, each node measures, and rank 0 keeps the file."""
 
 import contextlib
 import platform
@@ -24,12 +24,12 @@ from breakeven.results.row import Row
 
 T = TypeVar("T")
 
-# Between one sending of finished rows to rank 0 and the next.
-SHARING_S = 2.0
+# A node sends its new rows to rank 0 at most this often.
+SHARE_INTERVAL_S = 2.0
 
 
 def _facts(options: Options) -> dict[str, str]:
-    """What all ranks must have in common."""
+    """Return the options and versions that all ranks must have in common."""
     versions = {"breakeven": __version__, "Python": platform.python_version()}
     for name in dict.fromkeys(x for spec in registry.specs() for x in (spec.library, *spec.packages)):
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -39,28 +39,31 @@ def _facts(options: Options) -> dict[str, str]:
 
 
 def _is_joint(job: Job) -> bool:
+    """Return whether all of torchrun's processes run this job together."""
     return job.is_distributed and not job.backend.holds_every_rank
 
 
 class MultiNodeRun:
-    """Bad input on any rank is raised on all of them, before anything is measured."""
+    """This is one rank's part in a run under torchrun.
+
+    Bad input on any rank is raised on all of them, before anything is measured.
+    """
 
     def __init__(self, rendezvous: Rendezvous, parse: Callable[[], Options]) -> None:
         self.rendezvous, self.gathered = rendezvous, dict[tuple[object, ...], Row]()
         self.choices: list[discovery.SelectedDevice] = []
         self._sent: dict[Job, Row] = {}
-        self._parcels, self._shared_at = Counter[int](), time.monotonic()
-        self.options = self._introduce(self._everywhere(parse))
+        self._message_counts, self._shared_at = Counter[int](), time.monotonic()
+        self.options = self._agree_on_options(self._on_every_rank(parse))
         self.recorder = ResultRecorder([], self.options)  # until the run attaches its own
-        self.jobs = self._everywhere(self._plan)
-        joint = Counter(
-            f"{x.target.backend} {x.case.dtype}" for x in self.jobs if _is_joint(x) and not x.skip_reason
-        )
-        self._compare(
-            {"collectives that they can run": ", ".join(f"{joint[x]} on {x}" for x in sorted(joint))}
-        )
+        self.jobs = self._on_every_rank(self._plan)
+        joint = [job for job in self.jobs if _is_joint(job) and not job.skip_reason]
+        counts = Counter(f"{job.target.backend} {job.case.dtype}" for job in joint)
+        listed = ", ".join(f"{count} on {kind}" for kind, count in sorted(counts.items()))
+        self._require_same({"collectives that they can run": listed})
 
-    def _everywhere(self, step: Callable[[], T]) -> T:
+    def _on_every_rank(self, step: Callable[[], T]) -> T:
+        """Run the step and return its result. If it raises BadInput on any rank, raise that on all."""
         try:
             result, problem = step(), None
         except BadInput as error:
@@ -68,39 +71,43 @@ class MultiNodeRun:
         problems = self.rendezvous.gather(problem)
         for rank, each in enumerate(problems):
             if each:
-                raise BadInput(
-                    each if len(set(problems)) == 1 else f"on {self.rendezvous.name([rank])}: {each}"
-                )
+                is_everywhere = len(set(problems)) == 1
+                raise BadInput(each if is_everywhere else f"on {self.rendezvous.name([rank])}: {each}")
         return result
 
-    def _compare(self, facts: dict[str, str]) -> None:
+    def _require_same(self, facts: dict[str, str]) -> None:
+        """Raise BadInput on every rank if any rank's facts differ from those of rank 0."""
         first, *others = self.rendezvous.gather(facts)
         for rank, theirs in enumerate(others, start=1):
             for what in (x for x in first | theirs if first.get(x) != theirs.get(x)):
-                sides = {0: first, rank: theirs}.items()
-                said = (f"{facts.get(what) or 'none'!r} on {self.rendezvous.name([x])}" for x, facts in sides)
-                raise BadInput(f"the ranks have different {what}: {', and '.join(said)}")
+                values = {0: first.get(what) or "none", rank: theirs.get(what) or "none"}
+                parts = (f"{value!r} on {self.rendezvous.name([x])}" for x, value in values.items())
+                raise BadInput(f"the ranks have different {what}: {', and '.join(parts)}")
 
-    def _introduce(self, options: Options) -> Options:
+    def _agree_on_options(self, options: Options) -> Options:
+        """Check that the ranks agree, and return the options with this node's name and the layout.
+
+        Nodes that have the same name get their node numbers added to it.
+        """
         rendezvous = self.rendezvous
-        places = rendezvous.gather([rendezvous.node, options.machine])
-        nodes = dict(reversed(places))
-        taken = Counter(nodes.values())
-        rendezvous.machines = [nodes[x] + f"-node{x}" * (taken[nodes[x]] > 1) for x, _ in places]
-        self._leaders = [[node for node, _ in places].index(each) for each in nodes]
-        self._compare(_facts(options))
+        by_rank = rendezvous.gather([rendezvous.node, options.machine])
+        names = dict(reversed(by_rank))  # a node has the name that its first rank gives
+        nodes, uses = [node for node, _ in by_rank], Counter(names.values())
+        rendezvous.machines = [f"{names[x]}-node{x}" if uses[names[x]] > 1 else names[x] for x in nodes]
+        self._leaders = [nodes.index(node) for node in names]  # the first rank of each node
+        self._require_same(_facts(options))
         if options.params.get("ranks", (rendezvous.size,)) != (rendezvous.size,):
             raise BadInput(f"torchrun has started {rendezvous.size} ranks: leave --ranks out")
-        launch = Launch(len(nodes), rendezvous.size, rendezvous.local_size)
+        launch = Launch(len(names), rendezvous.size, rendezvous.local_size)
         return replace(options, machine=rendezvous.machines[rendezvous.rank], launch=launch)
 
     def _plan(self) -> list[Job]:
-        """A node's first rank measures all that takes one process, while its others wait."""
+        """Return this rank's jobs. A node's first rank also runs all single-process jobs; the others wait."""
         options, is_leader = self.options, self.rendezvous.local_rank == 0
-        kinds = {each.has_ranks for each in options.swept}
-        if not (is_leader or True in kinds):
+        has_ranks = [each.has_ranks for each in options.swept]
+        if not (is_leader or any(has_ranks)):
             return []
-        needs_all = is_leader and (False in kinds or options.explained)
+        needs_all = is_leader and (not all(has_ranks) or options.explained)
         patterns = options.on or (() if needs_all else (TargetPattern("torch"),))
         self.choices = discovery.choose(patterns, options.fallback)[0]
         return [job for job in planning.plan(options, self.choices) if is_leader or _is_joint(job)]
@@ -108,46 +115,55 @@ class MultiNodeRun:
     def attach(self, recorder: ResultRecorder, out: Path | None) -> None:
         """Create the result file on rank 0, and start to send the other nodes' rows there."""
         self.recorder = recorder
-        self._everywhere(lambda: recorder.create(out) if self.rendezvous.rank == 0 else None)
-        self.rendezvous.meanwhile = self.share
+        self._on_every_rank(lambda: recorder.create(out) if self.rendezvous.rank == 0 else None)
+        self.rendezvous.while_waiting = self.share
 
-    def _own_rows(self) -> dict[Job, Row]:
+    def _local_rows(self) -> dict[Job, Row]:
+        """Return the rows that this process has measured or given up by itself."""
         rows = self.recorder.rows.items()
         return {job: row for job, row in rows if (row.passes or row.is_given_up) and not _is_joint(job)}
 
     def _send(self) -> None:
+        """Post the local rows that have changed since the last message, for rank 0 to read."""
         rank = self.rendezvous.rank
-        if news := {job: row for job, row in self._own_rows().items() if self._sent.get(job) is not row}:
-            self.rendezvous.post(f"rows/{rank}/{self._parcels[rank]}", list(news.values()))
-            self._sent |= news
-            self._parcels[rank] += 1
+        if changed := {job: row for job, row in self._local_rows().items() if self._sent.get(job) is not row}:
+            self.rendezvous.post(f"rows/{rank}/{self._message_counts[rank]}", list(changed.values()))
+            self._sent |= changed
+            self._message_counts[rank] += 1
 
     def _receive(self, file: writer.ResultFile) -> None:
+        """Save the rows that the other nodes have posted, under this run's id and start time."""
         run = next(iter(self.recorder.rows.values()))
         for rank in self._leaders:
-            while parcel := self.rendezvous.read(f"rows/{rank}/{self._parcels[rank]}"):
-                rows = [Row(*each)._replace(run_id=run.run_id, started_at=run.started_at) for each in parcel]
+            while message := self.rendezvous.read(f"rows/{rank}/{self._message_counts[rank]}"):
+                rows = [Row(*each)._replace(run_id=run.run_id, started_at=run.started_at) for each in message]
                 self.gathered |= {row.identity: row for row in rows}
-                self._parcels[rank] += 1
+                self._message_counts[rank] += 1
                 file.save(*rows)
 
     def share(self, is_urgent: bool = False) -> None:
-        """For between measurements."""
-        if is_urgent or time.monotonic() > self._shared_at + SHARING_S:
-            self._receive(self.recorder.file) if self.recorder.file else self._send()
+        """Send new rows to rank 0, or receive them there. Call this only between measurements."""
+        if is_urgent or time.monotonic() > self._shared_at + SHARE_INTERVAL_S:
+            if self.recorder.file:
+                self._receive(self.recorder.file)
+            else:
+                self._send()
             self._shared_at = time.monotonic()
 
     def finish(self) -> bool:
-        """Returns whether any row, anywhere, is at fault."""
+        """Bring the last rows to rank 0, and return whether any row on any rank is at fault."""
         self.share(is_urgent=True)
         faults = self.rendezvous.gather(any(row.is_fault for row in self.recorder.rows.values()))
         if self.recorder.file:
             self.share(is_urgent=True)
         return any(faults)
 
-    def rescue(self) -> Path | None:
-        """After a loss, a node keeps its own rows, as rank 0 may not have them all."""
-        rows = [row for row in self._own_rows().values() if row.passes]
+    def save_after_loss(self) -> Path | None:
+        """Save this node's rows to a file of its own, since rank 0 may not have them all.
+
+        Return the path of the file that holds them, or None if there is no file and nothing to save.
+        """
+        rows = [row for row in self._local_rows().values() if row.passes]
         if self.recorder.file or not rows:
             return self.recorder.path
         file = writer.create(None, self.options.machine)

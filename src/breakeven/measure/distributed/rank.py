@@ -1,4 +1,4 @@
-"""The worker's side of a collective. All ranks make the same calls, in the same order."""
+"""Run a collective inside a worker. All ranks make the same calls, in the same order."""
 
 import time
 from dataclasses import dataclass
@@ -13,13 +13,16 @@ from breakeven.measure.worker.sampling import MAX_SAMPLES, collector_paused
 from breakeven.measure.worker.state import Measurement
 from breakeven.workloads.collective import CollectiveChecker, Layout, rank_input
 
-# Calls, at least; and seconds, which one call may use up.
+# Each pair is the minimum calls and seconds. Fewer calls are enough once they add up to MAX_SAMPLING_S.
 WARM_UP, SAMPLING = (3, 0.02), (5, 0.08)
-LONG_S = 1.0
+MAX_SAMPLING_S = 1.0
 
 
-class Exchange:
-    """One job's buffers. Making them needs no other rank, so one that lacks the memory can say so."""
+class BoundCollective:
+    """This holds one job's operation and buffers.
+
+    Creating it needs no other rank, so a rank that lacks the memory can report that.
+    """
 
     def __init__(self, group: Group, job: Job) -> None:
         collective, layout = workloads.find(job.case.workload), Layout.of(job.case)
@@ -38,11 +41,12 @@ class Exchange:
         self.out = group.poisoned(self.length)
 
     def sample(self) -> float:
+        """Time the job's launches once, and return the time of the slowest rank."""
         group, operation, out = self.group, self.operation, self.out
         if self.is_in_place:
             self.inputs = [group.restored(each, self.original) for each in self.inputs]
         group.wait(self.inputs)
-        group.slowest(0)  # so that all start together
+        group.slowest(0)  # a barrier, so that all ranks start together
         start = time.perf_counter()
         for each in self.inputs:
             out = operation(each, out)
@@ -51,15 +55,19 @@ class Exchange:
         return group.slowest(seconds)
 
     def samples(self, calls: int, seconds: float) -> list[float]:
-        """Every rank sees the same samples, and so stops at the same one."""
+        """Sample for at least this many calls and seconds.
+
+        Every rank sees the same samples, and so stops at the same one.
+        """
         found = [self.sample()]
-        while sum(found) < (LONG_S if len(found) < calls else seconds) and len(found) < MAX_SAMPLES:
+        while sum(found) < (MAX_SAMPLING_S if len(found) < calls else seconds) and len(found) < MAX_SAMPLES:
             found.append(self.sample())
         return found
 
     def measure(self) -> Measurement:
+        """Warm up, take the samples, and check the output of each rank in this worker."""
         with collector_paused():
-            self.sample()  # which connects, and compiles
+            self.sample()  # the first call connects and compiles
             self.samples(*WARM_UP)
             if (fresh := self.group.poisoned(self.length)) is not None:
                 self.out = fresh
@@ -73,10 +81,13 @@ class Exchange:
 
 @dataclass
 class Rank:
+    """This is the state that a worker keeps between calls: its group, and the job that is set up."""
+
     group: Group | None = None
-    exchange: Exchange | None = None
+    bound: BoundCollective | None = None
 
     def outcome(self, error: Exception) -> Measurement:
+        """Return the measurement that reports this error."""
         is_full = self.group and self.group.is_out_of_memory(error)
         return Measurement("out_of_memory" if is_full else "failed", [one_line(error)])
 
@@ -85,6 +96,7 @@ _rank = Rank()
 
 
 def join(config: RankConfig) -> Measurement:
+    """Join the group, which waits for all the other ranks."""
     try:
         _rank.group = registry.adapter(config.targets[0]).join_group(config)
     except Exception as error:
@@ -93,18 +105,20 @@ def join(config: RankConfig) -> Measurement:
 
 
 def set_up(job: Job) -> Measurement:
+    """Free the previous job's buffers, and make those of this one."""
     assert _rank.group
-    _rank.exchange = None
+    _rank.bound = None
     try:
-        _rank.exchange = Exchange(_rank.group, job)
+        _rank.bound = BoundCollective(_rank.group, job)
     except Exception as error:
         return _rank.outcome(error)
     return Measurement("ok")
 
 
 def measure() -> Measurement:
-    assert _rank.exchange
+    """Take one pass of the job that was set up last."""
+    assert _rank.bound
     try:
-        return _rank.exchange.measure()
+        return _rank.bound.measure()
     except Exception as error:
         return Measurement("failed", [one_line(error)])

@@ -1,1 +1,1 @@
-"""The code that runs inside a worker process: timing, energy and timelines."""
+"""This package holds the code that runs inside a worker process: timing, energy and timelines."""

@@ -1,4 +1,4 @@
-"""The energy of an operation, in a worker that times nothing: it runs on while the counters are read."""
+"""Measure an operation's power draw, by repeating it in an untimed worker while energy counters are read."""
 
 import contextlib
 import functools
@@ -15,17 +15,17 @@ from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
 
 SCOPES = ("resident", "request")
-# Between readings. Reading more often would itself keep the device waiting.
-STRETCH_S = 0.05
+# Reading the counters more often than this would itself keep the device waiting.
+READING_INTERVAL_S = 0.05
 # Power takes this long to follow a change of load.
 LEAD_IN_S = 0.3
-# For the idle window and the busy one, besides the time limit.
+# This is added to the time limit, to cover the idle window and the busy one.
 ALLOWANCE_S = 10
 
 
 @dataclass
 class CounterReadings:
-    """Counts from one update of a counter to another, so that its coarse steps do not matter."""
+    """This measures power from one update of a counter to another, so its coarse steps do not matter."""
 
     counter: Counter
     last: float
@@ -33,6 +33,7 @@ class CounterReadings:
     marks: list[tuple[float, float]] = field(default_factory=list)  # seconds, and joules so far
 
     def read(self, seconds: float) -> None:
+        """Read the counter, `seconds` after the window began. After the lead-in, mark each update."""
         now = self.counter.joules()
         gain, self.last = now - self.last, now
         if gain < 0 and self.counter.wraps_at:
@@ -45,7 +46,7 @@ class CounterReadings:
 
     @property
     def watts(self) -> float:
-        """0 if it did not advance."""
+        """Return the mean power between the first and last marks, or 0 if the counter did not advance."""
         if len(self.marks) < 2:
             return 0.0
         (start, before), (end, after) = self.marks[0], self.marks[-1]
@@ -53,8 +54,8 @@ class CounterReadings:
 
 
 def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[float]:
-    """Each counter's watts, while the call is made over and over."""
-    tallies = [CounterReadings(each, each.joules()) for each in counters]
+    """Make the call over and over, and return the watts that each counter shows meanwhile."""
+    readings = [CounterReadings(each, each.joules()) for each in counters]
     length, clock = max(each.window_s for each in counters), time.perf_counter
     start, batch, counted_from = clock(), 1, math.inf
     while True:
@@ -62,21 +63,26 @@ def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[floa
         for _ in range(batch):
             call()
         now = clock()
-        for each in tallies:
+        for each in readings:
             each.read(now - start)
         if now - counted_from >= length:
-            return [each.watts for each in tallies]
+            return [each.watts for each in readings]
         counted_from = min(counted_from, now if now - start >= LEAD_IN_S else math.inf)
-        batch = max(1, round(batch * min(10, STRETCH_S / max(now - before, 1e-9))))
+        batch = max(1, round(batch * min(10, READING_INTERVAL_S / max(now - before, 1e-9))))
 
 
 class Power(NamedTuple):
+    """This holds the power under load and at rest, and the names of the meters that were read."""
+
     watts: float
     idle_watts: float
     meters: str
 
     def columns(self, seconds: float) -> dict[str, object]:
-        """For an operation of this length. The passes know that better than one window does."""
+        """Return the energy columns for an operation that takes `seconds`.
+
+        That time comes from the passes, which measure it better than one window does.
+        """
         joules = self.watts * seconds
         return {
             "joules_per_op": joules,
@@ -87,23 +93,27 @@ class Power(NamedTuple):
 
 
 class Meter:
-    """An accelerator's host works too, and so counts wherever it can be read."""
+    """A meter reads the energy counters of one target. Creating it measures the idle power.
+
+    An accelerator's host works too, so the host's counters are added wherever they can be read.
+    """
 
     def __init__(self, target: Target) -> None:
         found = [nvml.energy_counter(target.index)] if target.is_accelerator else []
-        with contextlib.suppress(*[Unsupported] * target.is_accelerator):
+        with contextlib.suppress(Unsupported) if target.is_accelerator else contextlib.nullcontext():
             found += powercap.counters()
-        idle = window(found, lambda: time.sleep(STRETCH_S))
-        # Many machines have a zone for their memory that never moves. The first counter is the device's own.
+        idle = window(found, lambda: time.sleep(READING_INTERVAL_S))
+        # Many machines have a memory counter that never advances. The first is the device's, and always kept.
         self.counters = [found[0], *itertools.compress(found[1:], idle[1:])]
         self.idle_watts = sum(idle)
 
     def of(self, call: Callable[[], object]) -> Power:
-        call()  # which compiles
+        """Measure the power draw of the call. Raise Unsupported if a counter does not advance."""
+        call()  # the first call may compile
         if not all(watts := window(self.counters, call)):
             raise Unsupported(f"the {self.counters[watts.index(0)].meter} counter does not advance")
         return Power(sum(watts), self.idle_watts, "+".join(dict.fromkeys(x.meter for x in self.counters)))
 
 
-# Idle power is read once a worker, before its first operation.
+# Idle power is read once per worker, before its first operation.
 meter_of = functools.cache(Meter)

@@ -1,4 +1,4 @@
-"""Makes a run's inputs and references, in a worker that times nothing."""
+"""Make a run's inputs and references, in a worker that times nothing."""
 
 import contextlib
 import errno

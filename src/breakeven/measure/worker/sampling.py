@@ -1,4 +1,4 @@
-"""How a call is warmed up and timed on the host's clock."""
+"""Warm a call up, and time it on the host's clock."""
 
 import contextlib
 import gc
@@ -13,29 +13,32 @@ from breakeven.backends.base import Call, Sampler
 from breakeven.core.arrays import Array
 
 # Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
-SHORTEST_SAMPLE_S = 50e-6
+MIN_SAMPLE_S = 50e-6
 MIN_SAMPLES, MAX_SAMPLES = 3, 200
-# A call this long is its own average, and its first repeat is already warm.
+# A call this long averages out noise by itself, and is already warm the second time.
 LONG_CALL_S = 0.02
-# The time has settled when a stretch is no more than this much faster than the one before.
+# Warm-up runs in stretches. The time has settled when a stretch takes at least this share of the one before.
 SETTLED = 0.95
 MAX_STRETCHES = 8
-# Nor has it settled this far above earlier passes. A virtual machine's first use of a page can do that.
+# A call this many times slower than in earlier passes is stalled, as by a virtual machine's fresh pages.
 STALLED = 3
-# With no earlier pass to go by, a long call is doubted if it takes this many new pages: 32 MiB of huge ones.
+# In a first pass, a long call may be stalled if it takes this many new pages (32 MiB, if they are huge ones).
 FRESH_PAGES = 16
 
 
 @dataclass(frozen=True)
 class SamplingBudget:
-    stretch_s: float  # of warm-up
+    """This says how long to warm a call up and sample it, and what earlier passes found."""
+
+    stretch_s: float  # the length of one stretch of warm-up
     sampling_s: float
-    known_s: float = 0.0  # a call's least time in earlier passes
-    doubt_s: float = 0.0  # for how long a call on fresh pages may be a stall
+    known_s: float = 0.0  # the call's best time in earlier passes, or 0
+    doubt_s: float = 0.0  # how long to keep warming up a long call that takes fresh pages
 
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
+    """Switch the garbage collector off within the block."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -46,8 +49,11 @@ def collector_paused() -> Iterator[None]:
 
 
 def host_sampler(call: Call, seconds: float = math.inf) -> Sampler:
-    """Samples a call that takes about `seconds`. Each call pays for freeing the result before it."""
-    batch = max(1, math.ceil(SHORTEST_SAMPLE_S / seconds))
+    """Return a sampler for a call that takes about `seconds`.
+
+    Each call's time includes freeing the result of the call before it.
+    """
+    batch = max(1, math.ceil(MIN_SAMPLE_S / seconds))
     clock, result = time.perf_counter, None
 
     def sample() -> tuple[float, Array]:
@@ -62,7 +68,7 @@ def host_sampler(call: Call, seconds: float = math.inf) -> Sampler:
 
 
 def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
-    """The best time within a stretch."""
+    """Sample for `seconds`, and return the best time and the last result."""
     end, best = time.perf_counter() + seconds, math.inf
     while True:
         elapsed, result = sampler()
@@ -77,16 +83,16 @@ def _page_faults() -> int:
 
 
 def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
-    """Run until compilation, caches and clock speed have settled. Returns a call's time and its result."""
+    """Run until compilation, caches and clock speed have settled. Return a call's time and its result."""
     before, result = sampler()
     if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s:
         return budget.known_s, result
-    doubt_ends = time.perf_counter() + budget.doubt_s
+    allowance_ends = time.perf_counter() + budget.doubt_s
     for _ in range(MAX_STRETCHES):
         result, faults = None, _page_faults()
         now, result = _stretch(sampler, budget.stretch_s)
         is_paging = now >= LONG_CALL_S and _page_faults() - faults >= FRESH_PAGES
-        stalled = 0 < STALLED * budget.known_s < now or (is_paging and time.perf_counter() < doubt_ends)
+        stalled = 0 < STALLED * budget.known_s < now or (is_paging and time.perf_counter() < allowance_ends)
         if not stalled and (now >= SETTLED * before or now >= LONG_CALL_S):
             break
         before = now
@@ -94,7 +100,7 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
 
 
 def collect(sampler: Sampler, expected: float, budget: SamplingBudget) -> tuple[list[float], Array]:
-    """The samples, and the last timed result."""
+    """Sample a call that should take `expected` seconds. Return the samples and the last timed result."""
     samples: list[float] = []
     end = time.perf_counter() + budget.sampling_s
     while True:
@@ -103,4 +109,4 @@ def collect(sampler: Sampler, expected: float, budget: SamplingBudget) -> tuple[
         enough = len(samples) >= MIN_SAMPLES or min(seconds, expected) >= LONG_CALL_S
         if len(samples) >= MAX_SAMPLES or (enough and time.perf_counter() >= end):
             return samples, result
-        del result  # or the next call could not free it within the clock
+        del result  # otherwise the next call could not free it within its timed region

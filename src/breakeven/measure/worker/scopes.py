@@ -1,4 +1,4 @@
-"""What the clock covers in each scope."""
+"""Time an operation in each scope. This module decides what lies inside each timed region."""
 
 import math
 import time
@@ -19,71 +19,76 @@ SETTLES_WITHIN_S = 1.0
 
 @dataclass(frozen=True)
 class Timing:
+    """This holds the samples of one pass, in seconds, with the output to check and any notes for the row."""
+
     samples: list[float]
     output: HostArray
     notes: list[str] = field(default_factory=list)
 
 
 def _resident_sampler(
-    work: BoundOperation, inputs: Sequence[Array], out: Array, seconds: float = math.inf
+    bound: BoundOperation, inputs: Sequence[Array], out: Array, seconds: float = math.inf
 ) -> Sampler:
-    if work.caches_result:
-        return lambda: host_sampler(work.launches(work.inputs_in_place(), out))()
-    launch, wait = work.launches(inputs, out), work.backend.wait
-    return host_sampler(launch if work.backend.synchronous else lambda: wait(launch()), seconds)
+    if bound.caches_result:
+        return lambda: host_sampler(bound.launches(bound.inputs_in_place(), out))()
+    launch, wait = bound.launches(inputs, out), bound.backend.wait
+    return host_sampler(launch if bound.backend.synchronous else lambda: wait(launch()), seconds)
 
 
-def _warm_in_place(work: BoundOperation, budget: SamplingBudget) -> tuple[list[Array], Array, float]:
-    """The inputs, a poisoned output, and the host's time for a call."""
-    inputs = work.inputs_in_place()
-    seconds, out = warm_up(_resident_sampler(work, inputs, work.reusable_output()), budget)
-    return inputs, work.poisoned(out), seconds
+def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[list[Array], Array, float]:
+    """Warm up with the data in place. Return the inputs, a NaN-filled output, and a call's host time."""
+    inputs = bound.inputs_in_place()
+    seconds, out = warm_up(_resident_sampler(bound, inputs, bound.reusable_output()), budget)
+    return inputs, bound.poisoned(out), seconds
 
 
-def resident(work: BoundOperation, budget: SamplingBudget) -> Timing:
-    inputs, out, seconds = _warm_in_place(work, budget)
-    samples, result = collect(_resident_sampler(work, inputs, out, seconds), seconds, budget)
-    reused = work.backend.immutable or result is out or not work.fills_output
-    return Timing(samples, work.fetch(result), [] if reused else ["allocates its output on every call"])
+def resident(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+    """Time from launch until the result is ready, with the data in place and the output reused."""
+    inputs, out, seconds = _warm_in_place(bound, budget)
+    samples, result = collect(_resident_sampler(bound, inputs, out, seconds), seconds, budget)
+    reused = bound.backend.immutable or result is out or not bound.fills_output
+    return Timing(samples, bound.fetch(result), [] if reused else ["allocates its output on every call"])
 
 
-def kernel(work: BoundOperation, budget: SamplingBudget) -> Timing:
-    # The warm-up is unblocked: a first launch compiles and loads code, which waits for the device.
-    inputs, out, seconds = _warm_in_place(work, budget)
-    clock = work.backend.device_clock(work.operation, inputs, out, work.repeat, seconds)
+def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+    """Time the operation on the device's own clock."""
+    # This warm-up does not block the stream: a first launch compiles and loads code, which waits for the GPU.
+    inputs, out, seconds = _warm_in_place(bound, budget)
+    clock = bound.backend.device_clock(bound.operation, inputs, out, bound.repeat, seconds)
     if seconds < SETTLES_WITHIN_S:
         warm_up(clock, budget)  # again, since the host's clock cannot see a short kernel speed up
-        if not work.backend.immutable:
-            work.poisoned(out)
+        if not bound.backend.immutable:
+            bound.poisoned(out)
     samples, result = collect(clock, seconds, budget)
-    return Timing(samples, work.fetch(result), clock.caveats(median(samples)))
+    return Timing(samples, bound.fetch(result), clock.caveats(median(samples)))
 
 
-def request(work: BoundOperation, budget: SamplingBudget) -> Timing:
-    if work.fills_output and not work.backend.immutable and not budget.known_s:
-        # A request's output cannot be poisoned within the clock, yet its memory may hold an earlier
-        # row's right answer. So see once that the operation writes all of a poisoned one.
-        trial = work.fetch(work.launches(work.inputs_in_place(), work.poisoned(work.output()))())
+def request(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+    """Time from host inputs to a host output: upload, allocation, launch and download."""
+    if bound.fills_output and not bound.backend.immutable and not budget.known_s:
+        # A request's output cannot be filled with NaN in the timed region, yet its memory may hold an
+        # earlier row's right answer. So check once that the operation overwrites all of a NaN-filled one.
+        trial = bound.fetch(bound.launches(bound.inputs_in_place(), bound.poisoned(bound.output()))())
         if not is_finite(trial):
             return Timing([], trial)
         del trial
-    call = work.request()
+    call = bound.request()
     seconds = warm_up(host_sampler(call), budget)[0]
     return Timing(*collect(host_sampler(call, seconds), seconds, budget))
 
 
-def whole_call(work: BoundOperation, scope: str) -> Callable[[], object]:
-    """What `resident` or `request` times."""
+def whole_call(bound: BoundOperation, scope: str) -> Callable[[], object]:
+    """Return the call that the `resident` or `request` scope times."""
     if scope == "request":
-        return work.request()
-    if work.caches_result:
+        return bound.request()
+    if bound.caches_result:
         raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
-    launch = work.launches(work.inputs_in_place(), work.reusable_output())
-    return lambda: work.backend.wait(launch())
+    launch = bound.launches(bound.inputs_in_place(), bound.reusable_output())
+    return lambda: bound.backend.wait(launch())
 
 
 def cold(set_up: Callable[[], BoundOperation]) -> Timing:
-    """Starting the device and compiling are part of a first request."""
+    """Time a process's first request, including starting the device and compiling."""
     start = time.perf_counter()
     output = set_up().request()()
     return Timing([time.perf_counter() - start], output)

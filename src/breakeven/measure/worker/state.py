@@ -1,4 +1,4 @@
-"""The worker's side of a run: one library, one job at a time."""
+"""Carry out tasks inside a worker, which holds one library and runs one job at a time."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Measurement:
-    """One pass's outcome for one job."""
+    """This is the outcome of one pass of one job."""
 
     status: str
     notes: list[str] = field(default_factory=list)
@@ -38,13 +38,13 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Failure:
-    """Says why a task in a worker gave no answer."""
+    """This says why a task in a worker gave no answer."""
 
     reason: str
 
 
 class WorkerState:
-    """Keeps the input streams that all cases share, and the inputs and checker of the latest case."""
+    """A worker keeps the input streams that all cases share, and the latest case's inputs and checker."""
 
     def __init__(self) -> None:
         self.streams: dict[StoredArray, HostArray] = {}
@@ -55,6 +55,7 @@ class WorkerState:
         self.bound: BoundOperation | None = None
 
     def load(self, job: Job, data: CaseData) -> None:
+        """Load the job's inputs, checker and code, after freeing what only the previous case needed."""
         self.bound = None  # it may hold weights on the device
         if job.case != self.case:
             self.case, self.inputs, self.checker = None, [], None
@@ -97,9 +98,10 @@ class WorkerState:
         except (Unsupported, NotImplementedError) as error:
             return Measurement("unsupported", [describe(error)])
         except Exception as error:
-            return Measurement(self._status(job, error), [job.runnable.describe_error(error)])
+            return Measurement(self._error_status(job, error), [job.runnable.describe_error(error)])
 
-    def _status(self, job: Job, error: Exception) -> str:
+    def _error_status(self, job: Job, error: Exception) -> str:
+        """Return the status of a row whose measurement raised this error."""
         if self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError):
             return "out_of_memory"
         if self.backend and job.runnable.may_be_unsupported(job.target, job.impl):
@@ -109,7 +111,7 @@ class WorkerState:
         return "failed"
 
     def measure_peak_memory(self, job: Job, data: CaseData, budget: SamplingBudget) -> int | None:
-        """Return the most extra memory of one call, after another has compiled and made its workspaces."""
+        """Return a call's peak extra memory, after a first call has compiled and made its workspaces."""
         self.load(job, data)
         bound = self._bind(job, data)
         inputs = bound.inputs_in_place()
@@ -134,16 +136,16 @@ class WorkerState:
 
 @functools.cache
 def _settle_allocator() -> None:
-    """glibc keeps freed blocks up to the largest that it has seen, 32 MiB at most.
+    """Put glibc's allocator in the state that it has in any long-running program.
 
-    Show it that one, as any long-lived program has, or a request's page faults would depend on
-    which cases happened to run before it.
+    glibc keeps freed blocks up to the largest size that it has seen, 32 MiB at most. Unless it sees that size
+    first, a request's page faults depend on which cases happened to run before it.
     """
     np.empty(32 * 2**20 - 2**16, np.uint8)
 
 
 def start(first: Job) -> None:
-    """Outside every clock and time limit, import the library; and start the device, unless that is timed."""
+    """Import the library, outside any timed region. Start the device too, unless a `cold` job times that."""
     backend = registry.adapter(first.target)
     backend.import_library()
     if first.scope != "cold":
@@ -154,7 +156,7 @@ _state = WorkerState()
 
 
 def perform(task: Callable[..., T], job: Job, data: CaseData, budget: SamplingBudget) -> T | Failure:
-    """Call a method of WorkerState on this process's one instance."""
+    """Call a method of WorkerState on this process's one instance. An exception becomes a Failure."""
     try:
         return task(_state, job, data, budget)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Takes one request apart, in a worker. Nothing here runs while anything is timed."""
+"""Trace the phases of one request, in a worker. Nothing here runs while a row is being timed."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from breakeven.results.trace_file import DEVICE, HOST, Span
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.spec import Memory
 
-# The request that is shown is the middle one of these many, or of as many as fit in this time.
-MIN_REQUESTS, MAX_REQUESTS, ENOUGH_S = 3, 21, 0.05
+# As many requests are traced as fit in TRACING_S, within these bounds. The median one is shown.
+MIN_REQUESTS, MAX_REQUESTS, TRACING_S = 3, 21, 0.05
 
 
-class Recorder:
-    """For a library without events: it waits after each phase, and the host's clock is all there is."""
+class SpanRecorder:
+    """This records spans for a library without events: it waits after each phase, on the host's clock."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.origin = backend, time.perf_counter()
@@ -31,26 +31,30 @@ class Recorder:
         return time.perf_counter() - self.origin
 
     def on_host(self, name: str, call: Callable[[], Array]) -> Array:
+        """Make the call, and record it as a span on the host."""
         with self.backend.marked(name):
             start = self.now()
             result = call()
             self._spans.append(Span(HOST, name, start, self.now()))
         return result
 
-    def on_device(self, name: str, effect: str, call: Callable[[], Array]) -> Array:
+    def on_device(self, name: str, device_label: str, call: Callable[[], Array]) -> Array:
+        """Make the call, and record both its span on the host and the work that it gives the device."""
         result = self.on_host(name, call)
         start = self._spans[-1].start
         if not self.backend.synchronous:
             self.on_host("wait", lambda: self.backend.wait(result))
         if name == "launch" or self.backend.target.is_accelerator:
-            self._spans.append(Span(DEVICE, effect, start, self._spans[-1].end))
+            self._spans.append(Span(DEVICE, device_label, start, self._spans[-1].end))
         return result
 
     def spans(self) -> list[Span]:
         return self._spans
 
 
-class EventRecorder(Recorder):
+class EventSpanRecorder(SpanRecorder):
+    """This records the device's spans with CUDA events, so it need not wait between phases."""
+
     backend: CudaBackend
 
     def __init__(self, backend: CudaBackend) -> None:
@@ -58,63 +62,68 @@ class EventRecorder(Recorder):
         self._events: list[tuple[str, Any, Any]] = []
         super().__init__(backend)
 
-    def on_device(self, name: str, effect: str, call: Callable[[], Array]) -> Array:
+    def on_device(self, name: str, device_label: str, call: Callable[[], Array]) -> Array:
         before = self.backend.record()
         result = self.on_host(name, call)
-        self._events.append((effect, before, self.backend.record()))
+        self._events.append((device_label, before, self.backend.record()))
         return result
 
     def spans(self) -> list[Span]:
         self.backend.wait(None)
         return self._spans + [
-            Span(DEVICE, effect, *(self.backend.milliseconds(self._first, each) / 1e3 for each in events))
-            for effect, *events in self._events
+            Span(
+                DEVICE, device_label, *(self.backend.milliseconds(self._first, each) / 1e3 for each in events)
+            )
+            for device_label, *events in self._events
         ]
 
 
-def _request(work: BoundOperation, source: Memory, effect: str) -> list[Span]:
-    backend = work.backend
-    recorder = EventRecorder(backend) if isinstance(backend, CudaBackend) else Recorder(backend)
+def _request(bound: BoundOperation, source: Memory, device_label: str) -> list[Span]:
+    """Run one request, and return its spans."""
+    backend = bound.backend
+    recorder = EventSpanRecorder(backend) if isinstance(backend, CudaBackend) else SpanRecorder(backend)
     with backend.marked("request"):
-        inputs = work.placed(
-            (lambda host: recorder.on_device("upload", "upload", partial(work.place, host)))
+        inputs = bound.placed(
+            (lambda host: recorder.on_device("upload", "upload", partial(bound.place, host)))
             if source is Memory.DEVICE
-            else work.place
+            else bound.place
         )
-        if work.arrange:
-            arrange, placed = work.arrange, inputs
+        if bound.arrange:
+            arrange, placed = bound.arrange, inputs
             inputs = recorder.on_host("arrange", lambda: list(map(backend.wait, arrange(*placed))))
-        launch = work.launch(inputs, recorder.on_host("allocate", work.output))
-        for _ in range(work.repeat):
-            result = recorder.on_device("launch", effect, launch)
-        if work.ends_on_device:
-            recorder.on_device("download", "download", partial(work.fetch, result))
+        launch = bound.launch(inputs, recorder.on_host("allocate", bound.output))
+        for _ in range(bound.repeat):
+            result = recorder.on_device("launch", device_label, launch)
+        if bound.ends_on_device:
+            recorder.on_device("download", "download", partial(bound.fetch, result))
         else:
-            recorder.on_host("wait", partial(work.fetch, result))
+            recorder.on_host("wait", partial(bound.fetch, result))
     return recorder.spans()
 
 
-def _kernel_s(work: BoundOperation, budget: SamplingBudget) -> float | None:
-    if not (work.backend.target.is_accelerator and work.stays_on_device):
+def _kernel_s(bound: BoundOperation, budget: SamplingBudget) -> float | None:
+    """Return the time of one launch on the device's clock, or None if there is no such time."""
+    if not (bound.backend.target.is_accelerator and bound.stays_on_device):
         return None
     try:
-        return median(scopes.kernel(work, budget).samples) / work.repeat
+        return median(scopes.kernel(bound, budget).samples) / bound.repeat
     except Unsupported:
         return None
 
 
-def trace(work: BoundOperation, source: Memory, budget: SamplingBudget) -> list[Span]:
-    """An idle device passes the mark before a kernel long before that is launched. So a kernel's span ends
-    where it was seen to, and is no longer than the device's own clock says.
+def trace(bound: BoundOperation, source: Memory, budget: SamplingBudget) -> list[Span]:
+    """Return the spans of the median of several requests.
+
+    An idle device passes the event before a kernel long before that kernel is launched. So a kernel's span
+    keeps its observed end, and is shortened to the time that the device's own clock gives.
     """
-    kernel_s, effect = _kernel_s(work, budget), "kernel" if work.stays_on_device else "work"
-    requests, end = [_request(work, source, effect)], time.perf_counter() + ENOUGH_S
+    kernel_s, device_label = _kernel_s(bound, budget), "kernel" if bound.stays_on_device else "work"
+    requests, end = [_request(bound, source, device_label)], time.perf_counter() + TRACING_S
     while len(requests) < (MAX_REQUESTS if time.perf_counter() < end else MIN_REQUESTS):
-        requests.append(_request(work, source, effect))
+        requests.append(_request(bound, source, device_label))
     requests.sort(key=lambda spans: max(span.end for span in spans))
-    return [
-        span._replace(start=max(span.start, span.end - kernel_s))
-        if kernel_s and span.name == "kernel"
-        else span
-        for span in requests[len(requests) // 2]
-    ]
+    spans = requests[len(requests) // 2]
+    for position, span in enumerate(spans):
+        if kernel_s and span.name == "kernel":
+            spans[position] = span._replace(start=max(span.start, span.end - kernel_s))
+    return spans
