@@ -19,7 +19,7 @@ INSTALLED := .venv/installed-$(subst $(space),-,$(EXTRAS))
 # Without a GPU, the tests still hold the simulator to the real cupy and compile with NVRTC.
 CUDA_CHECKS := $(if $(CUDA_EXTRA)$(filter-out Linux,$(shell uname)),,.venv/cuda-checks)
 
-FAST_TESTS := test_one_answer.py release core workloads results costmodel placement comparison cli \
+FAST_TESTS := test_one_answer.py test_style.py release core workloads results costmodel placement comparison cli \
 	experiments/test_findings.py measure/test_options.py measure/worker/test_sampling.py output/test_summary.py
 
 .PHONY: setup run test test-fast lint coverage check-wheel check-device mutants peers

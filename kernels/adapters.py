@@ -99,4 +99,4 @@ def generic(workload: ArrayWorkload, formula: Callable[..., Array]) -> None:
     def set_up(backend: Backend, case: Case) -> Operation:
         if case.dtype.result != case.dtype:
             raise Unsupported(f"the generic implementation does not compute in {case.dtype}")
-        return backend.adapted(in_float32 if case.dtype.is_narrow and not workload.is_copy else formula)
+        return backend.as_operation(in_float32 if case.dtype.is_narrow and not workload.is_copy else formula)

@@ -156,4 +156,4 @@ def _jax_pallas(backend: Backend, case: Case) -> Operation:
     return compiled(lambda *arrays: attend(*(x[None] for x in arrays))[0], inputs=3)
 
 
-ATTENTION.also("default", "numpy", "cupy", "jax", same_as="unfused")
+ATTENTION.alias("default", "numpy", "cupy", "jax", same_as="unfused")

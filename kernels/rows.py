@@ -92,9 +92,9 @@ def _implement(workload: ArrayWorkload, formula: Callable[..., Array], into: Cal
 
     workload.implement("torch", impl="unfused")(lambda backend, case: partial(into, backend.xp))
     workload.implement("cupy", impl="handwritten")(partial(cuda.rows, name=name))
-    workload.also("default", "numpy", "cupy", same_as="unfused")
-    workload.also("compiled", "jax")
-    workload.also("default", "numba", same_as="handwritten")
+    workload.alias("default", "numpy", "cupy", same_as="unfused")
+    workload.alias("compiled", "jax")
+    workload.alias("default", "numba", same_as="handwritten")
 
 
 _implement(SOFTMAX, softmax, softmax_into)

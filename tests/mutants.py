@@ -7,10 +7,10 @@ from staging import CHECKOUT, staged
 
 CUDA, TORCH, CUPY = (f"backends/{name}.py" for name in ("cuda", "torch_backend", "cupy_backend"))
 JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
-WORK, SCOPES, WORKPLACE = (f"measure/{name}.py" for name in ("work", "scopes", "workplace"))
+WORK, SCOPES, RUNNER = "workloads/operation.py", "measure/worker/scopes.py", "measure/runner.py"
 PIPELINE = "kernels/pipeline.py"
-RANK, OWN = "measure/rank.py", "measure/own_work.py"
-
+RANK, USER = "measure/distributed/rank.py", "user/operation.py"
+RANKING, TABLE, GATE = "results/ranking.py", "results/table.py", "comparison/gate.py"
 ON_TORCH = "tests/backends/test_simulated_device.py -k torch"
 ON_CUPY = "tests/backends/test_simulated_device.py tests/backends/test_contract.py -k cupy"
 ON_JAX = "tests/backends/test_jax.py"
@@ -18,6 +18,10 @@ JAX_WAITS = "tests/backends/test_contract.py -k ends_20_ms"
 OVERLAP = "tests/backends/test_contract.py -k whole"
 RANKS = "tests/measure/distributed/test_collectives.py -k slowest"
 OWN_CODE = "tests/backends/test_contract.py -k every_scope"
+ON_RANKING = "tests/results/test_ranking.py tests/test_one_answer.py tests/output/test_summary.py"
+ON_PLACEMENT = "tests/placement tests/cli -k not(simulated)"
+ON_GATE = "tests/comparison"
+ON_READER = "tests/results/test_result_files.py"
 ON_HOST = "tests/measure/worker/test_sampling.py tests/workloads/test_accuracy.py"
 
 # name: the file, a text that stands in it once, what replaces it, and the tests that should notice
@@ -43,10 +47,15 @@ MUTANTS = {
     ),
     "no wait for jax's loop": (LOOP, "jax.block_until_ready(program(", "(program(", ON_JAX),
     "a rank's own time, not the slowest": (RANK, "return group.slowest(seconds)", "return seconds", RANKS),
-    "weights uploaded with each request": (OWN, "for at in findings.resident}", "for at in ()}", OWN_CODE),
+    "weights uploaded with each request": (
+        USER,
+        "for position in data.resident}",
+        "for position in ()}",
+        OWN_CODE,
+    ),
     "cuDNN left on TF32": (TORCH, "(matmul, cudnn.conv, cudnn.rnn)", "(matmul,)", OWN_CODE),
     "no wrap-around": (
-        "measure/energy.py",
+        "measure/worker/energy.py",
         "gain += self.counter.wraps_at",
         "gain = 0",
         "tests/measure/worker/test_energy.py",
@@ -57,16 +66,16 @@ MUTANTS = {
     "torch blocks device 0": (TORCH, "torch.cuda.set_device(self.device)", "pass", ON_TORCH),
     "cupy runs on device 0": (CUPY, "Device(target.index)", "Device(0)", ON_CUPY),
     "jax runs on device 0": (JAX, "kind)[self.target.index]", "kind)[0]", ON_JAX),
-    "launches are in kernel": (CUDA, "blocked = self.cycles <= MOST_CYCLES", "blocked = False", ON_CUPY),
+    "launches are in kernel": (CUDA, "blocked = self.cycles <= MAX_CYCLES", "blocked = False", ON_CUPY),
     "torch leaves TF32 on": (TORCH, 'if dtype == TF32 else "ieee"', "", ON_TORCH),
-    "cupy leaves TF32 on": ("targets.py", 'tf32_switch="CUPY_TF32",', "", ON_CUPY),
+    "cupy leaves TF32 on": (CUPY, 'tf32_switch="CUPY_TF32",', "", ON_CUPY),
     "jax chooses the precision": (JAX, '"highest" if', "None if", ON_JAX),
     "jax drops float64": (JAX, "dtype == FLOAT64", "False", ON_JAX),
     "request has no download": (
         SCOPES,
         "Timing(*collect(host_sampler(call, seconds), seconds, budget))",
-        "Timing(collect(host_sampler(lambda: work.backend.wait(work.launches("
-        "list(map(work.place, work.hosts)), work.output())())), seconds, budget)[0], call())",
+        "Timing(collect(host_sampler(lambda: bound.backend.wait(bound.launches("
+        "list(map(bound.place, bound.hosts)), bound.output())())), seconds, budget)[0], call())",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),
@@ -74,15 +83,98 @@ MUTANTS = {
     "jax's output is not reused": (JAX, "donate_argnums=inputs, ", "", ON_JAX),
     "pageable memory passes for pinned": (TORCH, "pin_memory=True", "pin_memory=False", ON_TORCH),
     "the pool is kept": (CUPY, "cupy.get_default_memory_pool().free_all_blocks()", "pass", ON_CUPY),
-    "cold finds a full cache": (WORKPLACE, 'cold=first.scope == "cold"', "cold=False", ON_CUPY),
+    "cold finds a full cache": (RUNNER, 'cold=first.scope == "cold"', "cold=False", ON_CUPY),
     "a step overtakes its upload": (PIPELINE, "backend.stream.wait_event(done)", "pass", OVERLAP),
     "a download overtakes its step": (PIPELINE, ", after=backend.record()", "", OVERLAP),
-    "no warm-up": ("measure/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
+    "no warm-up": ("measure/worker/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
     "the output is not poisoned": (
         SCOPES,
-        "inputs, work.poisoned(out), seconds",
+        "inputs, bound.poisoned(out), seconds",
         "inputs, out, seconds",
         ON_HOST,
+    ),
+    "ranking: the slowest leads": (
+        RANKING,
+        "return rounded(self.score",
+        "return -rounded(self.score",
+        ON_RANKING,
+    ),
+    "ranking: noise passes for a win": (RANKING, "WIN if low > 1", "WIN if high > 1", ON_RANKING),
+    "ranking: a tie is a win": (RANKING, "return TIE", "return WIN", ON_RANKING),
+    "ranking: only the runner-up counts": (
+        RANKING,
+        "for rival in self.rivals]",
+        "for rival in self.rivals[:1]]",
+        ON_RANKING,
+    ),
+    "ranking: an inaccurate row wins": (RANKING, "in rows if row.can_win)", "in rows)", ON_RANKING),
+    "ranking: a range mixes outcomes": (
+        RANKING,
+        "ranking.outcome, leaders,",
+        "ranking.best.name,",
+        ON_RANKING,
+    ),
+    "ranking: one pass is trusted": ("results/estimate.py", "if term.is_one_pass:", "if False:", ON_RANKING),
+    "ranking: compare ignores place": (
+        "comparison/flips.py",
+        " and all(_wins_by_place(*x) for x in claims)",
+        "",
+        ON_RANKING,
+    ),
+    "placement: the first operation is paid twice": (
+        "costmodel/profile.py",
+        "times(count - 1,",
+        "times(count,",
+        ON_PLACEMENT,
+    ),
+    "placement: the result stays behind": (
+        "placement/cost.py",
+        "not options.result_on.holds(here)",
+        "False",
+        ON_PLACEMENT,
+    ),
+    "placement: memory never runs out": (
+        "placement/eligibility.py",
+        "dtype)) > have:",
+        "dtype)) < 0:",
+        ON_PLACEMENT,
+    ),
+    "placement: a lucky size is a crossover": (
+        "placement/sizes.py",
+        "itertools.takewhile(",
+        "filter(",
+        ON_PLACEMENT,
+    ),
+    "placement: the ridge is never measured": (
+        "costmodel/roofline.py",
+        "if peak and bandwidth else USUAL",
+        "if False else USUAL",
+        ON_PLACEMENT,
+    ),
+    "gate: a new fault passes": (GATE, "after.is_fault and after.status != before.status", "False", ON_GATE),
+    "gate: nothing to compare passes": (GATE, "Gate(False, threshold", "Gate(True, threshold", ON_GATE),
+    "gate: noise fails it": (GATE, "is_fair & is_clear & (contrast", "is_fair & (contrast", ON_GATE),
+    "gate: the threshold is ignored": (GATE, " & (contrast.log_ratio > self.pairs.limit)", "", ON_GATE),
+    "gate: two runs are judged as one": (
+        "comparison/machines.py",
+        "Ranking(entries, _between_runs)",
+        "Ranking(entries)",
+        ON_GATE,
+    ),
+    "reader: a cut line is accepted": (TABLE, "any(names[len(cells) :]) or ", "", ON_READER),
+    "reader: a stray quote swallows lines": (TABLE, " or is_misquoted", "", ON_READER),
+    "reader: an impossible time is accepted": (
+        "results/columns.py",
+        "(known > MIN_SECONDS) & ",
+        "",
+        ON_READER,
+    ),
+    "reader: Windows-1252 is not tried": ("core/files.py", ', "cp1252"]', "]", ON_READER),
+    "reader: a formula's guard is kept": (
+        "results/cells.py",
+        "return cell[1:] if",
+        "return cell if",
+        ON_READER,
     ),
 }
 

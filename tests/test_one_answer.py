@@ -11,7 +11,7 @@ from helpers import row, summary
 from staging import CHECKOUT
 
 import breakeven as be
-from breakeven.comparison.result_sets import one_a_machine
+from breakeven.comparison.result_sets import one_per_machine
 from breakeven.output.page import document
 from breakeven.results.merge import with_passes
 from breakeven.results.reader import read_rows
@@ -80,7 +80,7 @@ def report(monkeypatch):
     """Render the page without its plots, which take a second each."""
     monkeypatch.setattr(document, "SECTIONS", ())
     monkeypatch.setattr(document, "_experiments", lambda sides, looks: {})
-    return lambda path: html.unescape(document.render(one_a_machine([str(path)])))
+    return lambda path: html.unescape(document.render(one_per_machine([str(path)])))
 
 
 @pytest.mark.parametrize("seed", range(30))

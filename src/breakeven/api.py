@@ -12,7 +12,7 @@ from breakeven.core.errors import BadInput
 from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
 from breakeven.output.progress import ProgressLine
 from breakeven.results.frames import to_frame
-from breakeven.results.reader import Sheet, check_typed_rows, read_sheet
+from breakeven.results.reader import Sheet, check_external_rows, read_sheet
 from breakeven.results.writer import parse_path
 from breakeven.user.workload import UserWorkload
 
@@ -66,4 +66,4 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
     A damaged file raises ValueError, which names the line and the cause.
     """
     rows, extras = read_sheet(Path(path).expanduser())
-    return to_frame(Sheet(check_typed_rows(rows), extras))
+    return to_frame(Sheet(check_external_rows(rows), extras))

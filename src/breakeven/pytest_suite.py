@@ -138,7 +138,7 @@ class Suite:
 
     def parametrize_experiments(self, metafunc: pytest.Metafunc) -> None:
         """Make one test per experiment, or one skipped test if the options select no experiment."""
-        explained = self.options.explained if self._built_in else ()
+        explained = self.options.selected_experiments if self._built_in else ()
         none = pytest.param(None, id="all", marks=pytest.mark.skip(reason="add --breakeven-suite=full"))
         metafunc.parametrize(EXPERIMENT, [pytest.param(each, id=each.topic) for each in explained] or [none])
 
@@ -167,7 +167,7 @@ class Suite:
             return
         if "PYTEST_XDIST_WORKER" in os.environ:
             return  # an xdist worker does not know yet which tests it will be given
-        self.cautions = warnings.before_a_run(self.skipped)
+        self.cautions = warnings.before_run(self.skipped)
         options, save = self._options_for(selected, experiments), not self.untimed_reason
         try:
             with ProgressLine() as progress:

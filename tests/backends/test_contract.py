@@ -139,7 +139,7 @@ def test_each_workload_has_exactly_the_implementations_in_the_table(there):
 def test_every_dtype_is_right_at_awkward_sizes(there, workload):
     on, jobs = str(there.device.target), []
     for dtype in workload.dtypes:
-        shapes = [(1, 1, 1), (33, 48, 80)] if dtype.largest else awkward_shapes(workload)
+        shapes = [(1, 1, 1), (33, 48, 80)] if dtype.max_magnitude else awkward_shapes(workload)
         shapes = shapes[-1:] if there.is_stand_in else shapes
         jobs += [job(Case(workload.name, shape, dtype), on, "request") for shape in shapes]
         # The other scopes run the same operation, and each costs jax more compiling.

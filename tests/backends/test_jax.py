@@ -43,7 +43,7 @@ def set_up(workload, dtype):
 @EVERY_WORKLOAD
 def test_every_dtype_lowers_with_the_intended_types_and_precision(workload, platform):
     for dtype in workload.dtypes:
-        if dtype.largest or (platform == "tpu" and dtype in (FLOAT64, TF32)):
+        if dtype.max_magnitude or (platform == "tpu" and dtype in (FLOAT64, TF32)):
             continue
         operation, forms = set_up(workload, dtype)
         exported = jax.export.export(operation, platforms=[platform])(*forms)

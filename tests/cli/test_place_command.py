@@ -131,6 +131,7 @@ def test_names_stay_text(place):
         ("gemm --mix 8x8x8", "malformed mix entry"),
         ("gemm --dtype bf16 --repeat 0", "repeat must be"),
         ("gemm --machine other", "unknown machine 'other'"),
+        pytest.param("x" * 300, "unknown workload", id="longer than a file name"),
         ("absent.toml", "cannot read absent.toml"),
         ("plan.toml --repeat 3", "--repeat does not go with a plan"),
         (f"{EXAMPLE / 'plan.toml'} --max-error 1e-3", "plan.toml: step 1: no target can take"),

@@ -280,3 +280,15 @@ def test_json_that_is_not_ours(command, tmp_path, text, message):
     (tmp_path / "saved.json").write_text(text)
     done = command("compare", tmp_path / "saved.json", tmp_path / "saved.json")
     assert done.returncode == 2 and "saved.json" in done.stderr and message in done.stderr
+
+
+def test_a_case_that_leaves_out_every_machine_is_not_too_close_to_call(compare):
+    files = [
+        [timed(x, machine=name), timed(1000, machine=name, shape="99999999")]
+        for name, x in (("a", 1), ("b", 5))
+    ]
+
+    assert compare(*files, flags="--max-latency 10ms").said.endswith(
+        "Of 1 case, by time: a wins 1. Every machine is left out of 1 case."
+    )
+    assert "Nothing can be ranked by energy." in compare(*files, flags="--rank-by energy").said

@@ -81,7 +81,7 @@ def test_the_roofs_are_those_of_each_level_and_dtype(rows):
 
 
 def test_each_case_gets_its_bound_and_its_share(rows):
-    standings = {each.description: found for each, found in roofline.standings(rows).items()}
+    standings = {each.description: found for each, found in roofline.utilisations(rows).items()}
     for label, expected in {
         "gemm 2048x2048x2048 float32 kernel on cupy:cuda:0 (tiled)": ("compute", 0.5),
         "gemm 1x8192x8192 bfloat16 kernel on torch:cuda:0": ("memory", 1),
@@ -94,14 +94,14 @@ def test_each_case_gets_its_bound_and_its_share(rows):
 
 def test_a_short_call_is_bound_by_its_launch_and_a_request_has_no_share(rows):
     short, request = (row(medians=[1e-6], scope=scope) for scope in ("resident", "request"))
-    standings = roofline.standings([*rows, short, request])
+    standings = roofline.utilisations([*rows, short, request])
     assert standings[short].bound == "launch" and request not in standings
 
 
 def test_without_probes_no_cached_case_is_measured_against_itself(rows):
     cached = row(medians=[1e-4], shape="262144", scope="resident", device_cache_bytes=2**26)
     unprobed = [each for each in rows if each.workload != "peak.read"]
-    assert cached not in roofline.standings([*unprobed, cached]) and cached in roofline.standings(
+    assert cached not in roofline.utilisations([*unprobed, cached]) and cached in roofline.utilisations(
         [*rows, cached]
     )
 
@@ -136,7 +136,7 @@ def test_any_part_of_a_file_gives_sound_findings_or_none(rows, seed):
         points = [point for chart in each.charts for line in chart.lines for point in line.points]
         assert each.sentence.endswith(".") and not {"nan", "inf", "None"} & set(each.sentence.split())
         assert all(point.y > 0 and point.x >= 0 for point in points)
-    assert all(0 < each.share < math.inf for each in roofline.standings(part).values())
+    assert all(0 < each.share < math.inf for each in roofline.utilisations(part).values())
 
 
 def test_an_experiment_s_variant_does_not_undercut_its_target_s_requests():
@@ -185,3 +185,9 @@ def test_an_unrelated_kernel_row_hides_no_finding():
     times = [("128x128x128", "resident"), ("129x129x129", "resident"), ("64x64x64", "kernel")]
     typed = [row("torch:cuda:0", [1e-5], shape, workload="gemm", scope=scope) for shape, scope in times]
     assert "129 against 128 is perhaps 1.02x faster" in findings(typed)["tiles", GPU].sentence
+
+
+def test_a_roofline_needs_no_row_of_a_single_launch(rows):
+    repeated = [each._replace(repeat=2) for each in rows]
+
+    assert "FLOP/s" in findings(repeated)["roofline", CPU].sentence

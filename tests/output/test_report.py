@@ -10,7 +10,7 @@ import pytest
 from helpers import row
 from staging import CHECKOUT
 
-from breakeven.comparison.result_sets import one_a_machine
+from breakeven.comparison.result_sets import one_per_machine
 from breakeven.output.page import document, row_plots
 from breakeven.output.page.style import styles
 from breakeven.results.writer import ResultFile
@@ -49,7 +49,7 @@ def page(tmp_path_factory):
     explaining = [each for each in explaining if each.workload in ("chase", "peak.read", "attention")]
     rows = made_up.machine("gpu-box", made_up.CPU | made_up.GPU) + explaining + joint("gpu-box") + odd
     ResultFile(folder / "both.csv", rows)
-    document.write(one_a_machine([str(folder / "both.csv")]), folder / "report.html")
+    document.write(one_per_machine([str(folder / "both.csv")]), folder / "report.html")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
         page = browser.new_context(offline=True).new_page()
@@ -182,7 +182,7 @@ def test_the_first_format_can_be_reported_and_compared(command, tmp_path):
 
 def test_files_of_one_machine_are_joined_unless_they_repeat_a_row(tmp_path):
     files = {"a": [row()], "b": [row(shape="8")], "c": [row(medians=[2.0])]}
-    sides = one_a_machine(
+    sides = one_per_machine(
         [str(ResultFile(tmp_path / f"{name}.csv", rows).path) for name, rows in files.items()]
     )
     assert [(side.name, len(side.rows)) for side in sides] == [("box (a.csv)", 2), ("box (c.csv)", 1)]

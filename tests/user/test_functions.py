@@ -1,9 +1,11 @@
 """What ordinary numpy users write, right and wrong, on each library in this process."""
 
 import functools
+import importlib
 import math
 import random
 import re
+import sys
 import tempfile
 
 import numpy as np
@@ -15,6 +17,7 @@ import breakeven as be
 from breakeven.backends.torch_namespace import Namespace
 from breakeven.user import counting
 from breakeven.user.errors import UserCodeError
+from breakeven.user.fingerprint import fingerprint
 
 LIBRARIES = ("numpy:cpu", "torch:cpu", "jax:cpu")
 MATRIX = np.random.default_rng(0).standard_normal((8, 8))
@@ -201,9 +204,9 @@ def test_the_user_s_own_arrays_keep_their_values_and_whole_numbers_their_dtype()
 
 def test_flops_are_counted_by_whichever_library_can():
     inputs = [np.ones((5, 8)), MATRIX]
-    assert counting.of_function(lambda xp, x, w: xp.tanh(x @ w), inputs) == 2 * 5 * 8 * 8 + 40
-    assert counting.of_function(lambda xp, x, w: assigning(xp, x @ w), inputs) == 2 * 5 * 8 * 8
-    assert counting.of_function(lambda xp, x, w: xp.linalg.inv(w) + 1, inputs) is None
+    assert counting.function_flops(lambda xp, x, w: xp.tanh(x @ w), inputs) == 2 * 5 * 8 * 8 + 40
+    assert counting.function_flops(lambda xp, x, w: assigning(xp, x @ w), inputs) == 2 * 5 * 8 * 8
+    assert counting.function_flops(lambda xp, x, w: xp.linalg.inv(w) + 1, inputs) is None
 
 
 @pytest.mark.parametrize(
@@ -269,3 +272,15 @@ declare = functools.partial(be.workload, inputs={"x": "n"}, shapes=[4])
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_hash_of_the_code_covers_a_helper_whose_name_starts_like_ours(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    hashes = []
+    for body in ("x + 1", "x + 1000"):
+        (tmp_path / "breakeven_helpers.py").write_text(f"def helper(x):\n    return {body}\n")
+        monkeypatch.delitem(sys.modules, "breakeven_helpers", raising=False)
+        names = {"helpers": importlib.import_module("breakeven_helpers")}
+        hashes.append(fingerprint([eval("lambda xp, x: helpers.helper(x)", names)]))
+
+    assert hashes[0] != hashes[1]

@@ -117,7 +117,7 @@ class Backend(ABC):
         """Return the `xp` to pass to a function that was written for numpy."""
         return self.xp
 
-    def adapted(self, formula: Callable[..., Any]) -> Operation:
+    def as_operation(self, formula: Callable[..., Any]) -> Operation:
         """Turn `formula(xp, *inputs)` into an operation that ignores `out` and makes its own outputs."""
         xp = self.namespace()
         return self.program(lambda *arrays: formula(xp, *arrays[:-1]))
@@ -150,7 +150,7 @@ class Backend(ABC):
         launch = self.bind(operation, inputs, out)
         return resident_growth(lambda: self.wait(launch()))
 
-    def marked(self, phase: str) -> AbstractContextManager[object]:
+    def nvtx_range(self, phase: str) -> AbstractContextManager[object]:
         """Return a context that marks a phase for profilers as an NVTX range, if the library can do so."""
         return nullcontext()
 

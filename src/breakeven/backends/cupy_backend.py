@@ -123,7 +123,7 @@ class CupyCuda(CudaBackend):
         return pool.total_bytes() - before
 
     @contextmanager
-    def marked(self, phase: str) -> Iterator[None]:
+    def nvtx_range(self, phase: str) -> Iterator[None]:
         from cupy.cuda import nvtx
 
         nvtx.RangePush(phase)

@@ -233,9 +233,9 @@ class JaxCuda(JaxAccelerator):
     def throttling(self) -> list[str]:
         return nvml.throttling(self.target.index)
 
-    def marked(self, phase: str) -> AbstractContextManager[object]:
+    def nvtx_range(self, phase: str) -> AbstractContextManager[object]:
         """Use NVIDIA's nvtx package if it is installed, because jax has no call that opens an NVTX range."""
-        return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().marked(phase)
+        return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().nvtx_range(phase)
 
 
 class JaxTpu(JaxAccelerator):

@@ -58,7 +58,7 @@ class NumbaCpu(NumpyCpu):
     def threads(self) -> int:
         return numba.get_num_threads()
 
-    def adapted(self, formula: Callable[..., Any]) -> Operation:
+    def as_operation(self, formula: Callable[..., Any]) -> Operation:
         program = _compiled(formula)
 
         def operation(*arrays: Any) -> Any:

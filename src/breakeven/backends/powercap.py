@@ -8,7 +8,7 @@ from typing import NamedTuple
 from breakeven.core.errors import Unsupported
 
 # This variable names another folder, because a container sees the host's only where it was mounted.
-SETTING, DEFAULT_FOLDER = "BREAKEVEN_POWERCAP", "/sys/class/powercap"
+FOLDER_VARIABLE, DEFAULT_FOLDER = "BREAKEVEN_POWERCAP", "/sys/class/powercap"
 
 
 class Counter(NamedTuple):
@@ -36,7 +36,7 @@ def counters() -> list[Counter]:
     Other zones are left out, so that no energy is counted twice: the cores are part of a package, and the
     psys and mmio zones include the package again.
     """
-    folder = Path(os.environ.get(SETTING) or DEFAULT_FOLDER)
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER)
     try:
         zones = sorted(folder.glob("intel-rapl:*"))  # AMD's zones have this name too
         found = [_counter(x) for x in zones if (x / "name").read_text().startswith(("package", "dram"))]

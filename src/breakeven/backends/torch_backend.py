@@ -207,7 +207,7 @@ class TorchCuda(TorchBackend, CudaBackend):
         self.wait(operation(*inputs, out))
         return torch.cuda.max_memory_allocated(self.device) - before
 
-    def marked(self, phase: str) -> AbstractContextManager[object]:
+    def nvtx_range(self, phase: str) -> AbstractContextManager[object]:
         return torch.cuda.nvtx.range(phase)
 
     def release(self) -> None:

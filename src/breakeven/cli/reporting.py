@@ -19,7 +19,7 @@ def _compare_peers(file: str, as_json: bool) -> None:
     from breakeven.results.reader import read_rows
 
     rows = read_rows(Path(file).expanduser())
-    if not (text := distributed.stragglers(rows)):
+    if not (text := distributed.slow_devices(rows)):
         raise BadInput(f"{TOO_FEW_FILES}; or one with several devices of one model that ran the same cases")
     if as_json:
         counts = slow_nodes.unfinished(rows).items()
@@ -68,7 +68,9 @@ def compare(
     from breakeven.placement.question import parse_placement_options
 
     threshold = pairs.DEFAULT_THRESHOLD if share is None else share
-    baseline, *others = found = result_sets.named([result_sets.of_file(file, machine) for file in files])
+    baseline, *others = found = result_sets.with_unique_names(
+        [result_sets.read_result_set(file, machine) for file in files]
+    )
     comparisons = [pairs.compare(baseline, other, threshold) for other in others]
     gates = [gate.gate(each, threshold, len(others)) for each in comparisons if fail_above is not None]
     options = parse_placement_options(prices=price or None, rank_by=rank_by, max_latency=max_latency)
@@ -97,5 +99,5 @@ def report(
 
     path = parse_path(out)
     assert path
-    document.write(result_sets.one_a_machine(files), path)
+    document.write(result_sets.one_per_machine(files), path)
     print(printable(f"Wrote {path}."))

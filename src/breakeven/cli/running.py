@@ -30,7 +30,7 @@ def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Pat
             started = next(iter(recorder.rows.values())).started_at
             tell(f"resuming {path}, started {started}: {recorder.measurements_left} measurements left")
         print(terminal.machine(options.machine, inventory.devices), flush=True)
-        for caution in warnings.before_a_run(inventory.missing):
+        for caution in warnings.before_run(inventory.missing):
             tell(wrapped(caution))
 
     try:

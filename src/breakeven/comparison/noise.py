@@ -9,7 +9,7 @@ import pyarrow.csv
 from scipy.special import stdtrit
 
 from breakeven.results.row import Row
-from breakeven.results.statistics import WIDEST
+from breakeven.results.statistics import MAX_LOG_HALF_WIDTH
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -136,7 +136,7 @@ class Contrast:
     def margin(self, tail: float) -> Array:
         """Return the shift that noise alone exceeds with probability `tail`, or 0 without an interval."""
         deviation = np.sqrt(self.variance + DRIFT**2 * self.pass_variance)
-        margin = np.minimum(t_quantile(self.freedom + 1e-6, tail) * deviation, WIDEST)
+        margin = np.minimum(t_quantile(self.freedom + 1e-6, tail) * deviation, MAX_LOG_HALF_WIDTH)
         return np.where(self.has_interval, margin, 0)
 
     def interval(self) -> tuple[Array, Array]:

@@ -65,7 +65,7 @@ class ResultSet:
         return ResultIndex(self.rows)
 
 
-def named(result_sets: list[ResultSet]) -> list[ResultSet]:
+def with_unique_names(result_sets: list[ResultSet]) -> list[ResultSet]:
     """Make the names of the sets unique, in place, and return the sets.
 
     A set is named after its machine. If that is not enough, the file's name is added, then the file's path,
@@ -86,7 +86,7 @@ def _result_set(file: str, rows: list[Row]) -> ResultSet:
     return ResultSet(rows[0].machine if rows else file, file, merged(rows))
 
 
-def of_file(file: str, machine: str | None) -> ResultSet:
+def read_result_set(file: str, machine: str | None) -> ResultSet:
     """Read one machine's rows from a file. `machine` chooses one if the file holds several."""
     rows = read_rows(Path(file).expanduser())
     try:
@@ -96,7 +96,7 @@ def of_file(file: str, machine: str | None) -> ResultSet:
         raise BadInput(f"{file}: {error}") from None
 
 
-def one_a_machine(files: Sequence[str]) -> list[ResultSet]:
+def one_per_machine(files: Sequence[str]) -> list[ResultSet]:
     """Read the files into one set per machine.
 
     A machine's files are joined if they complete each other, and kept apart if they repeat a row.
@@ -112,4 +112,4 @@ def one_a_machine(files: Sequence[str]) -> list[ResultSet]:
                 earlier += rows
             else:
                 found.append((file, rows))
-    return named([_result_set(file, rows) for file, rows in found])
+    return with_unique_names([_result_set(file, rows) for file, rows in found])

@@ -25,9 +25,9 @@ class DType:
     itemsize: int
     roundoff: float  # the largest relative error of rounding one value
     aliases: tuple[str, ...] = ()
-    # An 8-bit format stores each value times `scale`, up to a magnitude of `largest`.
+    # An 8-bit format stores each value times `scale`, up to a magnitude of `max_magnitude`.
     scale: int = 1
-    largest: int | None = None
+    max_magnitude: int | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -39,12 +39,12 @@ class DType:
     @property
     def result(self) -> "DType":
         """Return the dtype of an output. That is float32 for 8-bit inputs, because a sum would not fit."""
-        return FLOAT32 if self.largest else self
+        return FLOAT32 if self.max_magnitude else self
 
     def stored(self, values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """Return the values rounded to this dtype. An 8-bit dtype scales and clips them first."""
-        if self.largest:
-            values = np.clip(values * self.scale, -self.largest, self.largest)
+        if self.max_magnitude:
+            values = np.clip(values * self.scale, -self.max_magnitude, self.max_magnitude)
         return (np.rint(values) if self.numpy.kind == "i" else values).astype(self.numpy)
 
     @property

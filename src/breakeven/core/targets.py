@@ -94,4 +94,5 @@ def location_of(name: str) -> Location:
 
 def selects(wanted: str, target: str) -> bool:
     """Return whether `wanted` is this target, or consecutive parts of it such as torch, cuda or cuda:1."""
-    return wanted == target or f":{wanted}:".replace(":gpu:", ":cuda:") in f":{Target.parse(target)}:"
+    parts = ":".join(KIND_ALIASES.get(part, part) for part in wanted.split(":"))
+    return wanted == target or f":{parts}:" in f":{Target.parse(target)}:"

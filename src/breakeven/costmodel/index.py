@@ -101,7 +101,7 @@ class ResultIndex:
         if wanted in self.unplaceable:
             raise self.unplaceable[wanted]
         if rows := [row for row in self.rows if row.workload == wanted]:
-            cause = f"{rows[0].status}: {rows[0].note}" if rows[0].is_given_up else "they state no inputs"
+            cause = f"{rows[0].status}: {rows[0].note}" if rows[0].is_abandoned else "they state no inputs"
             raise BadInput(f"the rows of {wanted} cannot be placed ({cause})")
         if wanted in workloads.installed() or wanted in DECLARED:
             raise self.missing(f"{wanted} rows", [wanted])

@@ -11,7 +11,7 @@ from breakeven.costmodel.index import ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.results.estimate import ZERO, Estimate, at_most, times, total
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
-from breakeven.user.trace import Call, WorkloadCall, streaming, unfused_attention
+from breakeven.user.trace import TracedOperation, WorkloadCall, streaming, unfused_attention
 
 PRODUCTS = ("gemm", "batched.gemm", "attention")
 # These workloads can stand in for any other work that is bound by memory. The best stand-in comes first.
@@ -138,7 +138,7 @@ class OpCostModel:
             return times(elements / uncached, self._piece_time(streaming(uncached)))
         return ZERO
 
-    def cost(self, call: Call, all_weights: int) -> Estimate:
+    def cost(self, call: TracedOperation, all_weights: int) -> Estimate:
         """Return the time of one operation, in a model whose weights have `all_weights` elements in all."""
         self._exclusion_reason = ""
         work = total(*map(self._piece_time, call.pieces))

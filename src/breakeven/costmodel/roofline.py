@@ -31,7 +31,7 @@ class Roof(NamedTuple):
     row: Row  # the row that reached this rate
 
 
-class Standing(NamedTuple):
+class Utilisation(NamedTuple):
     """Says what limits a row, and how near the row comes to that limit."""
 
     bound: str  # "compute", "launch", "memory" or a cache level
@@ -164,7 +164,7 @@ class Roofline:
         was_probed = self.bandwidths.keys() - {MEMORY} and start < len(self._footprints)
         return self._best_from[start] if was_probed else None
 
-    def standing(self, row: Row) -> Standing | None:
+    def utilisation(self, row: Row) -> Utilisation | None:
         """Return what limits the row, and how near it comes to that limit.
 
         Return None if a roof is unknown, and for a request, whose time is not the device's alone.
@@ -186,10 +186,10 @@ class Roofline:
             bound = "compute"
         else:
             bound = next((level.name for level in self.levels if footprint <= level.total), MEMORY)
-        return Standing(bound, least_s / seconds(row))
+        return Utilisation(bound, least_s / seconds(row))
 
 
-def standings(rows: Iterable[Row]) -> dict[Row, Standing]:
+def utilisations(rows: Iterable[Row]) -> dict[Row, Utilisation]:
     """Compare each of one machine's rows with the roofline of its own device."""
     rooflines = [Roofline(members) for members in by_device(rows).values()]
-    return {row: found for each in rooflines for row in each.rows if (found := each.standing(row))}
+    return {row: found for each in rooflines for row in each.rows if (found := each.utilisation(row))}

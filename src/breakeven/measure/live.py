@@ -70,7 +70,7 @@ def _check_accuracy(rows: list[Row], max_error: float | None, reason: str) -> Li
         if max_error is not None and (row.error or 0) > max_error:
             fault = f"{row.description} has an error of {row.error:.2g}, above {max_error:g}"
             return LiveResult(rows, fault=fault)
-    if unrun := [row for row in rows if row.is_given_up]:
+    if unrun := [row for row in rows if row.is_abandoned]:
         return LiveResult(rows, skip_reason=f"{reason}, and {_describe_status(unrun[0])}")
     worst = max(row.error or 0 for row in rows)
     return LiveResult(rows, skip_reason=f"{reason}. Every step's result agrees with FP64, within {worst:.1g}")

@@ -60,14 +60,14 @@ class Options:
     is_partial: bool = False  # pytest selected only some of the rows
 
     @property
-    def swept(self) -> tuple[Workload, ...]:
+    def swept_workloads(self) -> tuple[Workload, ...]:
         """Return the workloads that are measured for their own sake, and not only for an experiment."""
         if self.workloads or self.experiments:
             return self.workloads
         return tuple(each for each in workloads.installed().values() if each.in_suite)
 
     @property
-    def explained(self) -> tuple[Experiment, ...]:
+    def selected_experiments(self) -> tuple[Experiment, ...]:
         """Return the experiments to run: all of them in an unrestricted full suite, or else those named."""
         is_restricted = self.workloads or self.experiments or self.shapes or self.is_partial
         return EXPERIMENTS if self.suite == "full" and not is_restricted else self.experiments

@@ -130,7 +130,7 @@ def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator
     accelerators = [choice.device for choice in choices if choice.device.target.is_accelerator]
     memories = [device.memory_bytes or ASSUMED_ACCELERATOR_BYTES for device in accelerators]
     limits = _host_limits(options, min(memories, default=0))
-    for workload in (each for each in options.swept if isinstance(each, RunnableWorkload)):
+    for workload in (each for each in options.swept_workloads if isinstance(each, RunnableWorkload)):
         cases, impls = _cases(workload, options, limits), options.impls or workload.suite_impls()
         for (case, scope), choice, impl in itertools.product(cases, choices, impls):
             job = Job(case, choice.device, choice.requested, scope, impl, 1)
@@ -176,7 +176,7 @@ def _arm_jobs(arm: Arm, choice: SelectedDevice, options: Options) -> Iterator[Jo
 
 def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     """Return the jobs of the sweeps, experiments and collectives. Raise BadInput if none is left."""
-    arms = [arm for experiment in options.explained for arm in experiment.arms]
+    arms = [arm for experiment in options.selected_experiments for arm in experiment.arms]
     experiment_jobs = (job for arm in arms for choice in choices for job in _arm_jobs(arm, choice, options))
     planned = [*_suite_jobs(options, choices), *experiment_jobs, *collective_jobs(options, choices)]
     wanted = list(dict.fromkeys(planned))

@@ -98,7 +98,7 @@ class ResultRecorder:
         row = self.rows[job]
         is_quick_cold = job.scope == "cold" and self.options.suite == "quick"
         is_enough = is_quick_cold and row.median_s and row.median_s > job.runnable.max_repeated_cold_s
-        return not (row.is_given_up or is_enough) and (row.passes or 0) < pass_number
+        return not (row.is_abandoned or is_enough) and (row.passes or 0) < pass_number
 
     def describe(self, case: Case, **columns: Any) -> None:
         """Give all the rows of a case the counts that its preparation has revealed."""

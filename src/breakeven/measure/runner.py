@@ -187,7 +187,9 @@ class Runner:
             budget = replace(budget, stretch_s=ACCELERATOR_STRETCH_S)
         elif job in self.recorder.rows:
             known_s = self.recorder.rows[job].min_s
-            budget = replace(budget, known_s=known_s or 0.0, doubt_s=0.0 if known_s else STALL_ALLOWANCE_S)
+            budget = replace(
+                budget, known_s=known_s or 0.0, stall_allowance_s=0.0 if known_s else STALL_ALLOWANCE_S
+            )
         limit = self.options.time_limit + allowance_s + (COMPILER_START_S if job.impl == "compiled" else 0)
         return worker.call(state.perform, task, job, self.case_data[job.case], budget, limit=limit)
 

@@ -11,7 +11,14 @@ from breakeven.comparison.flips import Flip
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.machines import CaseRanking
 from breakeven.comparison.pairs import VERDICTS, Comparison, Pair
-from breakeven.core.units import format_joules, format_money, format_seconds, format_share, three_digits
+from breakeven.core.units import (
+    format_joules,
+    format_money,
+    format_seconds,
+    format_share,
+    plural,
+    three_digits,
+)
 from breakeven.output.decisions import OUTCOME_NOTES, tally
 from breakeven.output.layout import fitted, printable, sections, wrapped
 from breakeven.results.ranking import Tally
@@ -181,7 +188,10 @@ def ranked(rankings: Sequence[CaseRanking], measure: str) -> Iterator[Block]:
     heading = "Case", "Machine", "Target", "Request", "Energy", "Cost of a million", "Verdict"
     lines = [line for each in rankings for line in _ranked_lines(each)]
     yield _listed(f"Each machine's best, by {measure}", heading, lines, tuple)
-    text = tally(Tally.of(each.ranking for each in rankings), measure)
+    contested = [each.ranking for each in rankings if each.ranking.entries]
+    text = tally(Tally.of(contested), measure) if contested else f"Nothing can be ranked by {measure}."
+    if empty := len(rankings) - len(contested):
+        text += f" Every machine is left out of {plural(empty, 'case')}."
     meters = sorted({x.row.energy_meters for each in rankings for x in each.ranking.subjects if x.joules})
     if len(meters) > 1:
         text += f" The energies are from different meters: {', '.join(meters)}."

@@ -65,7 +65,7 @@ def _straggler_sentences(found: Sequence[Standing], unfinished: Mapping[Device, 
         yield "No node or device is slower, beyond the noise, than its peers of the same model."
 
 
-def stragglers(rows: Sequence[Row]) -> str:
+def slow_devices(rows: Sequence[Row]) -> str:
     """Name the devices that are slower than their peers. Return an empty string if none has a peer."""
     return paragraphs(_straggler_sentences(slow_nodes.standings(rows), slow_nodes.unfinished(rows)))
 

@@ -156,9 +156,9 @@ def summary(rows: Sequence[Row], path: Path | None, options: Options, elsewhere:
         *model_tables.values(),
         distributed.collectives(collectives),
         _energy(rows),
-        "\n".join(map(_findings, answers(rows, options.explained))),
+        "\n".join(map(_findings, answers(rows, options.selected_experiments))),
         "\n".join(map(wrapped, remarks)),
-        distributed.stragglers([*rows, *elsewhere]),
+        distributed.slow_devices([*rows, *elsewhere]),
         f"Wrote {plural(len(rows) + len(elsewhere), 'row')} to {path}.\n{verdict}",
     ]
     return sections(parts)

@@ -44,7 +44,7 @@ def about_machine() -> Iterator[str]:
         yield f"other programs are using {busy:.0f}% of the CPU, which skews times. Stop them first."
 
 
-def before_a_run(missing: Iterable[Missing]) -> list[str]:
+def before_run(missing: Iterable[Missing]) -> list[str]:
     """Return a line for each back end that is skipped, and for each warning about the machine."""
     skipped = [f"skipped {each.backend}: {each}" for each in missing]
     return [*skipped, *(f"warning: {each}" for each in about_machine())]

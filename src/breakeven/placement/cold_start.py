@@ -34,12 +34,12 @@ def break_even_requests(contest: Contest) -> int | None:
 
     A rival with no `cold` row is taken to start in no time.
     """
-    starts = [startup_time(contest.index, cost.profile, contest.shape) for cost in contest.standings]
+    starts = [startup_time(contest.index, cost.profile, contest.shape) for cost in contest.best_costs]
     if not starts[0] or contest.options.rank_by != "time":
         return None
     lines = [
         (first.seconds if first else 0.0, cost.at(contest.step.repeat).seconds / contest.options.stream)
-        for first, cost in zip(starts, contest.standings, strict=True)
+        for first, cost in zip(starts, contest.best_costs, strict=True)
     ]
 
     def is_repaid(count: int) -> bool:

@@ -49,9 +49,9 @@ class Contest:
         self.costs = [cost for cost in costs if cost.is_complete]
         self.incomplete = [cost for cost in costs if not cost.is_complete]
         self.ranking = ranked(self.costs, step.repeat)
-        self.standings = self.ranking.subjects
+        self.best_costs = self.ranking.subjects
         # A cost with an unknown term is harmless only if it loses even without that term.
-        leader = ranked([*self.standings[:1], *self.incomplete], step.repeat).best.subject
+        leader = ranked([*self.best_costs[:1], *self.incomplete], step.repeat).best.subject
         if not leader.is_complete:
             raise self.missing_for(leader)
 
@@ -73,7 +73,7 @@ class Contest:
 
     def best_on(self, wanted: str) -> Cost:
         """Return the best cost on the wanted target. Raise BadInput with the reason if there is none."""
-        for cost in self.standings:
+        for cost in self.best_costs:
             if selects(wanted, cost.profile.target):
                 return cost
         for cost in self.incomplete:

@@ -195,7 +195,8 @@ class Machine:
 
     def _is_plan_file(self, text: str) -> bool:
         is_workload = text.strip().lower() in self._index.known
-        return not is_workload and (text.lower().endswith(".toml") or "/" in text or Path(text).is_file())
+        exists = os.path.isfile(text)  # noqa: PTH113  (Path raises for a name that is too long)
+        return not is_workload and (text.lower().endswith(".toml") or "/" in text or exists)
 
     def _place_steps(
         self, work: Step | list[Step], file: str, options: PlacementOptions, gradients: Any, ranks: Any

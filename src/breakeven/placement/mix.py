@@ -83,7 +83,7 @@ def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: 
     contests = [Contest(index, step, options) for step, _ in steps]
     shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
     by_target = [
-        {cost.profile.target: cost.at(contest.step.repeat) for cost in contest.standings}
+        {cost.profile.target: cost.at(contest.step.repeat) for cost in contest.best_costs}
         for contest in contests
     ]
     single = {

@@ -12,7 +12,7 @@ from breakeven.placement.eligibility import no_target_error
 from breakeven.results.estimate import Estimate, as_estimated, at_most, times, total
 from breakeven.results.ranking import Entry, Placed, Ranking
 from breakeven.results.row import grouped
-from breakeven.user.trace import Call, Forward, Trace
+from breakeven.user.trace import ForwardPass, Trace, TracedOperation
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class ModelPlacement:
     notes: list[str]
 
 
-def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) -> list[Charge]:
+def _charges(
+    forward: ForwardPass, costs: dict[TracedOperation, Estimate], resident: Estimate
+) -> list[Charge]:
     """Group the costs of the calls by torch operation, the costliest first."""
     charges = []
     for (operation, is_mapped), calls in grouped(costs, lambda x: (x.operation, x.is_mapped)).items():
@@ -62,7 +64,7 @@ def _charges(forward: Forward, costs: dict[Call, Estimate], resident: Estimate) 
     return sorted(charges, key=lambda each: -each.seconds)
 
 
-def _check_memory(op_costs: OpCostModel, forward: Forward) -> None:
+def _check_memory(op_costs: OpCostModel, forward: ForwardPass) -> None:
     """Raise NoUsableRows if the weights and the largest output do not fit in the target's memory."""
     have = op_costs.index.memory_bytes.get(op_costs.location.device)
     need = (forward.weights + max(call.allocated for call in forward.calls)) * op_costs.dtype.itemsize
@@ -71,7 +73,7 @@ def _check_memory(op_costs: OpCostModel, forward: Forward) -> None:
         raise NoUsableRows(reason)
 
 
-def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
+def _transfers(op_costs: OpCostModel, forward: ForwardPass) -> Iterator[Estimate]:
     """Yield the time of each upload and download of one request."""
     for direction, tensors in ((UPLOAD, forward.inputs), (DOWNLOAD, forward.outputs)):
         for each in tensors:
@@ -82,7 +84,7 @@ def _transfers(op_costs: OpCostModel, forward: Forward) -> Iterator[Estimate]:
 
 
 def _place_batch(
-    cost_models: Sequence[OpCostModel], forward: Forward, is_recurrent: bool
+    cost_models: Sequence[OpCostModel], forward: ForwardPass, is_recurrent: bool
 ) -> tuple[Batch, Ranking[None]]:
     """Return the placement at one batch size, and the ranking behind it."""
     requests, resident, operations, left_out = {}, {}, {}, {}

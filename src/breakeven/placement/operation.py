@@ -67,7 +67,9 @@ def _candidate(contest: Contest, cost: Cost) -> Candidate:
 
 def _reason(contest: Contest, break_even_repeat: int | None) -> str:
     """Say what limits the best accelerator, whether it won or lost. Without one, say it of the winner."""
-    subject = next((cost for cost in contest.standings if cost.profile.is_accelerator), contest.standings[0])
+    subject = next(
+        (cost for cost in contest.best_costs if cost.profile.is_accelerator), contest.best_costs[0]
+    )
     target = subject.profile.target
     if not (parts := subject.parts(contest.step.repeat)):
         return f"only the total time of {target} is known, so the rows do not say what bounds it"
@@ -83,7 +85,7 @@ def _reason(contest: Contest, break_even_repeat: int | None) -> str:
 def _notes(contest: Contest) -> Iterator[str]:
     """Yield what the answer had to assume, with the commands that would measure it."""
     step, options, command = contest.step, contest.options, contest.index.command
-    for cost in contest.standings:
+    for cost in contest.best_costs:
         profile, target = cost.profile, cost.profile.target
         case = [step.workload], contest.shape, profile.dtype.name, [target]
         if not cost.has_other_counts:
@@ -106,8 +108,8 @@ def _notes(contest: Contest) -> Iterator[str]:
                 f"{target} is charged for uploading the weights too, as its transfers are unknown. "
                 f"To measure them: {command([UPLOAD, DOWNLOAD], on=[target])}"
             )
-    best = contest.standings[0].profile
-    start_matters = best.is_accelerator and len(contest.standings) > 1
+    best = contest.best_costs[0].profile
+    start_matters = best.is_accelerator and len(contest.best_costs) > 1
     if start_matters and not cold_start.startup_time(contest.index, best, contest.shape):
         measure = command([step.workload], contest.shape, best.dtype.name, more=["--scope", "cold,request"])
         yield f"The cold start of {best.target} is unknown, and not charged. To measure it: {measure}"
@@ -117,7 +119,7 @@ def _notes(contest: Contest) -> Iterator[str]:
     if unknown := {each for cost in contest.incomplete for each in cost.transfers.unknown}:
         measure = command([UPLOAD, DOWNLOAD], on=contest.index.all_holders(unknown))
         yield f"To time what is left out: {measure}"
-    metered = {cost.profile.target: cost.profile.meters for cost in contest.standings if cost.profile.meters}
+    metered = {cost.profile.target: cost.profile.meters for cost in contest.best_costs if cost.profile.meters}
     if metered:
         yield "Energy is estimated from the power of the nearest metered row, unless that is this very case."
     if device_only := [target for target, meters in metered.items() if "nvml" in meters]:
@@ -130,7 +132,7 @@ def _notes(contest: Contest) -> Iterator[str]:
 
 def decide(contest: Contest) -> Decision:
     """Turn a contest into the answer that the user sees."""
-    details = [_candidate(contest, cost) for cost in contest.standings]
+    details = [_candidate(contest, cost) for cost in contest.best_costs]
     best, break_even_repeat = details[0], contest.break_even_repeat()
     timed = {each.target for each in details}
     losing_anyway = {

@@ -22,7 +22,7 @@ def of_operation(contest: Contest, on: str) -> Regret:
     """Compare one operation on the given target with the best target."""
     chosen, repeat = contest.best_on(on), contest.step.repeat
     ours, decision = chosen.at(repeat), operation.decide(contest)
-    rivals = [cost.at(repeat) for cost in contest.standings if cost is not chosen]
+    rivals = [cost.at(repeat) for cost in contest.best_costs if cost is not chosen]
     at_least = [cost.at(repeat) for cost in contest.incomplete]
     least = ours.low / min([ours.low, *(each.high for each in rivals)])
     most = ours.high / min([ours.high, *(each.low for each in rivals + at_least)])

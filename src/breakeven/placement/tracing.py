@@ -13,7 +13,7 @@ from breakeven.user.workload import UserWorkload
 
 def traced(model: Model, options: PlacementOptions, dtype: str | None, batch: str | None = None) -> Trace:
     """Trace the model at the given batch size, or else at every batch size that it has inputs for."""
-    if (precision := parse_dtype(dtype or "float32")).largest:
+    if (precision := parse_dtype(dtype or "float32")).max_magnitude:
         raise BadInput(f"a model is not placed in {precision}: that would need scales which it does not have")
     options.allow_only(f"a trace: run {model}, and then place it by name", "among")
     if batch is not None and parse_count("a batch size", batch) not in model.examples:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from breakeven.results.row import Row, join_pairs
 
 
-class Level(NamedTuple):
+class CacheLevel(NamedTuple):
     """Describes one level of a device's caches."""
 
     name: str
@@ -27,9 +27,9 @@ def format_caches(caches: Mapping[int, Sequence[int]]) -> str:
     return join_pairs({f"L{level}": f"{len(x)}x{sum(x) // len(x)}" for level, x in caches.items()})
 
 
-def levels(rows: Iterable[Row]) -> list[Level]:
+def levels(rows: Iterable[Row]) -> list[CacheLevel]:
     """Return the cache levels of the one device that these rows ran on, starting with L1."""
     row = max(rows, key=lambda row: (len(row.device_caches), row.device_cache_bytes or 0))
     named = re.findall(r"\b(L[1-9])=([1-9][0-9]{0,5})x([1-9][0-9]{0,14})\b", row.device_caches)
-    found = [Level(name, int(copies), int(size)) for name, copies, size in sorted(named)]
-    return found or ([Level("cache", 1, row.device_cache_bytes)] if row.device_cache_bytes else [])
+    found = [CacheLevel(name, int(copies), int(size)) for name, copies, size in sorted(named)]
+    return found or ([CacheLevel("cache", 1, row.device_cache_bytes)] if row.device_cache_bytes else [])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from breakeven.core.errors import BadInput
 from breakeven.results.cells import as_cell
-from breakeven.results.reader import Sheet, check_typed_rows, parse_table
+from breakeven.results.reader import Sheet, check_external_rows, parse_table
 from breakeven.results.row import COLUMNS, REQUIRED, Row
 from breakeven.results.table import Table, as_columns
 
@@ -36,4 +36,4 @@ def from_frame(frame: pd.DataFrame) -> list[Row]:
     columns = [column for column in COLUMNS if column in frame.columns]
     lines = zip(*(_cells(frame[column]) for column in columns), strict=True)
     rows = parse_table(Table("unnamed", as_columns(columns, lines), "row", frame.index)).rows
-    return rows if "suspect" in columns else check_typed_rows(rows)
+    return rows if "suspect" in columns else check_external_rows(rows)

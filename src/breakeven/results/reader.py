@@ -55,7 +55,7 @@ def read_sheet(path: Path) -> Sheet:
     return parse_table(table)
 
 
-def check_typed_rows(rows: list[Row]) -> list[Row]:
+def check_external_rows(rows: list[Row]) -> list[Row]:
     """Fill in `suspect` and the bandwidths of typed or converted rows, which are those without a run ID."""
     typed = [row for row in rows if not row.run_id]
     pairs = zip(typed, plausibility.flag_suspects(typed), strict=True)
@@ -64,4 +64,4 @@ def check_typed_rows(rows: list[Row]) -> list[Row]:
 
 
 def read_rows(path: Path) -> list[Row]:
-    return check_typed_rows(read_sheet(path).rows)
+    return check_external_rows(read_sheet(path).rows)

@@ -132,7 +132,7 @@ class Row(NamedTuple):
         return self.status == "inaccurate" or (decides and not self.can_win)
 
     @property
-    def is_given_up(self) -> bool:
+    def is_abandoned(self) -> bool:
         """Return whether measuring this row was abandoned, because it could not be run to the end."""
         return self.status not in ("ok", "inaccurate")
 

@@ -8,7 +8,7 @@ from statistics import fmean, median
 from scipy.special import stdtrit
 
 # This caps the half-width of an interval of logarithms. A wider one would say no more, and would overflow.
-WIDEST = 200
+MAX_LOG_HALF_WIDTH = 200
 
 
 @functools.lru_cache(maxsize=256)
@@ -32,7 +32,9 @@ def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[flo
     if len(pass_medians) < 2:
         return None
     logs = [math.log(each) for each in pass_medians]
-    half_width = min(_t_quantile(len(logs) - 1, coverage) * math.sqrt(_variance(logs) / len(logs)), WIDEST)
+    half_width = min(
+        _t_quantile(len(logs) - 1, coverage) * math.sqrt(_variance(logs) / len(logs)), MAX_LOG_HALF_WIDTH
+    )
     centre, middle = fmean(logs), median(pass_medians)
     return min(math.exp(centre - half_width), middle), max(math.exp(centre + half_width), middle)
 
@@ -48,7 +50,7 @@ def ratio_interval(first: Sequence[float], second: Sequence[float]) -> tuple[flo
     noises, half_width = [_variance(group) / len(group) for group in groups], 0.0
     if any(noises):
         shares = [(noise / sum(noises)) ** 2 / (len(x) - 1) for noise, x in zip(noises, groups, strict=True)]
-        half_width = min(WIDEST, _t_quantile(1 / sum(shares)) * math.sqrt(sum(noises)))
+        half_width = min(MAX_LOG_HALF_WIDTH, _t_quantile(1 / sum(shares)) * math.sqrt(sum(noises)))
     low, high = math.exp(gap - half_width), math.exp(gap + half_width)
     if min(len(first), len(second)) >= 4 and max(first) < min(second):
         low = max(low, min(second) / max(first))

@@ -38,7 +38,7 @@ def unfused_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-def of_torch_call(call: Callable[[], object]) -> int:
+def torch_call_flops(call: Callable[[], object]) -> int:
     """Return the FLOPs of a torch call. Only its matrix products and convolutions are counted."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -56,10 +56,10 @@ def _by_torch(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int:
     from breakeven.backends.torch_namespace import Namespace
 
     xp = Namespace(torch.device("cpu"), torch.float64)
-    return of_torch_call(lambda: formula(xp, *map(torch.tensor, inputs)))
+    return torch_call_flops(lambda: formula(xp, *map(torch.tensor, inputs)))
 
 
-def of_function(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int | None:
+def function_flops(formula: Callable[..., Any], inputs: Sequence[HostArray]) -> int | None:
     """Return the FLOPs of an array function, or None if neither jax nor torch can count them."""
     for count in (_by_jax, _by_torch):
         with contextlib.suppress(Exception):  # the library is absent, or cannot run this function

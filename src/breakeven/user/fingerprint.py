@@ -26,7 +26,7 @@ def _add_user_modules(names: dict[str, Any], found: dict[str, Any]) -> None:
         file = vars(module).get("__file__") if module else None
         if not module or not file or file.startswith(LIBRARY_FOLDERS) or "-packages" in file:
             continue
-        if module.__name__ not in found and not module.__name__.startswith("breakeven"):
+        if module.__name__ not in found and module.__name__.partition(".")[0] != "breakeven":
             found[module.__name__] = module
             _add_user_modules(vars(module), found)
 

@@ -180,7 +180,7 @@ class Function(UserWorkload):
         return list(map(np.asarray, outputs))
 
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
-        return counting.of_function(self.formula.contents, inputs)
+        return counting.function_flops(self.formula.contents, inputs)
 
     def may_be_unsupported(self, target: Target, impl: str) -> bool:
         """Return True for the plain function only: code that was written for a library must run on it."""
@@ -190,7 +190,7 @@ class Function(UserWorkload):
         _ = self.implementation(target, impl).contents  # reading it unpickles the function
 
     def operation(self, backend: Any, impl: str, case: Case) -> Operation:
-        return backend.adapted(self.implementation(backend.target, impl).contents)
+        return backend.as_operation(self.implementation(backend.target, impl).contents)
 
 
 def workload(
@@ -223,7 +223,7 @@ def workload(
             axes="x".join(size.upper() for size in sizes or ("size",) * len(all_shapes[0])),
             sizes=sizes,
             shapes=all_shapes,
-            choice_of_shapes=() if sizes else all_shapes,
+            allowed_shapes=() if sizes else all_shapes,
             error_limits=limits,
             file=code.co_filename if code else "",
             implementations={PLAIN: Pickled(formula)},

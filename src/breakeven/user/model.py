@@ -113,7 +113,7 @@ class Model(UserWorkload):
         return [each.numpy(force=True) for each in outputs]
 
     def flops(self, shape: Shape, inputs: Sequence[HostArray]) -> int | None:
-        return counting.of_torch_call(lambda: self._in_float64(shape, inputs)) or None
+        return counting.torch_call_flops(lambda: self._in_float64(shape, inputs)) or None
 
     def load(self, target: Target, impl: str, case: Case) -> None:
         self.example(case.shape)
@@ -174,7 +174,7 @@ def model(
         name=parse_name(type(module).__name__ if name is None else name),
         axes="BATCH",
         shapes=(shapes := tuple((batch,) for batch in examples)),
-        choice_of_shapes=shapes,
+        allowed_shapes=shapes,
         implementations={("torch", "default"): "eager"},
         error_limits=parse_error_limits(error_limit),
         file=code.co_filename if code else "",

@@ -12,7 +12,7 @@ class WorkloadCall(NamedTuple):
     shape: Shape
 
 
-class Call(NamedTuple):
+class TracedOperation(NamedTuple):
     """Describes one operation of the model. `pieces` are the workload calls that it is charged as."""
 
     operation: str
@@ -30,11 +30,11 @@ class Tensor(NamedTuple):
     itemsize: int | None  # None for floats, whose size depends on the dtype
 
 
-class Forward(NamedTuple):
+class ForwardPass(NamedTuple):
     """Describes one call of the model, at one batch size."""
 
     batch: int
-    calls: dict[Call, int]  # how often each operation is called
+    calls: dict[TracedOperation, int]  # how often each operation is called
     views: int  # the number of operations that move no data
     inputs: list[Tensor]  # the inputs that a request uploads
     outputs: list[Tensor]
@@ -46,7 +46,7 @@ class Trace(NamedTuple):
 
     name: str
     dtype: str
-    forwards: list[Forward]
+    forwards: list[ForwardPass]
     is_recurrent: bool  # if so, torch fuses steps that the trace lists one by one
 
 

@@ -22,7 +22,7 @@ from breakeven.user.counting import unfused_attention
 from breakeven.user.errors import UserCodeError, describe_with_line
 from breakeven.user.model import Model, tensors, weight_tensors
 from breakeven.user.precision import unregistered_tensors
-from breakeven.user.trace import Call, Forward, Tensor, Trace, streaming
+from breakeven.user.trace import ForwardPass, Tensor, Trace, TracedOperation, streaming
 
 DATA_DEPENDENT_ERRORS = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
@@ -44,7 +44,7 @@ class OperationRecorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, fake_mode: Any, weights: Iterable[Any], itemsize: int) -> None:
         super().__init__()
         self.fake_mode, self.weights, self.itemsize = fake_mode, set(map(_storage_id, weights)), itemsize
-        self.calls: Counter[Call] = Counter()
+        self.calls: Counter[TracedOperation] = Counter()
         self.views = 0
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -69,7 +69,7 @@ class OperationRecorder(TorchDispatchMode):  # type: ignore[misc]
         charged = pieces or (streaming(sum(map(mapping.stored_elements, inputs)) + written),)
         # A step that works in float32 within a narrower model moves `width` times as many bytes.
         width = max(1, outputs[0].element_size() // self.itemsize) if outputs[0].is_floating_point() else 1
-        call = Call(
+        call = TracedOperation(
             operation=name,
             pieces=tuple(each._replace(shape=(each.shape[0] * width, *each.shape[1:])) for each in charged),
             is_mapped=bool(pieces),
@@ -101,7 +101,7 @@ def _sizes(found: Iterable[Any]) -> list[Tensor]:
     return [Tensor(x.numel(), None if x.is_floating_point() else x.element_size()) for x in found]
 
 
-def _forward(model: Model, batch: int, dtype: DType) -> Forward:
+def _forward(model: Model, batch: int, dtype: DType) -> ForwardPass:
     """Trace one call of the model, at one batch size."""
     fake_mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
     stand_in = functools.partial(_stand_in, fake_mode, getattr(torch, dtype.storage))
@@ -114,7 +114,7 @@ def _forward(model: Model, batch: int, dtype: DType) -> Forward:
         raise UserCodeError("it does no work" if outputs else "it returns no tensor")
     uploaded = _sizes(each for position, each in enumerate(inputs) if position not in resident)
     elements = sum(each.numel() for each in weights)
-    return Forward(batch, dict(recorder.calls), recorder.views, uploaded, _sizes(outputs), elements)
+    return ForwardPass(batch, dict(recorder.calls), recorder.views, uploaded, _sizes(outputs), elements)
 
 
 def trace(model: Model, batches: Iterable[int], dtype: DType = FLOAT32) -> Trace:

@@ -41,7 +41,7 @@ class Workload(ABC):
     name: str
     axes: str  # the meaning of a shape, such as "MxKxN"
     only_shape: Shape | None = None
-    choice_of_shapes: tuple[Shape, ...] = ()  # the only valid shapes, if the user's arrays fix them
+    allowed_shapes: tuple[Shape, ...] = ()  # the only valid shapes, if the user's arrays fix them
     dtypes: tuple[DType, ...] = FLOATS
     quick_dtypes: tuple[DType, ...] = (FLOAT32,)
     scopes: tuple[str, ...] = ("kernel", "resident", "request")
@@ -65,7 +65,7 @@ class Workload(ABC):
 
         return register
 
-    def also(self, impl: str, *libraries: str, same_as: str = "default") -> None:
+    def alias(self, impl: str, *libraries: str, same_as: str = "default") -> None:
         """Register each library's implementation `same_as` under the name `impl` too."""
         self.implementations.update({(each, impl): self.implementations[each, same_as] for each in libraries})
 
@@ -91,14 +91,14 @@ class Workload(ABC):
 
     def takes(self, shape: Shape) -> bool:
         """Return whether this workload can run at this shape."""
-        if self.choice_of_shapes:
-            return shape in self.choice_of_shapes
+        if self.allowed_shapes:
+            return shape in self.allowed_shapes
         return len(shape) == self.axes.count("x") + 1 and self.only_shape in (None, shape)
 
     @property
     def form(self) -> str:
         """Return a description of the shapes that this workload takes, for error messages."""
-        choice = ", ".join(map(format_shape, self.choice_of_shapes))
+        choice = ", ".join(map(format_shape, self.allowed_shapes))
         return f"{self.axes} (one of {choice})" if choice else self.axes
 
     @property

@@ -37,7 +37,7 @@ def tree(tmp_path, monkeypatch):
             "max_energy_range_uj": RANGE_UJ,
         }.items():
             (folder / file).write_text(f"{text}\n")
-    monkeypatch.setenv(powercap.SETTING, str(tmp_path / "powercap"))
+    monkeypatch.setenv(powercap.FOLDER_VARIABLE, str(tmp_path / "powercap"))
     return tmp_path / "powercap"
 
 
@@ -103,12 +103,12 @@ def test_each_reason_for_having_no_counter_is_told(tree, monkeypatch):
 
     monkeypatch.setattr(Path, "read_text", refuse)
     assert "only root may read" in powercap.skip_reason(powercap.counters)
-    monkeypatch.setenv(powercap.SETTING, str(tree / "absent"))
+    monkeypatch.setenv(powercap.FOLDER_VARIABLE, str(tree / "absent"))
     assert "no RAPL counter" in powercap.skip_reason(powercap.counters)
 
 
 def test_without_a_counter_the_columns_are_empty_and_the_reason_is_given(shell):
-    shell.environment[powercap.SETTING] = "absent"
+    shell.environment[powercap.FOLDER_VARIABLE] = "absent"
     assert "no RAPL counter in absent" in " ".join(shell.breakeven("devices").stdout.split())
     done = shell.breakeven("run launch --on numpy --passes 1 --energy --out a.csv")
     rows = be.load(shell.folder / "a.csv")
@@ -120,7 +120,7 @@ def test_without_a_counter_the_columns_are_empty_and_the_reason_is_given(shell):
 
 def test_a_run_recovers_the_simulated_gpu_s_power(shell):
     shell.add_path(SIMULATOR)
-    shell.environment[powercap.SETTING] = "absent"
+    shell.environment[powercap.FOLDER_VARIABLE] = "absent"
     done = shell.breakeven(
         "run gemm --shape 200x200x200 --on cupy:cuda:0 --repeat 1,2 --passes 1 --energy --out a.csv"
     )

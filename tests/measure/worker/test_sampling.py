@@ -90,7 +90,9 @@ def test_warm_up_outlasts_the_stalls_of_a_call_that_is_long_anyway(clock):
 )
 def test_a_first_pass_briefly_doubts_a_call_on_fresh_pages(clock, monkeypatch, faults, times, found, spent):
     monkeypatch.setattr(sampling, "_page_faults", itertools.count(step=faults).__next__)
-    seconds, _ = warm_up(host_sampler(clock.taking(*times)), SamplingBudget(0.002, 0.008, doubt_s=1.0))
+    seconds, _ = warm_up(
+        host_sampler(clock.taking(*times)), SamplingBudget(0.002, 0.008, stall_allowance_s=1.0)
+    )
     assert (seconds, clock.now) == pytest.approx((found, spent), rel=0.001)
 
 
@@ -104,7 +106,7 @@ def test_only_a_cpu_s_first_pass_has_that_doubt(on, least_s, known_s, is_doubted
     place.recorder.rows = {each: row(min_s=least_s)}
     Runner.ask(place, worker, None, each)
     budget = worker.call.call_args.args[-1]
-    assert (budget.known_s, budget.doubt_s > 0) == (known_s, is_doubted)
+    assert (budget.known_s, budget.stall_allowance_s > 0) == (known_s, is_doubted)
 
 
 def test_one_stall_does_not_stand_for_a_short_call(clock):

@@ -31,7 +31,7 @@ def _roof_chart(roofs: Roofline, dtype: str, ridge: float) -> Chart:
         points = [_exact_point(intensity(row) or 0, flops(row) / seconds(row)) for row in rows]
         dots.append(Line(target, target, points, is_joined=False))
     intensities = [each.x for line in dots for each in line.points]
-    left, right = min(*intensities, 0.1), max(*intensities, 2 * ridge)
+    left, right = min([*intensities, 0.1]), max([*intensities, 2 * ridge])
     guides = []
     for name, roof in roofs.bandwidths.items():
         corners = sorted([left, peak / roof.rate, right])

@@ -109,7 +109,7 @@ def collective_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iter
     kinds = grouped(
         choices, lambda x: (x.device.target.backend, x.requested.startswith(str(x.device.target)))
     )
-    collectives = [each for each in options.swept if isinstance(each, CollectiveWorkload)]
+    collectives = [each for each in options.swept_workloads if isinstance(each, CollectiveWorkload)]
     for workload, group in itertools.product(collectives, kinds.values()):
         first, device = group[0], group[0].device
         dtypes = options.dtypes or (workload.dtypes if options.suite == "full" else workload.quick_dtypes)

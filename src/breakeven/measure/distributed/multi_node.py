@@ -104,10 +104,10 @@ class MultiNodeRun:
     def _plan(self) -> list[Job]:
         """Return this rank's jobs. A node's first rank also runs all single-process jobs; the others wait."""
         options, is_leader = self.options, self.rendezvous.local_rank == 0
-        has_ranks = [each.has_ranks for each in options.swept]
+        has_ranks = [each.has_ranks for each in options.swept_workloads]
         if not (is_leader or any(has_ranks)):
             return []
-        needs_all = is_leader and (not all(has_ranks) or options.explained)
+        needs_all = is_leader and (not all(has_ranks) or options.selected_experiments)
         patterns = options.on or (() if needs_all else (TargetPattern("torch"),))
         self.choices = discovery.choose(patterns, options.fallback)[0]
         return [job for job in planning.plan(options, self.choices) if is_leader or _is_joint(job)]
@@ -121,7 +121,7 @@ class MultiNodeRun:
     def _local_rows(self) -> dict[Job, Row]:
         """Return the rows that this process has measured or given up by itself."""
         rows = self.recorder.rows.items()
-        return {job: row for job, row in rows if (row.passes or row.is_given_up) and not _is_joint(job)}
+        return {job: row for job, row in rows if (row.passes or row.is_abandoned) and not _is_joint(job)}
 
     def _send(self) -> None:
         """Post the local rows that have changed since the last message, for rank 0 to read."""

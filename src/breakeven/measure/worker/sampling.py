@@ -33,7 +33,7 @@ class SamplingBudget:
     stretch_s: float  # the length of one stretch of warm-up
     sampling_s: float
     known_s: float = 0.0  # the call's best time in earlier passes, or 0
-    doubt_s: float = 0.0  # how long to keep warming up a long call that takes fresh pages
+    stall_allowance_s: float = 0.0  # how long to keep warming up a long call that takes fresh pages
 
 
 @contextlib.contextmanager
@@ -87,7 +87,7 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
     before, result = sampler()
     if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s:
         return budget.known_s, result
-    allowance_ends = time.perf_counter() + budget.doubt_s
+    allowance_ends = time.perf_counter() + budget.stall_allowance_s
     for _ in range(MAX_STRETCHES):
         result, faults = None, _page_faults()
         now, result = _stretch(sampler, budget.stretch_s)

@@ -32,7 +32,7 @@ class SpanRecorder:
 
     def on_host(self, name: str, call: Callable[[], Array]) -> Array:
         """Make the call, and record it as a span on the host."""
-        with self.backend.marked(name):
+        with self.backend.nvtx_range(name):
             start = self.now()
             result = call()
             self._spans.append(Span(HOST, name, start, self.now()))
@@ -82,7 +82,7 @@ def _request(bound: BoundOperation, source: Memory, device_label: str) -> list[S
     """Run one request, and return its spans."""
     backend = bound.backend
     recorder = EventSpanRecorder(backend) if isinstance(backend, CudaBackend) else SpanRecorder(backend)
-    with backend.marked("request"):
+    with backend.nvtx_range("request"):
         inputs = bound.placed(
             (lambda host: recorder.on_device("upload", "upload", partial(bound.place, host)))
             if source is Memory.DEVICE

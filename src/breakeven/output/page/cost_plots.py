@@ -37,7 +37,7 @@ def _main_sweeps(survey: Survey) -> list[Sweep]:
 
 def _provenance(contests: list[Contest]) -> str:
     """Return a sentence that names the kinds of predicted time in these contests, if there are any."""
-    bases = {cost.once.basis for contest in contests for cost in contest.standings} - {"measured"}
+    bases = {cost.once.basis for contest in contests for cost in contest.best_costs} - {"measured"}
     return f"This includes {' and '.join(sorted(bases))} times." if bases else ""
 
 
@@ -45,7 +45,7 @@ def where_time_goes(survey: Survey, styles: dict[str, Style]) -> Iterator[Plot]:
     """Yield a plot per workload, which splits each target's time at the smallest and the largest size."""
     for sweep in _main_sweeps(survey):
         ends = list(dict.fromkeys([sweep.contests[0], sweep.contests[-1]]))
-        bars = [(end, cost, parts) for end in ends for cost in end.standings if (parts := cost.parts(1))]
+        bars = [(end, cost, parts) for end in ends for cost in end.best_costs if (parts := cost.parts(1))]
         if not bars:
             continue
         canvas = Canvas(0.9 + 0.24 * (len(bars) + len(ends)), logarithmic=False)
@@ -90,13 +90,13 @@ def time_against_repeats(survey: Survey, styles: dict[str, Style]) -> Iterator[P
     """Yield a plot for each workload that ran on an accelerator, or for the first workload if none did."""
 
     def has_accelerator(sweep: Sweep) -> bool:
-        return any(cost.profile.is_accelerator for contest in sweep.contests for cost in contest.standings)
+        return any(cost.profile.is_accelerator for contest in sweep.contests for cost in contest.best_costs)
 
     for sweep in list(filter(has_accelerator, _main_sweeps(survey))) or _main_sweeps(survey)[:1]:
         (contest, count), canvas = _contest_to_plot(sweep), Canvas()
         most = max(MIN_REPEATS_SHOWN, 8 * (count or 0))
         counts = sorted({round(most ** (step / 40)) for step in range(41)})
-        for cost in contest.standings:
+        for cost in contest.best_costs:
             target = cost.profile.target
             seconds = [cost.computed_request(each).seconds for each in counts]
             canvas.line(target, styles[target], counts, seconds, markevery=[0])

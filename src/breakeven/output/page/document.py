@@ -158,7 +158,7 @@ def render(machines: Sequence[ResultSet]) -> str:
         comparisons=[(each, comparison_text.overview(each)) for each in comparisons],
         sections=sections,
         experiments=experiments,
-        standings={each.name: roofline.standings(each.rows) for each in machines},
+        standings={each.name: roofline.utilisations(each.rows) for each in machines},
         intensity=roofline.intensity,
         styles=styles,
         rows=[
