@@ -1,6 +1,7 @@
 """These workloads deliver one number for each row of a resident tensor to the host.
 
-The default implementation reduces on the device first, and `download` downloads the tensor first.
+The default implementation reduces on the device. The `download` one copies the whole tensor to the host,
+and reduces it there.
 """
 
 import math

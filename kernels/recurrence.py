@@ -13,7 +13,7 @@ from breakeven.workloads import ArrayWorkload, SweepLimits
 
 from . import checks
 
-# Rounding errors need not cancel here, so each step adds one. Without a cap, the limit would check nothing.
+# Each step adds one roundoff to the error limit, as errors need not cancel. Uncapped, it would check nothing.
 MAX_ROUNDINGS = 2**13
 
 

@@ -162,7 +162,7 @@ MUTANTS = {
         ON_GATE,
     ),
     "reader: a cut line is accepted": (TABLE, "any(names[len(cells) :]) or ", "", ON_READER),
-    "reader: a stray quote swallows lines": (TABLE, " or is_misquoted", "", ON_READER),
+    "reader: a stray quote swallows lines": (TABLE, """!= contents.raw.count(b'"')""", "< 0", ON_READER),
     "reader: an impossible time is accepted": (
         "results/columns.py",
         "(known > MIN_SECONDS) & ",

@@ -81,7 +81,7 @@ def assert_placement(
     """
     __tracebackhide__ = True
     steps, parsed = parse_work(work, **options)
-    parsed.refuse_goals("assert_placement, which judges time")
+    parsed.refuse_cost_options("assert_placement, which judges time")
     share, targets = parse_share("within", within), list(parse_targets(on))
     if not isinstance(steps, Step):
         check_chain(steps)

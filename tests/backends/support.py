@@ -2,28 +2,37 @@
 
 TENSORS = "numpy torch cupy jax"
 EVERY = f"{TENSORS} numba"
-ROW_WISE = {"default": EVERY, "unfused": TENSORS, "compiled": "torch jax", "handwritten": "numba cupy torch"}
-PINNED = {"default": "torch:cuda cupy jax:cuda jax:tpu"}
+EVERY_OR_GENERIC = f"{EVERY} *"
+ROW_WISE = {
+    "default": EVERY_OR_GENERIC,
+    "unfused": TENSORS,
+    "compiled": "torch jax",
+    "handwritten": "numba cupy torch",
+}
+PINNED = {"default": "*"}
+HAVE_PINNED_MEMORY = ("cuda", "tpu")
 
-# workload -> impl -> libraries, or single back ends
+# workload -> impl -> the libraries, or single back ends, that have an implementation of their own.
+# `*` adds every other library through the generic implementation, and `-name` takes one out again.
 SUPPORT = {
-    "gemm": {"default": TENSORS, "naive": "cupy", "tiled": "cupy"},
-    "batched.gemm": {"default": EVERY},
-    "elementwise.copy": {"default": EVERY},
-    "elementwise.add": {"default": EVERY},
-    "elementwise.triad": {"default": EVERY, "handwritten": "cupy"},
-    "elementwise.gelu": {"default": EVERY, "compiled": "torch"},
-    "reduction.sum": {"default": EVERY, "handwritten": "cupy"},
-    "reduction.dot": {"default": EVERY},
+    "gemm": {"default": f"{TENSORS} * -numba", "naive": "cupy", "tiled": "cupy"},
+    "batched.gemm": {"default": "*"},
+    "elementwise.copy": {"default": EVERY_OR_GENERIC},
+    "elementwise.add": {"default": EVERY_OR_GENERIC},
+    "elementwise.triad": {"default": EVERY_OR_GENERIC, "handwritten": "cupy"},
+    "elementwise.gelu": {"default": EVERY_OR_GENERIC, "compiled": "torch"},
+    "reduction.sum": {"default": EVERY_OR_GENERIC, "handwritten": "cupy"},
+    "reduction.dot": {"default": EVERY_OR_GENERIC},
     "reduction.softmax": ROW_WISE,
     "reduction.layernorm": ROW_WISE,
-    **{f"transfer.{name}": {"default": EVERY} for name in ("h2d", "d2h", "d2d")},
+    **{f"transfer.{name}": {"default": "numpy numba *"} for name in ("h2d", "d2h")},
+    "transfer.d2d": {"default": EVERY_OR_GENERIC},
     "transfer.h2d_pinned": PINNED,
     "transfer.d2h_pinned": PINNED,
-    "launch": {"default": EVERY},
+    "launch": {"default": EVERY_OR_GENERIC},
     "peak.fma": {"default": "cupy numba jax:cpu jax:tpu"},
     "peak.read": {"default": "cupy numba", "l2": "cupy"},
-    "sparse": {"default": TENSORS, "compressed": "torch:cuda"},
+    "sparse": {"default": f"{TENSORS} * -numba", "compressed": "torch:cuda"},
     "chain": {
         "default": EVERY,
         "unfused": TENSORS,
@@ -56,6 +65,12 @@ MAY_BE_REFUSED = {
 }
 
 
-def expected_impls(workload, target):
+def own_impls(workload, target):
     impls = SUPPORT[workload].items()
     return {impl for impl, names in impls if {target.library, target.backend} & set(names.split())}
+
+
+def expected_impls(workload, target):
+    names = SUPPORT[workload]["default"].split()
+    is_generic = "*" in names and f"-{target.library}" not in names
+    return own_impls(workload, target) | ({"default"} if is_generic else set())

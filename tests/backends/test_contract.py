@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from helpers import awkward_shapes, case, device, job, measure, measure_peak_memory, own_job, trace
 from remote import Remote
-from support import MAY_BE_REFUSED, expected_impls
+from support import HAVE_PINNED_MEMORY, MAY_BE_REFUSED, expected_impls, own_impls
 
 import breakeven as be
 from breakeven import workloads
@@ -48,7 +48,8 @@ ALIGNED = {"sparse": [(32, 64, 64)], "attention": [(2, 128, 64)]}
 EXCUSES = re.compile(
     "too short for jax's device clock|jax's device clock would compile|on CUDA, 8-bit|cupy has no 8-bit"
     "|sparse tensor cores need|fused attention|the hand-written CUDA kernels are for float32"
-    "|numba cannot compile|lost in the noise"
+    "|numba cannot compile|lost in the noise|the generic implementation does not compute in"
+    "|(?<!:cuda)(?<!:tpu) has no (device clock|pinned memory)"  # a new kind of device need not have these
 )
 
 
@@ -118,6 +119,8 @@ def check_support(there, workload, jobs):
             outcomes |= there(statuses, [each for each in own if not each.skip_reason], dtype=dtype)
     assert not {name: outcome for name, outcome in outcomes.items() if not is_sound(*outcome)}
     expected = expected_impls(workload.name, target) & {each.impl for each in jobs}
+    if workload.name.endswith("pinned") and target.kind not in HAVE_PINNED_MEMORY:
+        expected = set()
     working = {each.impl for each in jobs if outcomes.get(str(each), [None])[0] == "ok"}
     excused = {impl for impl in expected if (workload.name, impl, target.library) in MAY_BE_REFUSED}
     assert expected - excused <= working <= expected
@@ -126,13 +129,12 @@ def check_support(there, workload, jobs):
 def test_each_workload_has_exactly_the_implementations_in_the_table(there):
     target = there.device.target
     for workload in (each for each in workloads.installed().values() if not each.has_ranks):
-        impls = {impl for _, impl in workload.implementations if workload.implementation(target, impl)}
-        is_pinned_on_a_cpu = workload.name.endswith("pinned") and not target.is_accelerator
-        assert is_pinned_on_a_cpu or impls == expected_impls(workload.name, target), workload.name
+        found = {impl: workload.implementation(target, impl) for _, impl in workload.implementations}
+        problem = f"tests/backends/support.py does not match {workload.name} on {target.backend}"
+        assert {impl for impl in found if found[impl]} == expected_impls(workload.name, target), problem
         # The generic implementation would hide the loss of a tuned one.
-        if "default" in impls and workload.family not in ("transfer", "batched"):
-            generic = workload.implementations.get((ANY_LIBRARY, "default"))
-            assert workload.implementation(target) not in (generic, None), workload.name
+        generic = workload.implementations.get((ANY_LIBRARY, "default"))
+        assert all(found[impl] is not generic for impl in own_impls(workload.name, target)), problem
 
 
 @pytest.mark.parametrize("workload", SWEPT, ids=lambda workload: workload.name)
@@ -209,7 +211,7 @@ def shortest_late_sample(target, scope):
     implementations, key = workloads.installed()["elementwise.copy"].implementations, (target.library, "late")
 
     def set_up(backend, case):
-        copy = implementations[target.library, "default"](backend, case)
+        copy = workloads.installed()["elementwise.copy"].implementation(target)(backend, case)
         return late(backend, getattr(copy, "operation", copy))
 
     implementations[key] = set_up
@@ -249,8 +251,8 @@ def allocate_and_free(target):
 
 
 def test_freed_memory_goes_back_to_the_device(there):
-    if not there.device.target.is_accelerator:
-        pytest.skip("a CPU's memory is not pooled")
+    if there.device.target.kind not in ("cuda", "tpu"):
+        pytest.skip("this test does not know how to read the memory pool of such a device")
     there(allocate_and_free)
 
 
@@ -285,8 +287,8 @@ def test_the_device_describes_itself(there):
 
 
 def test_writing_the_scores_out_shows_in_peak_memory(there):
-    if not there.device.target.is_accelerator:
-        pytest.skip("a CPU is weighed in a worker of its own: see test_experiments.py")
+    if there.device.target.kind not in ("cuda", "tpu"):
+        pytest.skip("the host's memory is measured in a worker of its own: see test_experiments.py")
     scores, each = (
         4 * 2 * 1024**2,
         job(case("attention", "2x1024x8"), str(there.device.target), impl="unfused"),
@@ -345,7 +347,7 @@ def test_a_model_runs_in_every_scope(there, dtype):
     # The simulator's tensors cannot be a module's parameters.
     outcomes, convolutions = there(own_model, dtype, not there.simulated)
     assert {status for status, _, _ in outcomes.values()} == {"ok"}, outcomes
-    assert convolutions == "ieee" or not there.device.target.is_accelerator
+    assert convolutions == "ieee" or there.device.target.kind != "cuda"
 
 
 def in_one_process(target, meeting):
@@ -369,7 +371,9 @@ def in_one_process(target, meeting):
 
 def test_its_collectives_are_right(there, tmp_path):
     library = there.device.target.library
-    if library != "jax" and (library != "torch" or there.simulated):
+    if library != "jax" and (
+        there.device.target.backend not in ("torch:cpu", "torch:cuda") or there.simulated
+    ):
         pytest.skip("it has no collectives, or needs NCCL")
     with contextlib.closing(Remote(there.device, there.simulated)) as fresh:
         outcomes, shortage = fresh(in_one_process, str(tmp_path / "store"))

@@ -79,7 +79,9 @@ def test_a_target_is_parsed_whether_or_not_a_back_end_has_it(text, target):
     assert Target.parse(text) == target
 
 
-@pytest.mark.parametrize("text", ["torch:mps", "torch:cpu:0", "torch:cuda:x", "torch:", ":cpu", "numpy:cuda"])
+@pytest.mark.parametrize(
+    "text", ["torch:slide_rule", "torch:cpu:0", "torch:cuda:x", "torch:", ":cpu", "numpy:cuda"]
+)
 def test_a_pattern_must_match_a_back_end(text):
     with pytest.raises(ValueError, match="unknown target") as error:
         TargetPattern.parse(text)

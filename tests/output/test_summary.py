@@ -84,3 +84,17 @@ def test_a_workload_without_requests_is_ranked_in_the_scope_that_it_has():
     ]
 
     assert summary(*rows).endswith("Of 1 case, by resident time: torch:cuda:0 wins 1.")
+
+
+def test_repeated_requests_are_counted_on_a_line_of_their_own():
+    rows = [
+        row(),
+        row("torch:cuda:0", SLOW),
+        row(medians=(8.0, 8.1, 7.9), repeat=8),
+        row("torch:cuda:0", (3.0, 3.1, 2.9), repeat=8),
+    ]
+
+    assert summary(*rows).splitlines()[-2:] == [
+        "Of 1 case, by request time with 8 repeats: torch:cuda:0 wins 1.",
+        "Of 1 case, by request time: numpy:cpu wins 1.",
+    ]

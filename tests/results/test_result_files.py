@@ -112,6 +112,8 @@ def test_extra_columns_are_kept(load):
         (f"{HEADER},ci_low_s,ci_high_s\n{LINE},2,1", "line 2: ci_low_s is above ci_high_s"),
         (f"{HEADER},format\n{LINE},2", "newer than this breakeven"),
         (f"{HEADER},repeat\n{LINE},1.000", "thousands separator"),
+        (f"{HEADER}\n{LINE}".replace("cpu", "cpu\0\0"), "line 2: target: it holds NUL"),
+        (f"{HEADER}\n\n{LINE.replace('0.0025', '-1')}\n", "line 3: median_s"),
         (f"{HEADER},status\n{LINE},okay", "did you mean 'ok'"),
     ],
 )
@@ -184,6 +186,9 @@ def test_names_and_notes_keep_their_letters_in_each_encoding(load, encoding):
         "São Paulo",
         "plain",
         "1–2",
+        "Intel® Xeon® Core™",
+        "Größe ÄÖÜ",
+        "ÉÈÀ",
         "°C",
     ]
     words += [] if encoding == "cp1252" else ["東京", "Москва", "→", "😀", "Łódź"]
@@ -213,9 +218,18 @@ def test_a_blank_line_or_a_space_before_a_quote_changes_no_value(tmp_path):
         assert [read_sheet(tmp_path / f"{x}.csv").rows for x in ("plain", "spaced", "blank")] == [rows] * 3
 
 
-def test_a_stray_quote_swallows_no_line_in_silence(load):
+@pytest.mark.parametrize("ending", ["", "\n"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f'{LINE},"unclosed\n{LINE},lost\n{LINE},"closed"',
+        f'{LINE},"unclosed\n{LINE},lost',
+        LINE.replace("0.0025", '"0.002"5') + ",note",
+    ],
+)
+def test_a_stray_quote_changes_nothing_in_silence(load, body, ending):
     with pytest.raises(ValueError, match="line 2: damaged quoting"):
-        load(f'{HEADER},note\n{LINE},"unclosed\n{LINE},lost\n{LINE},"closed"\n')
+        load(f"{HEADER},note\n{body}{ending}")
 
 
 @pytest.mark.parametrize("data", [bytes(range(256)) * 9, b"PK\x03\x04" + bytes(300), b"\xff\xfea"])
@@ -224,3 +238,7 @@ def test_a_file_that_is_not_text_is_refused(tmp_path, data):
 
     with pytest.raises(ValueError, match=r"box\.csv"):
         be.load(tmp_path / "box.csv")
+
+
+def test_every_column_has_a_type_that_can_be_read_back():
+    assert set(COLUMNS.values()) == {str, int, float}

@@ -306,3 +306,13 @@ def test_a_target_without_the_memory_or_the_rows_is_left_out():
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_one_winner_is_named_for_every_batch_size():
+    rows = [
+        row(on, (x, 1.01 * x), str(batch))
+        for on, x in (("torch:cpu", 1), ("torch:cuda:0", 3))
+        for batch in BATCHES
+    ]
+
+    assert models.measured("net", rows).endswith("Fastest: torch:cpu in float32 at every batch size.")

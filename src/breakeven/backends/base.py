@@ -77,7 +77,7 @@ class Backend(ABC):
         """Return an uninitialised output on the device, or None if the library's arrays are immutable."""
 
     def reusable(self, shape: Shape) -> Array:
-        """Return an output that can be passed to one call after another."""
+        """Return an output for call after call. Override this where `empty` is unaligned or returns None."""
         return self.empty(shape)
 
     @abstractmethod

@@ -22,7 +22,7 @@ class BackendSpec:
     tf32_switch: str | None = None  # a variable that the library reads only once per process
     has_events: bool = False  # events can time anything on the device, including transfers
     holds_every_rank: bool = False  # one process runs all the ranks of a collective
-    order: int = 100  # its position in lists, and so its colour in the report
+    order: int = 100  # sorts the back ends in lists, and in the report's colours
 
     def __str__(self) -> str:
         return f"{self.library}:{self.kind}"

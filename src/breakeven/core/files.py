@@ -1,5 +1,6 @@
 """Read a user's text files, and write files atomically."""
 
+import math
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from breakeven.core.errors import BadInput
 
 # A result file of this size has about six million rows.
 MAX_BYTES = 4 * 2**30
+# Where the bytes are valid in several of these, the first one counts.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -22,12 +24,13 @@ def decode(path: Path) -> charset_normalizer.CharsetMatch:
             raise BadInput(f"cannot read {path}: it is a device")
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB")
-        match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
+        # The threshold would rule out an encoding for how its text looks, and names such as Xeon® look odd.
+        matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=ENCODINGS)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    if match is None:
+    if not matches:
         raise BadInput(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as plain text or CSV")
-    return match
+    return min(matches, key=lambda match: ENCODINGS.index(match.encoding))
 
 
 def replace(path: Path, data: bytes) -> None:

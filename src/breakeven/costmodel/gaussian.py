@@ -12,11 +12,11 @@ from breakeven.results.estimate import COVERAGE
 
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 
-# These are the priors of the hyperparameters. Tuning may move each by about a factor of e.
+# These are the priors of the hyperparameters. Each has a standard deviation of a factor of e.
 LENGTH, AMPLITUDE, NOISE = 12.0, 0.3, 0.04
 # When the interval is calibrated, the prior counts as this many points.
 PRIOR_POINTS = 4
-# Tuning needs this many points. Fewer cannot determine the hyperparameters, and more only cost time.
+# Fewer points than the minimum cannot tune the model, and more than the maximum only cost time.
 MIN_TUNING, MAX_TUNING = 30, 300
 # With more points than the maximum, each prediction uses only its nearest neighbours.
 MAX_EXACT_POINTS, NEIGHBOURS = 500, 48

@@ -28,7 +28,7 @@ from breakeven.results.row import Row, label
 
 RIVALS = {"cpu": "the CPU", "all": "all"}
 OUTCOME_NOTES = {WIN: "", TIE: "a tie", UNCLEAR: "too close to call"}
-BETTER = {"time": "faster", "energy": "thriftier with energy", "cost": "cheaper"}
+BETTER = {"time": "faster", "energy": "more energy-efficient", "cost": "cheaper"}
 
 
 def _time(timed: Timed) -> str:
@@ -74,7 +74,7 @@ def _size_phrase(found: Crossover) -> str:
     if not found.first:
         return "never, in the measured range"
     if not found.high:
-        return f"from {found.first}, but too close to call at the largest"
+        return f"from {found.first}, but with no clear win at the largest size"
     if not found.low:
         return f"from {found.first} or below"
     between = f"between {found.low} and {found.high}"
@@ -82,7 +82,7 @@ def _size_phrase(found: Crossover) -> str:
 
 
 def crossover_size(found: Crossover) -> str:
-    """Say from which size the target always wins, and whether that rests on predicted times."""
+    """Say from which size the target always leads, and whether that rests on predicted times."""
     return _size_phrase(found) + ("" if found.basis == "measured" else f", on {found.basis} times")
 
 
@@ -94,7 +94,7 @@ def matchup(found: Crossover) -> str:
 def _crossovers(crossovers: Iterable[Crossover]) -> str:
     """Return the table of the crossovers, or an empty string if there are none."""
     lines = [(x.series or "all", matchup(x), crossover_size(x)) for x in crossovers]
-    return "Wins at every larger size:\n" + fitted([("Series", "Target", "Size"), *lines]) if lines else ""
+    return "Leads at every larger size:\n" + fitted([("Series", "Target", "Size"), *lines]) if lines else ""
 
 
 def break_even(contest: Contest, count: int | None) -> str:
@@ -150,12 +150,13 @@ def span(first: str, last: str) -> str:
 
 def by_size(sizes: Sizes) -> str:
     """Format the best target for each range of sizes, and the crossovers."""
-    lines: Lines = [("  Sizes", "Best", "Dtype", "Time at the last", "Basis", "")]
+    lines: Lines = [("  Sizes", "Best", "Dtype", "Time at the last (90%)", "Basis")]
     for series, members in itertools.groupby(sizes.ranges, lambda each: each.series):
         lines += [series] if series else []
         for x in members:
-            note = OUTCOME_NOTES[x.outcome]
-            lines.append((f"  {span(x.first, x.last)}", x.best, x.dtype, _time(x), x.basis, note))
+            lines.append((f"  {span(x.first, x.last)}", x.best, x.dtype, _time(x), x.basis))
+            if not x.decisive:
+                lines.append(f"    {OUTCOME_NOTES[x.outcome]} with {x.rival}")
     flips = _crossovers(sizes.crossovers) or "With one target or one size, nothing flips."
     return sections([table(lines), flips])
 

@@ -20,7 +20,7 @@ def _fastest_by_batch(rankings: Mapping[int, Ranking[Any]]) -> str:
     groups, parts = group_sizes(rankings), []
     for batches in groups:
         last = rankings[batches[-1]]
-        where = f"from batch {batches[0]}" if len(groups) > 1 else "at by_share batch size"
+        where = f"from batch {batches[0]}" if len(groups) > 1 else "at every batch size"
         note = "" if last.decisive else f" ({OUTCOME_NOTES[last.outcome]}: {last.closest_rival})"
         parts.append(f"{last.best.name} {where}{note}")
     return f"Fastest: {'; '.join(parts)}."

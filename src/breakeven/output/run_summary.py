@@ -11,7 +11,7 @@ from breakeven.experiments.findings import Answer, answers
 from breakeven.measure.options import Options
 from breakeven.output import decisions, distributed, models
 from breakeven.output.decisions import row_time, worst_error
-from breakeven.output.layout import Lines, sections, table, wrapped
+from breakeven.output.layout import Lines, paragraphs, sections, table, wrapped
 from breakeven.placement.survey import Series, Survey
 from breakeven.results import rates
 from breakeven.results.ranking import Ranking, Tally, group_sizes
@@ -116,19 +116,18 @@ def _winners(title: str, found: Iterable[tuple[Series, dict[str, Ranking[Any]]]]
     return f"{title}\n{table(lines)}" if lines[1:] else ""
 
 
-def _verdict(survey: Survey, found: Sequence[tuple[Series, dict[str, Ranking[Any]]]]) -> str:
-    """Sum up who wins how many cases, for the last line of the summary."""
+def _verdict(found: Sequence[tuple[Series, dict[str, Ranking[Any]]]]) -> str:
+    """Count each target's wins, on a line for each scope and repeat count. Single requests come last."""
     contested = [(series, each) for series, rankings in found for each in rankings.values() if each.rivals]
     if not contested:
         return "No case ran on two targets, so there is nothing to compare." if found else "No row can win."
-    if any(x.repeat == 1 and x.scope == "request" for x, _ in contested) and any(survey.tally()):
-        verdict = decisions.headline(survey)
-    else:
-        scopes = " or ".join(dict.fromkeys(series.scope for series, _ in contested))
-        verdict = decisions.tally(Tally.of(each for _, each in contested), f"{scopes} time")
+    groups, lines = grouped(contested, lambda pair: (pair[0].scope, pair[0].repeat)), []
+    for scope, repeat in sorted(groups, key=lambda key: (key[0] == "request", -key[1])):
+        measure = f"{scope} time" if repeat == 1 else f"{scope} time with {repeat} repeats"
+        lines.append(decisions.tally(Tally.of(each for _, each in groups[scope, repeat]), measure))
     if all(each.best.score.is_one_pass for _, each in contested):
-        verdict += " One pass gives no interval, so only a large lead is a win: use --passes 5."
-    return verdict
+        lines.append("One pass gives no interval, so only a large lead is a win: use --passes 5.")
+    return paragraphs(lines)
 
 
 def summary(rows: Sequence[Row], path: Path | None, options: Options, elsewhere: Sequence[Row] = ()) -> str:
@@ -148,7 +147,7 @@ def summary(rows: Sequence[Row], path: Path | None, options: Options, elsewhere:
     for node, members in grouped(elsewhere, lambda row: row.machine).items():
         remarks += [f"On {node}, {each}" for each in _remarks([row for row in members if not row.can_win])]
     plots_hint = f"For the plots: breakeven report {shlex.quote(str(path))}"
-    verdict = wrapped(_verdict(survey, winners) if ranked else plots_hint)
+    verdict = _verdict(winners) if ranked else wrapped(plots_hint)
     parts = [
         _every_row(measured) if 0 < len(measured) <= MAX_LISTED_ROWS else "",
         _winners(WINNERS_TITLE, winners),

@@ -114,7 +114,7 @@ class Chain:
     def __init__(self, index: ResultIndex, steps: Sequence[Step], options: PlacementOptions) -> None:
         check_chain(steps, index)
         options.check(index)
-        options.refuse_goals("a plan, which holds several devices at once")
+        options.refuse_cost_options("a plan, which holds several devices at once")
         if options.stream > 1:
             raise BadInput("a stream is placed for one operation, not for a plan")
         if options.move_every_step and not options.is_host_to_host:

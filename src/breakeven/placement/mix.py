@@ -79,7 +79,7 @@ def _service(shares: Sequence[float], latencies: Sequence[Estimate]) -> Service:
 
 def place_mix(index: ResultIndex, steps: Sequence[tuple[Step, float]], options: PlacementOptions) -> Mix:
     """Place a mix that is given as pairs of a step and its frequency."""
-    options.refuse_goals("a mix: place each of its shapes")
+    options.refuse_cost_options("a mix: place each of its shapes")
     contests = [Contest(index, step, options) for step, _ in steps]
     shares = [frequency / sum(each for _, each in steps) for _, frequency in steps]
     by_target = [

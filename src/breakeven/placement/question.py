@@ -126,7 +126,7 @@ class PlacementOptions:
             if name not in allowed and value != getattr(PlacementOptions, name):
                 raise BadInput(f"{name} does not go with {situation}")
 
-    def refuse_goals(self, situation: str) -> None:
+    def refuse_cost_options(self, situation: str) -> None:
         """Raise BadInput if prices, a latency limit or a measure other than time are given."""
         self.allow_only(situation, *vars(self).keys() - {"rank_by", "max_latency", "prices"})
 

@@ -32,12 +32,13 @@ class Range(Placed):
     first: str
     last: str
     dtype: str
+    rival: str | None  # the target that decides the outcome; after a win, the runner-up at the last size
     exceptions: dict[str, str]  # in a range that is no win, the shapes at which the rival happens to lead
 
 
 @dataclass(frozen=True)
 class Crossover:
-    """Says from which size a target wins at every larger size.
+    """Says from which size a target leads at every larger size, clearly or not.
 
     `first` is the least such size that was measured, or None for never. The true point lies above `low`,
     where the target last lost beyond the noise, and at or below `high`, from where it always wins beyond the
@@ -101,6 +102,7 @@ class Sweep:
             last=contests[-1].step.shape,
             **ranking.verdict(),
             dtype=ranking.best.dtype,
+            rival=ranking.closest_rival,
             **replace(time, basis=_basis(contests)).fields(),
             exceptions={shape: name for shape, name in leaders.items() if name != ranking.best.name},
         )

@@ -166,6 +166,8 @@ def read_column(name: str, cells: Any, decimal_comma: bool) -> list[Any]:
     default = "" if name == "scope" else Row._field_defaults.get(name, "")
     for code, cell in enumerate(encoded.dictionary.to_pylist()):
         try:
+            if cell and "\0" in cell:
+                raise BadInput("it holds NUL bytes, so the file is damaged")
             values.append(parse(text, decimal_comma) if cell and (text := cell.strip()) else default)
         except BadInput as error:
             raise BadCell(f"{name}: {error}", int(np.argmax(codes == code))) from None

@@ -60,12 +60,17 @@ def _records(path: Path, lines: Iterable[str], skipped: int, delimiter: str) -> 
 
 def _read_rectangle(contents: CharsetMatch, skipped: int, delimiter: str, names: list[str]) -> Columns | None:
     """Let pyarrow split the cells. Return None unless every line holds exactly one row of results."""
+    # pyarrow forgives a stray quote, which can swallow lines. So each must be in a quoted cell on one line.
+    edge = re.escape(delimiter) + r"\r\n"
+    quoted_cells = re.findall(rf'"(?<![^{edge}]")(?:[^"\r\n]|"")*+"(?![^{edge}])'.encode(), contents.raw)
+    if b"".join(quoted_cells).count(b'"') != contents.raw.count(b'"'):
+        return None
     positions = list(map(str, range(len(names))))
     try:
         table = pyarrow.csv.read_csv(
             pyarrow.BufferReader(contents.raw),
             pyarrow.csv.ReadOptions(column_names=positions, skip_rows=skipped, encoding=contents.encoding),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(positions, pyarrow.string()),
                 null_values=[""],
@@ -76,10 +81,7 @@ def _read_rectangle(contents: CharsetMatch, skipped: int, delimiter: str, names:
         return None
     columns = dict(zip(names, table.columns, strict=True))
     scopes = {_column_name(each or "") for each in columns["scope"].unique().to_pylist()}
-    has_other_lines = "" in scopes or "scope" in scopes  # such as a blank line or a repeated header
-    # pyarrow takes a quote that follows a space for text, and lets a stray quote swallow whole lines.
-    is_misquoted = b' "' in contents.raw or contents.raw.count(b"\n") != skipped + len(table)
-    return None if has_other_lines or is_misquoted or contents.encoding == "utf_16" else columns
+    return None if "" in scopes or "scope" in scopes else columns  # a blank line, or a repeated header
 
 
 def read_table(path: Path, contents: CharsetMatch) -> Table:

@@ -12,7 +12,8 @@ class TorchAbacus(TorchBackend):
 
     @classmethod
     def devices(cls):
-        return [Device(Target("torch", "abacus", index), "Abacus", 2**30, None, {}) for index in range(2)]
+        versions = {"torch": str(torch.__version__)}
+        return [Device(Target("torch", "abacus", n), "Abacus", 2**30, None, versions) for n in range(2)]
 
     def start_device(self):
         return torch.device("cpu")

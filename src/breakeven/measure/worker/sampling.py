@@ -17,7 +17,7 @@ MIN_SAMPLE_S = 50e-6
 MIN_SAMPLES, MAX_SAMPLES = 3, 200
 # A call this long averages out noise by itself, and is already warm the second time.
 LONG_CALL_S = 0.02
-# Warm-up runs in stretches. The time has settled when a stretch takes at least this share of the one before.
+# The warm-up runs in stretches. It ends when a stretch's best time is at least this share of the one before.
 SETTLED = 0.95
 MAX_STRETCHES = 8
 # A call this many times slower than in earlier passes is stalled, as by a virtual machine's fresh pages.

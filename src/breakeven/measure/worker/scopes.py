@@ -52,7 +52,7 @@ def resident(bound: BoundOperation, budget: SamplingBudget) -> Timing:
 
 def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timing:
     """Time the operation on the device's own clock."""
-    # This warm-up does not block the stream: a first launch compiles and loads code, which waits for the GPU.
+    # Warm up before the device clock holds the stream: a first launch loads code, and would wait for that.
     inputs, out, seconds = _warm_in_place(bound, budget)
     clock = bound.backend.device_clock(bound.operation, inputs, out, bound.repeat, seconds)
     if seconds < SETTLES_WITHIN_S:

@@ -50,7 +50,7 @@ SECTIONS = (
     Section(
         "size",
         "Time against size",
-        "Bars are 95% intervals. From a dashed line on, a target wins at every measured size; the band "
+        "Bars are 95% intervals. From a dashed line on, a target leads at every measured size; the band "
         "holds the true crossover.",
         "breakeven run",
         row_plots.time_against_size,
