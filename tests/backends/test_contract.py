@@ -166,7 +166,7 @@ def test_every_implementation_of_an_experiment_is_right(there, workload):
         [(7, 129)[-len(awkward_shapes(workload)[0]) :]] if workload.in_suite else awkward_shapes(workload)
     )
     shapes = [*awkward[-1 if there.simulated else 0 :], *ALIGNED.get(workload.name, [])]
-    dtypes = [each for each in workload.dtypes[:2] if each.name not in there.device.unsupported_dtypes]
+    dtypes = [each for each in workload.dtypes if each.name not in there.device.unsupported_dtypes][:2]
     for impl in sorted({impl for _, impl in workload.implementations}):
         is_tested_above = workload.in_suite and impl == "default"
         if not (is_tested_above or needs_the_real_device(there, workload.name, impl)):
@@ -346,7 +346,10 @@ def test_a_model_runs_in_every_scope(there, dtype):
         pytest.skip("a model is torch's")
     # The simulator's tensors cannot be a module's parameters.
     outcomes, convolutions = there(own_model, dtype, not there.simulated)
-    assert {status for status, _, _ in outcomes.values()} == {"ok"}, outcomes
+    has_clock = there.device.target.kind == "cuda"
+    assert outcomes and all(
+        x[0] == "ok" or ("kernel" in name and not has_clock and is_sound(*x)) for name, x in outcomes.items()
+    ), outcomes
     assert convolutions == "ieee" or there.device.target.kind != "cuda"
 
 

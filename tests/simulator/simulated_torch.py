@@ -131,7 +131,7 @@ def _method(name):
     return lambda *operands: CudaTensor.__torch_function__(getattr(torch.Tensor, name), (), operands)
 
 
-OPERATORS = ["add", "sub", "rsub", "mul", "rtruediv", "matmul", "lt", "gt"]
+OPERATORS = ["add", "sub", "rsub", "mul", "truediv", "rtruediv", "matmul", "lt", "gt"]
 for name in ["contiguous", *(f"__{each}__" for each in OPERATORS)]:
     setattr(CudaTensor, name, _method(name))
 

@@ -1,5 +1,7 @@
 """A library that breakeven has never heard of. It has the array API standard, and nothing more."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from breakeven.backends.base import Backend
@@ -13,7 +15,9 @@ class StrictCpu(Backend):
 
     @classmethod
     def devices(cls):
-        return [cpu_device(cls.spec.library, {cls.spec.library: cls.import_library().__version__}, threads=1)]
+        cpu = cpu_device(cls.spec.library, {cls.spec.library: cls.import_library().__version__}, threads=1)
+        missing = {name: f"the standard has no {name}" for name in ("float16", "bfloat16")}
+        return [replace(cpu, unsupported_dtypes=cpu.unsupported_dtypes | missing)]
 
     def threads(self):
         return 1
