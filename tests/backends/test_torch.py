@@ -30,7 +30,7 @@ def run(workload, shape, dtype, device):
     "workload", [each for each in ON_DEVICE if not each.is_copy], ids=lambda each: each.name
 )
 def test_shapes_and_dtypes_suit_cuda(workload):
-    for dtype in [each for each in workload.dtypes if not each.largest]:
+    for dtype in [each for each in workload.dtypes if not each.max_magnitude]:
         shape = awkward_shapes(workload)[-1]
         with FakeTensorMode():
             result = run(workload, shape, dtype, "cuda")
