@@ -20,6 +20,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("starts_processes")
 
 
+@pytest.fixture(autouse=True)
+def workers_without_coverage(request, monkeypatch):
+    """Measuring coverage doubles a worker's start. Only the back ends' tests need it there."""
+    if request.path.parent.name != "backends":
+        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+
+
 class Shell:
     """Runs commands as a user would, in an empty folder."""
 
@@ -67,7 +74,6 @@ def command(capsys, monkeypatch):
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["breakeven", *map(str, arguments)])
-        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)  # which doubles a worker's imports
         monkeypatch.setattr(signal, "signal", lambda *handler: None)
         with pytest.raises(SystemExit) as end:
             cli.main()

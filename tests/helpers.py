@@ -12,6 +12,7 @@ from breakeven.core.targets import Device, Target
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.job import Job
 from breakeven.measure.options import parse_options
+from breakeven.measure.row_times import TurnTime, with_times
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.measure.worker.state import WorkerState
 from breakeven.output import run_summary
@@ -57,9 +58,9 @@ def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):
 
 
 def measure(job, budget=HASTY):
-    """One pass of one job, in this process."""
+    """The first turn of one job, in this process."""
     with tempfile.TemporaryFile() as file:
-        return WorkerState().measure(job, case_data(file, job.case), budget)
+        return WorkerState().first_turn(job, case_data(file, job.case), budget)
 
 
 def trace(job):
@@ -74,9 +75,8 @@ def measure_peak_memory(job):
 
 def judge(case):
     with tempfile.TemporaryFile() as file:
-        worker = WorkerState()
-        worker.load(job(case), case_data(file, case))
-        return worker.checker
+        each, data = job(case), case_data(file, case)
+        return each.runnable.checker(data, WorkerState().load(each, data))
 
 
 def summary(rows, *named):
@@ -147,3 +147,10 @@ def marked_processes(mark):
 
 def survivors(mark):
     return psutil.wait_procs(marked_processes(mark), timeout=5)[1]
+
+
+def raced(turns, target="numpy:cpu", **columns):
+    """A row with these turns, which are a list of times for each pass. Equal positions are side by side."""
+    races = {f"{number:x}": list(map(TurnTime, times)) for number, times in enumerate(turns)}
+    blank = row(target, passes=len(turns), **columns)
+    return with_times(blank, races, [each for times in turns for each in times], None)

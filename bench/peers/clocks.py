@@ -16,7 +16,7 @@ ADD_ELEMENTS = 6144
 # and offsets within a page that keep their loads clear of their stores.
 SET_UP = """
 import numpy as np
-from breakeven.arrays import empty_at
+from breakeven.core.arrays import empty_at
 from busy_wait import busy_wait
 pool = empty_at(0, 2**15, np.dtype("float32"))
 a, b, out = (pool[start:][:{count}] for start in (4, 8192 + 260, 16384 + 512))

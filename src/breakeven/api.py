@@ -1,6 +1,7 @@
 """Run benchmarks and load result files from Python."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -9,7 +10,8 @@ import pandas as pd
 
 from breakeven import measure
 from breakeven.core.errors import BadInput
-from breakeven.measure.options import DEFAULT_PASSES, DEFAULT_TIME_LIMIT_S, Values, parse_options
+from breakeven.measure.options import DEFAULT_TIME_LIMIT_S, Values, parse_options
+from breakeven.output.budget import budget_report
 from breakeven.output.progress import ProgressLine
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet, check_external_rows, read_sheet
@@ -30,7 +32,7 @@ def run(
     repeat: Values = None,
     params: Mapping[str, Values] | None = None,
     suite: str = "quick",
-    passes: int = DEFAULT_PASSES,
+    passes: int | None = None,
     fallback: str | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT_S,
     out: str | os.PathLike[str] | None = None,
@@ -39,6 +41,7 @@ def run(
     trace: str | os.PathLike[str] | None = None,
     ranks: Values = None,
     energy: bool = False,
+    budget: float | str | None = None,
 ) -> pd.DataFrame:
     """Measure, and return a row for each case, target and scope.
 
@@ -57,6 +60,8 @@ def run(
             options, progress, save=bool(path), out=path, resume=resume, trace=parse_path(trace)
         )
     recorder.warn_of_loss()
+    if text := budget_report(recorder):
+        warnings.warn(text, stacklevel=2)
     return to_frame(Sheet(list(recorder.rows.values()), {}))
 
 

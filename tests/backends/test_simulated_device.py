@@ -168,7 +168,8 @@ def reserved_after_a_smaller_case(target):
         session, store = WorkerState(), ArrayStore(file.fileno())
         for count in (2**20, 16):
             each = job(case("elementwise.add", count), str(target))
-            assert session.measure(each, each.runnable.prepare(store, each.case), HASTY).status == "ok"
+            session.release()
+            assert session.first_turn(each, each.runnable.prepare(store, each.case), HASTY).status == "ok"
     return gpu.DEVICES[target.index].reserved
 
 

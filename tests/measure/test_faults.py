@@ -77,9 +77,13 @@ def test_a_case_too_large_for_memory_is_not_allocated():
 def test_a_stopped_run_leaves_no_worker_and_can_be_resumed(faulty_shell, marker, stop):
     with faulty_shell.start("-m", "breakeven", *HANGING.split()) as process:
         wait_until(marker.read_text)
+        if stop == signal.SIGKILL:  # rows are saved while a call hangs
+            wait_until(lambda: len(results(faulty_shell)))
+        workers = psutil.Process(process.pid).children()
+        assert psutil.STATUS_STOPPED in {each.status() for each in workers}
         process.send_signal(stop)
         _, said = process.communicate()
-    wait_until(lambda: is_gone(int(marker.read_text())))
+    wait_until(lambda: all(is_gone(each.pid) for each in workers))
     if stop != signal.SIGKILL:
         assert process.returncode == 130 and "--resume" in said and "Traceback" not in said
         assert not list(faulty_shell.folder.glob("breakeven-*"))

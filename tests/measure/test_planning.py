@@ -1,5 +1,3 @@
-import random
-
 import pytest
 from helpers import choices
 
@@ -7,7 +5,6 @@ from breakeven import workloads
 from breakeven.core import host
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
-from breakeven.measure.runner import batches
 
 CPUS = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu")
 
@@ -140,21 +137,6 @@ def test_what_was_named_is_answered_even_if_it_cannot_run(options, reason):
 
 def test_what_nobody_named_and_cannot_run_is_left_out():
     assert not any(job.skip_reason for job in jobs(*CPUS, workload="transfer,gemm"))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_worker_has_one_target_one_setting_and_at_most_a_first_cold_job(seed):
-    planned = jobs("numpy:cpu", "cupy:cuda:0", "cupy:cuda:1", suite="full")
-    lists = batches(planned, random.Random(seed))
-    assert sorted(str(job) for batch in lists for job in batch) == sorted(map(str, planned))
-    for batch in lists:
-        assert len({(job.target, job.case.dtype.name == "tf32") for job in batch}) == 1
-        assert all(job.scope != "cold" for job in batch[1:])
-
-
-def test_the_order_of_targets_changes_from_pass_to_pass():
-    planned = jobs(*CPUS, workload="launch")
-    assert len({batches(planned, random.Random(seed))[0][0].target for seed in range(30)}) == 4
 
 
 @pytest.mark.parametrize(

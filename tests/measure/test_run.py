@@ -3,14 +3,11 @@
 import os
 
 import pandas as pd
-import psutil
 import pytest
 import threadpoolctl
 
 import breakeven as be
 from breakeven.core import host
-from breakeven.measure import runner
-from breakeven.measure.worker import state
 
 # No machine has this many.
 ABSENT = "cuda:99"
@@ -109,19 +106,3 @@ def test_devices_accounts_for_every_target_once(shell):
     assert done.returncode == 0
     assert all(done.stdout.count(f"  {library}:cpu") == 1 for library in ("numpy", "numba", "torch", "jax"))
     assert "jax:tpu:0" in done.stdout or "pip install 'jax[tpu]'" in " ".join(done.stdout.split())
-
-
-def test_each_pass_has_fresh_workers_of_one_library_and_one_runs_at_a_time(monkeypatch):
-    served = {}
-
-    class Watched(runner.Worker):
-        def call(self, function, *arguments, **keywords):
-            assert {child.pid for child in psutil.Process().children()} == {*others, self._process.pid}
-            if function is state.perform:
-                served.setdefault(self, set()).add(arguments[1].target.library)
-            return super().call(function, *arguments, **keywords)
-
-    others = [child.pid for child in psutil.Process().children()]
-    monkeypatch.setattr(runner, "Worker", Watched)
-    be.run("launch", on="numpy,jax:cpu", passes=2)
-    assert sorted(map(tuple, served.values())) == [("jax",), ("jax",), ("numpy",), ("numpy",)]

@@ -15,6 +15,8 @@ import surface
 import breakeven as be
 
 FOLDER = Path(__file__).parent
+# A run that is not told how many passes to take now chooses them for each row.
+NEW_DEFAULTS = {("run", "passes"): "None"}
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*/surface.json")), ids=lambda path: path.parent.name)
@@ -26,6 +28,8 @@ def test_every_released_call_still_binds(released):
     current = surface.signatures()
 
     for name, parameters in released["signatures"].items():
+        for each in parameters:
+            each["default"] = NEW_DEFAULTS.get((name, each["name"]), each["default"])
         positional = [each for each in parameters if each["kind"] == "POSITIONAL_OR_KEYWORD"]
         added = [each for each in current[name] if each not in parameters]
         assert current[name][: len(positional)] == positional, name

@@ -1,6 +1,7 @@
 """NVML, and the few calls that go straight to the CUDA driver."""
 
 import ctypes
+import os
 import time
 
 from simulated_calls import log, real
@@ -44,7 +45,7 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
     return int(1e3 * device.joules(gpu.Clock.now // ENERGY_TICK_S * ENERGY_TICK_S))
 
 
-class BackendSpec:
+class Driver:
     def cuDeviceGet(self, device, ordinal):
         device._obj.value = ordinal
         return 0 if ordinal < len(PCI_ADDRESSES) else 101
@@ -54,7 +55,7 @@ class BackendSpec:
         return 0
 
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value._obj.value = {38: CACHE_BYTES}[attribute]
+        value._obj.value = {38: CACHE_BYTES, 20: int(os.environ.get("SIMULATED_COMPUTE_MODE", 0))}[attribute]
         return 0
 
     def cuDeviceGetPCIBusId(self, address, length, device):
@@ -64,5 +65,5 @@ class BackendSpec:
 
 load_library = ctypes.CDLL
 ctypes.CDLL = lambda name, *rest, **keywords: (
-    BackendSpec() if name == "libcuda.so.1" else load_library(name, *rest, **keywords)
+    Driver() if name == "libcuda.so.1" else load_library(name, *rest, **keywords)
 )

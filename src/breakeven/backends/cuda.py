@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from breakeven.backends import nvml, powercap
+from breakeven.backends import libcuda, nvml, powercap
 from breakeven.backends.base import Backend, Call, DeviceClock
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT8, INT8, TF32
@@ -46,6 +46,7 @@ def cuda_device(
         unsupported_dtypes=unsupported_dtypes,
         caches={1: [*l1_sizes], 2: [cache_bytes]} if l1_sizes and cache_bytes else {},
         no_energy_reason=powercap.skip_reason(lambda: nvml.energy_counter(target.index)),
+        is_exclusive=libcuda.is_exclusive(target.index),
     )
 
 

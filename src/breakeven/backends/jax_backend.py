@@ -261,6 +261,7 @@ class JaxTpu(JaxAccelerator):
                 None,
                 versions,
                 unsupported_dtypes={dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)},
+                is_exclusive=True,
             )
             for index, tpu in enumerate(jax.local_devices(backend="tpu"))
         ]

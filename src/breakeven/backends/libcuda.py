@@ -3,7 +3,8 @@
 import ctypes
 from typing import Any
 
-L2_CACHE_SIZE = 38  # a CUdevice_attribute
+COMPUTE_MODE, L2_CACHE_SIZE = 20, 38  # values of CUdevice_attribute
+EXCLUSIVE_PROCESS = 3  # a CUcomputemode
 
 
 def _call_driver(function: str, ordinal: int, *arguments: Any) -> None:
@@ -25,8 +26,20 @@ def memory_bytes(ordinal: int) -> int:
     return size.value
 
 
+def _attribute(ordinal: int, attribute: int) -> int:
+    value = ctypes.c_int()
+    _call_driver("cuDeviceGetAttribute", ordinal, ctypes.byref(value), attribute)
+    return value.value
+
+
 def cache_bytes(ordinal: int) -> int:
     """Return the size of the GPU's L2 cache."""
-    size = ctypes.c_int()
-    _call_driver("cuDeviceGetAttribute", ordinal, ctypes.byref(size), L2_CACHE_SIZE)
-    return size.value
+    return _attribute(ordinal, L2_CACHE_SIZE)
+
+
+def is_exclusive(ordinal: int) -> bool:
+    """Return whether the GPU admits only one process at a time. If that is unknown, assume that it does."""
+    try:
+        return _attribute(ordinal, COMPUTE_MODE) == EXCLUSIVE_PROCESS
+    except OSError:
+        return True

@@ -1,5 +1,7 @@
 """Define the commands `breakeven devices` and `breakeven run`."""
 
+import time
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -55,11 +57,37 @@ def run(
         list[str] | None, comma_list("KEY=VALUE", "A further axis: threads=1,2; cores; stride.")
     ] = None,
     suite: Annotated[str, typer.Option(metavar="quick|full", help="full has the experiments too.")] = "quick",
-    passes: Annotated[int, typer.Option(metavar="N", help="Fresh processes for each row.")] = 5,
+    passes: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Measure each row in exactly N fresh processes, and add no sizes. Default: at least 3, "
+            "and more where a contest is close.",
+        ),
+    ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="90s", help="End the whole run within this time, and say what was left out."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REVISION",
+            help="Race the functions and models in FILE.py against those of this git revision, such as main.",
+        ),
+    ] = None,
+    fail_above: Annotated[
+        str | None,
+        typer.Option(
+            metavar="5%", help="With --against, exit with 1 if a row is clearly more than this slower."
+        ),
+    ] = None,
     fallback: Annotated[
         str | None, typer.Option(metavar="cpu", help="Run absent devices' work here.")
     ] = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For one pass of one row.")] = 30,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Give up a row whose set-up or turn takes longer.")
+    ] = 30,
     out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: results/MACHINE.csv.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Complete an interrupted run.")] = False,
     machine: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the host's name.")] = None,
@@ -72,16 +100,34 @@ def run(
     energy: Annotated[bool, typer.Option("--energy", help="Then meter each row, for 1 or 2 s.")] = False,
 ) -> None:
     """Measure, write a result file, and say which target wins at which sizes."""
-    given = options_of(locals(), besides=("workloads", "param", "out", "resume", "trace"))
+    given = options_of(
+        locals(), besides=("workloads", "param", "out", "resume", "trace", "against", "fail_above")
+    )
+    started = time.monotonic()  # a budget includes the imports
     from breakeven.cli import running
+    from breakeven.comparison.pairs import DEFAULT_THRESHOLD
+    from breakeven.core.cases import parse_share
+    from breakeven.measure.against import racing
     from breakeven.measure.distributed.rendezvous import is_launched
-    from breakeven.measure.options import parse_options, parse_params
+    from breakeven.measure.options import Options, parse_options, parse_params
     from breakeven.results.writer import parse_path
 
-    parse = partial(parse_options, workloads or None, params=parse_params(param or []), **given)
+    parse: Callable[..., Options] = partial(
+        parse_options, params=parse_params(param or []), started=started, **given
+    )
     out_path, trace_path = parse_path(out), parse_path(trace)
+    if against is not None:
+        if resume or is_launched():
+            raise BadInput("--against goes with neither --resume nor torchrun")
+        threshold = DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
+        race = racing(workloads or [], against, threshold, time_limit, parse)
+        raise typer.Exit(running.against_revision(race, fail_above is not None, out_path, trace_path))
+    if fail_above is not None:
+        raise BadInput(
+            "--fail-above needs --against REVISION. To gate two result files, use `breakeven compare`"
+        )
     if is_launched():
         if resume or trace:
             raise BadInput("--resume and --trace are for one machine, without torchrun")
-        raise typer.Exit(running.under_torchrun(partial(parse, is_launched=True), out_path))
-    raise typer.Exit(running.on_this_machine(parse(), out_path, resume, trace_path))
+        raise typer.Exit(running.under_torchrun(lambda: parse(workloads or None, is_launched=True), out_path))
+    raise typer.Exit(running.on_this_machine(parse(workloads or None), out_path, resume, trace_path))

@@ -3,24 +3,34 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+
+import typer
 
 from breakeven import measure
 from breakeven.cli.common import FAULT, INTERRUPTED, tell
+from breakeven.comparison import revisions
 from breakeven.core.errors import RankLost
+from breakeven.measure import schedule
+from breakeven.measure.against import CheckoutBroken
 from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
 from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
 from breakeven.measure.recorder import ResultRecorder
 from breakeven.output import terminal, warnings
-from breakeven.output.layout import printable, wrapped
+from breakeven.output.budget import budget_report
+from breakeven.output.layout import printable, sections, wrapped
 from breakeven.output.progress import ProgressLine
+from breakeven.output.revisions import race_report
 from breakeven.output.run_summary import summary
 
 
-def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Path | None) -> int:
-    """Measure on this machine alone, print the summary, and return the exit status."""
+def _measure(
+    options: Options, save: bool, out: Path | None, resume: bool, trace: Path | None
+) -> ResultRecorder:
+    """Measure on this machine alone, with a header and a progress line."""
     path = None
 
     def print_header(recorder: ResultRecorder, inventory: Inventory) -> None:
@@ -28,7 +38,8 @@ def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Pat
         path = recorder.path
         if resume:
             started = next(iter(recorder.rows.values())).started_at
-            tell(f"resuming {path}, started {started}: {recorder.measurements_left} measurements left")
+            left = schedule.measurements_owed(recorder.rows, options)
+            tell(f"resuming {path}, started {started}: {left} measurements left")
         print(terminal.machine(options.machine, inventory.devices), flush=True)
         for caution in warnings.before_run(inventory.missing):
             tell(wrapped(caution))
@@ -36,21 +47,53 @@ def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Pat
     try:
         with ProgressLine() as progress:
             recorder = measure.run(
-                options, progress, save=True, out=out, resume=resume, trace=trace, on_start=print_header
+                options, progress, save=save, out=out, resume=resume, trace=trace, on_start=print_header
             )
     except KeyboardInterrupt:
         if path:
-            advice = "To finish, run the same command with --resume."
-            tell(f"interrupted: {path} holds all that was measured. {advice}")
-        return INTERRUPTED
+            advice = "" if options.against else " To finish, run the same command with --resume."
+            tell(f"interrupted: {path} holds all that was measured.{advice}")
+        raise typer.Exit(INTERRUPTED) from None
+    if recorder.is_traced:
+        tell(printable(f"Wrote a timeline to {trace}. Open it in Perfetto."))
+    return recorder
+
+
+def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Path | None) -> int:
+    """Measure on this machine alone, print the summary, and return the exit status."""
+    recorder = _measure(options, True, out, resume, trace)
     if recorder.loss:
-        advice = f"{path} holds the rows that were finished, and --resume adds the rest."
+        advice = f"{recorder.path} holds the rows that were finished, and --resume adds the rest."
         tell(printable(f"error: {recorder.loss}. {advice}"))
         return FAULT
-    if trace:
-        tell(printable(f"Wrote a timeline to {trace}. Open it in Perfetto."))
-    print("\n" + summary(list(recorder.rows.values()), recorder.path, options))
+    if recorder.rows:
+        print("\n" + summary(list(recorder.rows.values()), recorder.path, options))
+    if text := budget_report(recorder):
+        print(wrapped(text))
     return FAULT if any(row.is_fault for row in recorder.rows.values()) else 0
+
+
+def against_revision(
+    race: AbstractContextManager[Options], is_gate: bool, out: Path | None, trace: Path | None
+) -> int:
+    """Race the checkout against a git revision, print the outcome, and return the exit status.
+
+    A slower row fails only if `is_gate`. No result file is written unless `out` names one.
+    """
+    try:
+        with race as options:
+            recorder = _measure(options, bool(out), out, False, trace)
+    except CheckoutBroken as error:
+        print(wrapped(f"This checkout no longer runs, although the revision does: {error}"))
+        return FAULT
+    assert options.against
+    changes = list(revisions.changes(recorder.rows.values(), options.against.threshold))
+    saved = printable(f"Wrote {out}.") if out else ""
+    print("\n" + sections([race_report(changes, options.against), wrapped(budget_report(recorder)), saved]))
+    verdicts = {each.verdict for each in changes}
+    is_broken = revisions.BROKEN in verdicts or options.against.removed
+    fails_gate = revisions.SLOWER in verdicts or not any(each.ratio for each in changes)
+    return FAULT if is_broken or (is_gate and fails_gate) else 0
 
 
 def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:

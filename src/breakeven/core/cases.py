@@ -17,6 +17,9 @@ from breakeven.core.errors import BadInput, unknown
 Shape = tuple[int, ...]
 
 SCOPES = ("kernel", "resident", "request", "cold")
+SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1}
+# A latency of 5m is more likely a slip for 5ms, so only a budget takes these.
+LONG_UNITS = {"m": 60, "min": 60, "h": 3600}
 # 18 digits keep every size within 64 bits.
 SHAPE_PATTERN = re.compile(r"\s*-?[0-9]{1,18}\s*(?:x\s*-?[0-9]{1,18}\s*)*")
 
@@ -72,6 +75,16 @@ def parse_count(what: str, given: object) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
         raise BadInput(f"{what} must be a whole number from 1 to 999999999, not {text!r}")
     return int(text)
+
+
+def parse_duration(what: str, given: object, examples: str, is_long: bool = False) -> float:
+    """Return the seconds that a number, or a text with a unit, stands for. `what` names it in an error."""
+    units = SECONDS | LONG_UNITS if is_long else SECONDS
+    match = re.fullmatch(rf"(.*?)\s*({'|'.join(units)})?", str(given).strip(), re.DOTALL)
+    assert match
+    if not 0 < (seconds := parse_number(match[1]) * units[match[2] or "s"]) < math.inf:
+        raise BadInput(f"{what} must be a time above 0, such as {examples}, not {given!r}")
+    return seconds
 
 
 def parse_share(what: str, given: object) -> float:

@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """The target cannot do what was asked of it, and trying again would not help."""
 
 
+class OutOfTime(Exception):
+    """The run has spent its time budget."""
+
+
 class RankLost(Exception):
     """A rank or a link between ranks was lost, which ends the run. The message says which one."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -23,6 +24,9 @@ class WorkerDied(Exception):
 class WorkerTimedOut(WorkerDied):
     """The worker did not answer within the time limit."""
 
+    def __init__(self, limit: float) -> None:
+        super().__init__(f"no answer within the time limit of {limit:g} s")
+
 
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """This is the parent's handle on one worker process, which dies when the parent does.
@@ -34,18 +38,22 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def __init__(self, environment: dict[str, str], files: Sequence[int] = ()) -> None:
         self._connection, worker_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
+        self._is_frozen = False
         self._printed_before = 0  # bytes printed by the calls that have returned
         # -P keeps a torch.py or random.py in the user's folder from being imported.
         command = [sys.executable, "-P", "-m", "breakeven.core.serve"]
         with worker_end:
             self._process = subprocess.Popen(
                 [*command, str(worker_end.fileno()), str(os.getpid())],
-                env=os.environ | environment,
+                # The padding shifts the stack, whose alignment would otherwise favour some workers.
+                env=os.environ | environment | {"BREAKEVEN_PADDING": "x" * secrets.randbelow(4096)},
                 pass_fds=[worker_end.fileno(), *files],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                start_new_session=True,  # Ctrl-C is for the parent to handle
+                # In a group of its own, it does not get Ctrl-C. It stays in our session, because the system
+                # then ends or wakes the whole group if we die while it is frozen.
+                process_group=0,
             )
 
     def call(self, function: Callable[..., T], *arguments: Any, limit: float = START_LIMIT_S) -> T:
@@ -55,14 +63,37 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def send(self, function: Callable[..., object], *arguments: Any) -> None:
         """Start the function in the worker, without waiting for its result."""
+        if self._is_frozen:
+            self._is_frozen = False
+            self._signal(signal.SIGCONT)
         with contextlib.suppress(ConnectionError):  # `receive` reports the dead worker
             self._connection.send((function, arguments))
+
+    def has_answered(self, within: float) -> bool:
+        """Wait up to `within` seconds for the worker to answer or die, and return whether it did."""
+        return self._connection.poll(within)
+
+    def freeze(self) -> None:
+        """Stop the worker until its next call, so that its idle threads cannot spin during another's turn."""
+        if self._is_frozen or self._process.returncode is not None:
+            return
+        self._is_frozen = True
+        self._signal(signal.SIGSTOP)
+        with contextlib.suppress(ChildProcessError):
+            status = os.waitpid(self._process.pid, os.WUNTRACED)[1]  # returns once every thread has stopped
+            if not os.WIFSTOPPED(status):
+                self._process.returncode = os.waitstatus_to_exitcode(status)
+
+    def _signal(self, number: int) -> None:
+        """Signal the worker's whole process group, because a library may have started a compiler."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
 
     def receive(self, limit: float) -> Any:
         """Return the next result. Raise WorkerDied if the worker ends or takes over `limit` seconds."""
         try:
             if not self._connection.poll(limit):
-                raise WorkerTimedOut(f"no answer within the time limit of {limit:g} s")
+                raise WorkerTimedOut(limit)
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             raise WorkerDied(self._exit_reason()) from None
@@ -89,9 +120,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             self.call(sys.exit)
 
     def close(self) -> None:
-        """Kill the worker's whole process group, because a library may have started a compiler."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        """Kill the worker and whatever it has started."""
+        self._signal(signal.SIGKILL)
         self._process.wait()
         self._connection.close()
         self._output.close()

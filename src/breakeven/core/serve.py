@@ -1,6 +1,7 @@
 """This module is the main program of a worker process."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ import time
 from multiprocessing.connection import Connection
 
 PR_SET_PDEATHSIG = 1
+# With the default of 700 new objects between collections, importing a framework takes a fifth longer.
+GC_THRESHOLD = 200_000
 
 
 def _die_with(parent: int) -> None:
@@ -34,6 +37,7 @@ def main(descriptor: int, parent: int) -> None:
     _die_with(parent)
     os.set_inheritable(descriptor, False)  # a child that kept it open would hide a crash from the parent
     connection = Connection(descriptor)
+    gc.set_threshold(GC_THRESHOLD)
     while True:
         function, arguments = connection.recv()
         connection.send(function(*arguments))

@@ -59,6 +59,7 @@ class Device:
     unsupported_dtypes: dict[str, str] = field(default_factory=dict)  # dtype name -> the reason
     caches: dict[int, list[int]] = field(default_factory=dict)  # level -> the size of each cache
     no_energy_reason: str = "this kind of device has no energy counter"  # empty if it has one
+    is_exclusive: bool = False  # only one process at a time can use any of the devices of its kind
 
     def __hash__(self) -> int:
         return hash(self.target)

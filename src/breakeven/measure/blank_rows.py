@@ -2,7 +2,7 @@
 
 import platform
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from breakeven.core import host
@@ -15,14 +15,14 @@ from breakeven.results.caches import format_caches
 from breakeven.results.row import Row, join_pairs
 
 
-def blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
-    """Return a row per job, with its identity, its machine and software, and its FLOP and byte counts."""
+def row_maker(options: Options) -> Callable[..., Row]:
+    """Return a function that gives a job its row: its identity, its machine and software, and its counts."""
     versions = {"breakeven": __version__, "python": platform.python_version()}
     run_id, started_at = str(uuid.uuid4()), datetime.now(UTC).isoformat(timespec="seconds")
     cores, system = host.usable_cores(), host.system()
-    settings = join_pairs(privacy.settings(options.machine))
+    settings, arguments = join_pairs(privacy.settings(options.machine)), str(options)
 
-    def blank(job: Job) -> Row:
+    def blank(job: Job, run_id: str = run_id, started_at: str = started_at) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
         return Row(
             machine=options.machine,
@@ -46,11 +46,11 @@ def blank_rows(jobs: Sequence[Job], options: Options) -> dict[Job, Row]:
             versions=join_pairs(versions | device.versions | workload.versions),
             blas=device.blas,
             settings=settings,
-            options=str(options),
+            options=arguments,
             source="measured",
             run_id=run_id,
             started_at=started_at,
             **workload.columns(job.case),
         )
 
-    return {job: blank(job) for job in jobs}
+    return blank

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from breakeven.backends import registry
@@ -12,6 +13,7 @@ from breakeven.core import host
 from breakeven.core.errors import BadInput, Unsupported, describe
 from breakeven.core.process import Worker, WorkerDied
 from breakeven.core.targets import Device
+from breakeven.results.row import grouped
 
 
 @dataclass(frozen=True)
@@ -69,23 +71,30 @@ def _list_devices(spec: BackendSpec) -> Inventory:
     return Inventory([], [Missing(spec, reason)])
 
 
-def _probe(spec: BackendSpec) -> Inventory:
-    """Start a worker to list the back end's devices, if its library is installed."""
-    try:
-        if not importlib.util.find_spec(spec.library):
-            raise Unsupported(f"{spec.library} is not installed")
-        if not all(map(importlib.util.find_spec, spec.extra_modules)):
-            raise Unsupported(f"{spec.library}'s {spec.kind.upper()} support is not installed")
-        with Worker(spec.environment | thread_environment(None)) as worker:
-            return worker.call(_list_devices, spec)
-    except (Unsupported, WorkerDied) as error:
-        return Inventory([], [Missing(spec, str(error))])
+def _probe(specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
+    """List the devices of these back ends, which share a library and so a worker, unless one kills it."""
+    found, worker = {}, None
+    with ExitStack() as workers:
+        for spec in specs:
+            try:
+                if not importlib.util.find_spec(spec.library):
+                    raise Unsupported(f"{spec.library} is not installed")
+                if not all(map(importlib.util.find_spec, spec.extra_modules)):
+                    raise Unsupported(f"{spec.library}'s {spec.kind.upper()} support is not installed")
+                worker = worker or workers.enter_context(Worker(spec.environment | thread_environment(None)))
+                found[str(spec)] = worker.call(_list_devices, spec)
+            except (Unsupported, WorkerDied) as error:
+                found[str(spec)], worker = Inventory([], [Missing(spec, str(error))]), None
+    return found
 
 
 def discover(specs: Iterable[BackendSpec] | None = None) -> Inventory:
     """Find the devices of these back ends, or of all of them."""
-    with ThreadPoolExecutor(host.usable_cores()) as pool:
-        found = list(pool.map(_probe, registry.specs() if specs is None else specs))
+    wanted = list(registry.specs() if specs is None else specs)
+    groups = grouped(wanted, lambda spec: (spec.library, *spec.environment.items())).values()
+    with ThreadPoolExecutor(max(1, len(groups))) as pool:
+        by_name = {name: each for group in pool.map(_probe, groups) for name, each in group.items()}
+    found = [by_name[str(spec)] for spec in wanted]
     return Inventory([x for each in found for x in each.devices], [x for each in found for x in each.missing])
 
 

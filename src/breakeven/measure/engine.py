@@ -1,21 +1,40 @@
-"""Measure jobs in several passes, each with fresh workers that run one at a time in shuffled order."""
+"""Take a run through its passes. Each pass starts fresh workers, and races their jobs side by side."""
 
-import random
+import contextlib
+import itertools
+import math
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from breakeven.core.cases import format_shape
-from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
+from breakeven.core.process import WorkerDied
+from breakeven.measure import crossovers, memory, schedule
 from breakeven.measure.distributed.collectives import CollectiveRunner
 from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import Rendezvous
 from breakeven.measure.job import Job
-from breakeven.measure.runner import Runner, batches
+from breakeven.measure.pool import WorkerPool, worker_key
+from breakeven.measure.preparer import CasePreparer
+from breakeven.measure.race import Race, sampling_budget
+from breakeven.measure.runner import Runner
 from breakeven.measure.worker import energy
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
-from breakeven.results.row import Row
+from breakeven.results.row import Row, grouped
 from breakeven.results.trace_file import Span
+from breakeven.workloads.store import CaseData
+
+T = TypeVar("T")
+
+# Without a budget, open contests get further passes for this share of the time that the owed ones took, or
+# for this many seconds if that is more.
+EXTRA_SHARE, MIN_EXTRA_S = 0.5, 3.0
+# A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
+REVISION_RACE_S = 55
+
+# With more unread rows than this, a pass takes only a few turns, so that every row soon has a first reading.
+MAX_UNHURRIED_ROWS, FIRST_READING_TURNS = 100, 4
 
 # These make glibc give freed memory back at once. Otherwise a call could reuse pages that are not counted.
 NO_MALLOC_REUSE = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
@@ -26,43 +45,166 @@ MAX_TRACED_LAUNCHES = 10_000
 SCOPES_BY_PREFERENCE = ("cold", "kernel", "resident", "request")
 
 
-class Engine(Runner):
-    """The engine takes a run through its stages, and gives each outcome to the recorder."""
+class Engine(contextlib.AbstractContextManager["Engine"]):
+    """The engine takes a run through its stages. With `adds_sizes`, it also searches for crossovers."""
 
-    def run(self, rendezvous: Rendezvous | None = None) -> None:
-        """Prepare the inputs, time single-worker jobs, measure memory and energy, then time collectives."""
+    def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
+        self.runner, self.recorder, self.options = runner, runner.recorder, runner.options
+        self.adds_sizes, self.traces = adds_sizes, traces
+        self._is_hurried = False
         for job in self.recorder.rows:
             if job.skip_reason:
-                self.give_up([job], "unsupported", job.skip_reason)
-            elif not job.is_distributed and (shortage := job.memory_shortage(self.host_bytes)):
-                self.give_up([job], "out_of_memory", shortage)
-        self.prepare(self._due(self.options.passes))
-        for pass_number in range(1, self.options.passes + 1):
-            for batch in batches(self._due(pass_number), random.Random()):
-                while batch := [job for job in batch if self.recorder.is_due(job, pass_number)]:
-                    batch = self._run_batch(batch, pass_number)
-                self.recorder.flag_suspects()
+                runner.give_up([job], "unsupported", job.skip_reason)
+            elif not job.is_distributed and (shortage := job.memory_shortage(runner.host_bytes)):
+                runner.give_up([job], "out_of_memory", shortage)
+        rows = self.recorder.rows.items()
+        self.prepare = CasePreparer(
+            runner, (x for x, row in rows if not (x.is_distributed or row.is_abandoned))
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        self.prepare.close()
+
+    def run(self, rendezvous: Rendezvous | None = None) -> None:
+        """Time single-worker jobs, measure memory and energy, then time collectives."""
+        collectives = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
+        self._run_passes(
+            has_later_stages=bool(collectives or self.options.energy or self._without_peak() or self.traces)
+        )
         self._measure_peak_memory()
         if self.options.energy:
             self._measure_energy()
-        collectives = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
-        CollectiveRunner(self, None).run([job for job in collectives if job.backend.holds_every_rank])
+        self.prepare.close()
+        CollectiveRunner(self.runner, None).run([job for job in collectives if job.backend.holds_every_rank])
         if rendezvous:
             rendezvous.gather(None)  # a node that is still measuring would be disturbed
-        CollectiveRunner(self, rendezvous).run(collectives)
+        CollectiveRunner(self.runner, rendezvous).run(collectives)
+
+    def _owed(self) -> list[Job]:
+        rows = ((job, row) for job, row in self.recorder.rows.items() if not job.is_distributed)
+        return [job for job, row in rows if schedule.passes_owed(job, row, self.options)]
+
+    def _end_of_extra_passes(self, started: float, has_later_stages: bool) -> float:
+        """Return the time by which the further passes must end, now that the owed ones have."""
+        now = time.monotonic()
+        if self.options.budget:
+            return now + (self.runner.deadline - now) / 2 if has_later_stages else math.inf
+        if self.options.against:
+            return self.options.started + REVISION_RACE_S
+        return now + max(MIN_EXTRA_S, EXTRA_SHARE * (now - started))
+
+    def _run_passes(self, has_later_stages: bool) -> None:
+        """Give every row the passes that it is owed, and then give further ones to the open contests."""
+        started, extra_ends, rows = time.monotonic(), None, self.recorder.rows
+        for number in itertools.count(1):
+            owed = self._owed()
+            if extra_ends is None and (number > schedule.MIN_PASSES or not owed):
+                extra_ends = self._end_of_extra_passes(started, has_later_stages)
+            has_time = not self.options.passes and time.monotonic() < (extra_ends or math.inf)
+            self.adds_sizes &= has_time
+            extra = schedule.in_open_contests(rows, self.options) if has_time else []
+            if not (jobs := list(dict.fromkeys(owed + extra))):
+                return
+            unread = sum(not rows[job].passes for job in jobs)
+            self._is_hurried = not self.options.passes and unread > MAX_UNHURRIED_ROWS
+            self.runner.left = schedule.measurements_owed(rows, self.options) + len(jobs) - len(owed)
+            for wave in memory.waves(jobs, self.runner.host_bytes):
+                self._run_wave(wave, f"pass {number}")
+            self.recorder.flag_suspects()
+
+    def _run_wave(self, jobs: Sequence[Job], title: str) -> None:
+        """Give these jobs one pass, with all their workers alive together."""
+        rows = self.recorder.rows
+        # Rows without a reading come first, and small ones before large, in case the run is cut short.
+        unread = {job.case for job in jobs if not rows[job].passes}
+        jobs = sorted(
+            jobs,
+            key=lambda x: (
+                x.case not in unread,
+                x.case.dtype.name != "float32",
+                x.case.dtype.name,
+                x.workload.planned_elements(x.case.shape),
+                x.size,
+            ),
+        )
+        self.runner.announce(f"{title}: starting the workers")
+        # An accelerator starts faster while another process holds it, so its `cold` jobs run with none alive.
+        for job in (job for job in jobs if job.scope == "cold" and job.target.is_accelerator):
+            with WorkerPool(self.runner, [job]) as pool:
+                self._race(pool, [job], title)
+        jobs = [job for job in jobs if job.scope != "cold" or not job.target.is_accelerator]
+        if not jobs:
+            return
+        with WorkerPool(
+            self.runner, jobs, keeps_streams=memory.can_keep_streams(jobs, self.runner.host_bytes)
+        ) as pool:
+            pool.launch()
+            self._race(pool, [job for job in jobs if job.scope == "cold"], title)
+            self._race(pool, [job for job in jobs if job.scope != "cold"], title)
+            while self.adds_sizes and not self._is_hurried and (added := self._add_sizes()):
+                self._race(pool, list(filter(pool.serves, added)), title)
+
+    def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> None:
+        for race in memory.races(self._prepared(jobs), self.runner.host_bytes):
+            Race(pool, self.prepare, race, title).run(FIRST_READING_TURNS if self._is_hurried else None)
+
+    def _prepared(self, jobs: Iterable[Job]) -> Iterator[dict[Job, Row]]:
+        """Yield the rows of each case once its data is ready. Give up the jobs that have none."""
+        rows = self.recorder.rows
+        for members in grouped(jobs, lambda job: job.plain_case).values():
+            for job in members:
+                if not rows[job].is_abandoned and isinstance(outcome := self.prepare(job.case), Measurement):
+                    self.runner.give_up([job], outcome.status, *outcome.notes)
+            if ready := {job: rows[job] for job in members if not rows[job].is_abandoned}:
+                yield ready
+
+    def _add_sizes(self) -> list[Job]:
+        """Add the next size around each crossover, and return the jobs.
+
+        A user's function need not work at sizes that its author did not list. Those are passed over.
+        """
+        found = [jobs for jobs in crossovers.sizes_to_add(self.recorder.rows, self.options) if jobs]
+        added = [job for jobs in found if isinstance(self.prepare(jobs[0].case), CaseData) for job in jobs]
+        self.recorder.add(added)
+        self.runner.left += len(added) * schedule.MIN_PASSES
+        return added
 
     def _valid_rows(self, *scopes: str) -> dict[Job, Row]:
         """Return the rows in these scopes that can win, apart from those of collectives."""
         rows = {job: row for job, row in self.recorder.rows.items() if not job.is_distributed}
         return {job: row for job, row in rows.items() if row.can_win and job.scope in scopes}
 
+    def _ask_untimed(
+        self,
+        step: str,
+        task: Callable[..., T],
+        jobs: Sequence[Job],
+        settings: dict[str, str] | None = None,
+        allowance_s: float = 0,
+    ) -> Iterator[tuple[Job, T | Failure]]:
+        """Run the task for each job, in one worker at a time that times no row, and yield the answers."""
+        for members in grouped(jobs, worker_key).values():
+            with WorkerPool(self.runner, members, settings) as pool:
+                for job in members:
+                    self.runner.announce(f"{step} {job.target} {job.case}")
+                    if isinstance(data := self.prepare(job.case), Measurement):
+                        yield job, Failure(data.notes[0])
+                        continue
+                    budget = sampling_budget(job, self.recorder.rows.get(job))
+                    try:
+                        yield job, pool.ask(job, task, job, data, budget, allowance_s=allowance_s)
+                    except WorkerDied:
+                        yield job, Failure("its worker ended early")
+                pool.finish()
+
     def _measure_energy(self) -> None:
         """Add energy to the valid rows that lack it, and warn of each target where that fails."""
         rows = {job: row for job, row in self._valid_rows(*energy.SCOPES).items() if not row.joules_per_op}
         causes = {job.target: job.device.no_energy_reason for job in rows if job.device.no_energy_reason}
         jobs = [job for job in rows if job.target not in causes]
-        powers = self.ask_untimed("metering", WorkerState.measure_power, jobs, allowance_s=energy.ALLOWANCE_S)
-        for job, power in powers.items():
+        for job, power in self._ask_untimed(
+            "metering", WorkerState.measure_power, jobs, None, energy.ALLOWANCE_S
+        ):
             if isinstance(power, Failure):
                 causes[job.target] = power.reason
             else:
@@ -70,64 +212,14 @@ class Engine(Runner):
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
-    def _measure_peak_memory(self) -> None:
+    def _without_peak(self) -> list[Job]:
         rows = self._valid_rows("resident").items()
-        jobs = [job for job, row in rows if job.runnable.measures_peak_memory and row.peak_bytes is None]
-        peaks = self.ask_untimed("measuring memory", WorkerState.measure_peak_memory, jobs, NO_MALLOC_REUSE)
-        for job, peak in peaks.items():
+        return [job for job, row in rows if job.runnable.measures_peak_memory and row.peak_bytes is None]
+
+    def _measure_peak_memory(self) -> None:
+        task = WorkerState.measure_peak_memory
+        for job, peak in self._ask_untimed("measuring memory", task, self._without_peak(), NO_MALLOC_REUSE):
             self.recorder.amend(job, peak_bytes=None if isinstance(peak, Failure) else peak)
-
-    def _due(self, pass_number: int) -> list[Job]:
-        """Return the single-worker jobs that have yet to take this pass."""
-        jobs = (job for job in self.recorder.rows if not job.is_distributed)
-        return [job for job in jobs if self.recorder.is_due(job, pass_number)]
-
-    def _run_batch(self, batch: Sequence[Job], pass_number: int) -> list[Job]:
-        """Measure the batch in one worker until that becomes unreliable, and return the jobs left over."""
-        first = batch[0]
-        self.announce(f"pass {pass_number}/{self.options.passes}: starting {first.target}")
-        with self.worker(first) as worker:
-            try:
-                self.start(worker, batch)
-            except WorkerDied as error:
-                self.give_up(batch, "failed", f"{first.target.library} did not start: {error}")
-                return []
-            for position, job in enumerate(batch, start=1):
-                self.announce(f"pass {pass_number}/{self.options.passes}: {job.target} {job.case}")
-                measurement = self._measure(worker, job)
-                self.recorder.record(job, measurement)
-                self.done += 1
-                if job.scope == "cold":
-                    self.point_caches(cold=False)
-                if measurement.status == "timeout":
-                    self._skip_larger(job)
-                # After a fault, the worker's device may be in an error state, or its inputs overwritten.
-                if measurement.status not in ("ok", "unsupported"):
-                    return list(batch[position:])
-        return []
-
-    def _measure(self, worker: Worker, job: Job) -> Measurement:
-        try:
-            answer = self.ask(worker, WorkerState.measure, job)
-        except WorkerTimedOut as error:
-            return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
-        except WorkerDied as error:
-            return Measurement("failed", [str(error)])
-        return Measurement("failed", [answer.reason]) if isinstance(answer, Failure) else answer
-
-    def _skip_larger(self, slow: Job) -> None:
-        """Give up the untried jobs that are like one that timed out, and at least as large."""
-
-        def all_but_size(job: Job) -> object:
-            return job.case.workload, job.case.dtype, job.target, job.scope, job.impl, job.repeat, job.params
-
-        larger = [
-            job
-            for job in self._due(1)
-            if all_but_size(job) == all_but_size(slow)
-            and all(ours >= theirs for ours, theirs in zip(job.size, slow.size, strict=True))
-        ]
-        self.give_up(larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit")
 
     def collect_traces(self) -> dict[Row, list[Span]]:
         """Trace one request for each case, target and implementation that has a valid row."""
@@ -137,7 +229,7 @@ class Engine(Runner):
         refusal = Failure(f"it has more than {MAX_TRACED_LAUNCHES} launches")
         too_long = {job: refusal for job in rows if job.repeat > MAX_TRACED_LAUNCHES}
         traceable = [job for job in rows if job not in too_long]
-        outcomes = too_long | self.ask_untimed("tracing", WorkerState.trace, traceable)
+        outcomes = too_long | dict(self._ask_untimed("tracing", WorkerState.trace, traceable))
         for job, outcome in outcomes.items():
             if isinstance(outcome, Failure):
                 warnings.warn(f"{rows[job].description} is not in the trace: {outcome.reason}", stacklevel=1)

@@ -4,15 +4,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from breakeven.core.errors import RankLost
-from breakeven.measure import discovery, planning
+from breakeven.core.errors import OutOfTime, RankLost
+from breakeven.measure import crossovers, discovery, planning
 from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
 from breakeven.measure.engine import Engine
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.recorder import ResultRecorder
-from breakeven.measure.runner import Progress
+from breakeven.measure.runner import Progress, Runner
 from breakeven.results import trace_file
 
 
@@ -32,11 +32,12 @@ def run(
 
     Without `jobs`, the devices are found and the options are planned here. With `save`, the rows go to
     `out`, or else to a default file. `on_start` is called once all bad input has been ruled out. If a rank
-    is lost, the run ends early and the recorder's `loss` says why.
+    is lost, the run ends early and the recorder's `loss` says why. If the budget runs out, the rows that have
+    no reading are moved to the recorder's `left_out`.
     """
     if trace:
         trace_file.check_destination(trace, out)
-    inventory = Inventory([], [])
+    inventory, adds_sizes = Inventory([], []), jobs is None and crossovers.is_searched(options)
     if jobs is None:
         selected, missing = discovery.choose(options.on, options.fallback)
         jobs, inventory = planning.plan(options, selected), Inventory([x.device for x in selected], missing)
@@ -47,11 +48,18 @@ def run(
         (recorder.resume if resume else recorder.create)(out)
     on_start(recorder, inventory)
     with tempfile.TemporaryDirectory(prefix="breakeven-") as folder, tempfile.TemporaryFile() as arrays:
-        engine = Engine(recorder, progress, Path(folder), arrays.fileno())
+        runner = Runner(recorder, progress, Path(folder), arrays.fileno())
         try:
-            engine.run(nodes.rendezvous if nodes else None)
+            with Engine(runner, adds_sizes, traces=bool(trace)) as engine:
+                engine.run(nodes.rendezvous if nodes else None)
+                if trace:
+                    trace_file.write(engine.collect_traces(), trace)
+                    recorder.is_traced = True
         except RankLost as loss:
             recorder.abandon(loss)
-        if trace and not recorder.loss:
-            trace_file.write(engine.collect_traces(), trace)
+        except OutOfTime:
+            recorder.end_early()
+        finally:
+            recorder.flag_suspects()
+            recorder.save()
     return recorder

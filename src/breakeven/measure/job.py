@@ -1,13 +1,13 @@
 """Define a job, which is what one row of the result measures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.backends.spec import BackendSpec
 from breakeven.core import host
-from breakeven.core.cases import Case, format_shape
+from breakeven.core.cases import Case, Shape, format_shape
 from breakeven.core.targets import Device, Target
 from breakeven.core.units import format_bytes
 from breakeven.workloads.runnable import RunnableWorkload
@@ -70,6 +70,33 @@ class Job:
     def runnable(self) -> RunnableWorkload:
         """Return the workload of a job that is not distributed."""
         return workloads.find(self.case.workload)
+
+    @property
+    def plain_case(self) -> Case:
+        """Return the case under its workload's plain name, which a revision shares with the checkout."""
+        return replace(self.case, workload=self.workload.plain_name)
+
+    @property
+    def contest(self) -> tuple[object, ...]:
+        """Return a key that is the same for the jobs that compete with each other.
+
+        In a race against a git revision, a job's only rival is the same job with the other side's code.
+        """
+        if self.workload.tree:
+            return (
+                self.plain_case,
+                self.scope,
+                self.repeat,
+                self.requested,
+                self.impl,
+                self.threads,
+                self.cores,
+            )
+        return self.case, self.scope, self.repeat
+
+    def at(self, shape: Shape) -> "Job":
+        """Return the same job at another shape."""
+        return replace(self, case=replace(self.case, shape=shape))
 
     @property
     def size(self) -> tuple[int, ...]:

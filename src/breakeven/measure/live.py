@@ -15,7 +15,7 @@ from breakeven.measure import discovery, planning
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.entry import run
 from breakeven.measure.job import Job
-from breakeven.measure.options import DEFAULT_PASSES, parse_options
+from breakeven.measure.options import parse_options
 from breakeven.measure.runner import Progress
 from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.row import Row
@@ -53,7 +53,7 @@ def _transfer_dtype(dtype: str) -> str:
     return dtype if parse_dtype(dtype) in FLOATS else "float32"
 
 
-def _run(planned: Iterable[Job], passes: int, progress: Progress) -> list[Row]:
+def _run(planned: Iterable[Job], passes: int | None, progress: Progress) -> list[Row]:
     return list(run(parse_options(passes=passes), progress, jobs=list(dict.fromkeys(planned))).rows.values())
 
 
@@ -108,4 +108,4 @@ def measure(
         candidates = [x for x in candidates if any(selects(each, x.requested) for each in placement.among)]
     timed = [job for step in steps for job in _jobs(step, candidates, "resident,request", {1, step.repeat})]
     copies = [job for step in steps for job in _transfer_jobs(step, candidates)]
-    return LiveResult(_run([*timed, *copies], DEFAULT_PASSES, progress))
+    return LiveResult(_run([*timed, *copies], None, progress))

@@ -1,8 +1,9 @@
 """Parse and check a run's options before any work. The command line, `be.run` and pytest all use this."""
 
 import shlex
+import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -25,7 +26,6 @@ Value: TypeAlias = str | int | Shape | type | np.dtype[Any]
 Values: TypeAlias = Value | Iterable[Value] | None
 
 SUITES = ("quick", "full")
-DEFAULT_PASSES = 5
 DEFAULT_TIME_LIMIT_S = 30.0
 
 
@@ -35,6 +35,16 @@ class Launch(NamedTuple):
     nodes: int
     ranks: int
     local_ranks: int
+
+
+class Revision(NamedTuple):
+    """This describes the git revision that the checkout's workloads are raced against."""
+
+    name: str  # as the user gave it
+    commit: str
+    workloads: tuple[Workload, ...]
+    removed: tuple[str, ...]  # the names of its workloads that the checkout no longer has
+    threshold: float  # a smaller change does not count as slower or faster
 
 
 @dataclass(frozen=True)
@@ -51,11 +61,14 @@ class Options:
     repeats: tuple[int, ...]
     params: dict[str, tuple[int, ...]]
     suite: str
-    passes: int
+    passes: int | None  # None lets the run decide how many passes each row needs
     fallback: bool
     time_limit: float
     machine: str
     energy: bool = False
+    budget: float | None = None  # the most seconds that the whole run may take
+    started: float = field(default_factory=time.monotonic)  # when the budget began to run
+    against: Revision | None = None
     launch: Launch | None = None
     is_partial: bool = False  # pytest selected only some of the rows
 
@@ -73,7 +86,10 @@ class Options:
         return EXPERIMENTS if self.suite == "full" and not is_restricted else self.experiments
 
     def __str__(self) -> str:
-        """Return the arguments of `breakeven run` in a fixed form, so that a resumed run can compare them."""
+        """Return the arguments of `breakeven run` in a fixed form, so that a resumed run can compare them.
+
+        The budget is left out, because a run may be resumed with any budget.
+        """
         flags: dict[str, Iterable[object]] = {
             "--on ": self.on,
             "--shape ": map(format_shape, self.shapes),
@@ -83,11 +99,13 @@ class Options:
             "--repeat ": self.repeats,
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
             "--fallback ": ["cpu"] if self.fallback else [],
+            "--against ": [self.against.commit] if self.against else [],
         }
         names = [shlex.quote(each.argument) for each in self.workloads] + [x.name for x in self.experiments]
         lists = {flag: ",".join(sorted(map(str, values))) for flag, values in flags.items()}
         words = ["run", *sorted(names), *(flag + shlex.quote(text) for flag, text in lists.items() if text)]
-        words.append(f"--suite {self.suite} --passes {self.passes} --time-limit {self.time_limit:g}")
+        passes = f" --passes {self.passes}" if self.passes else ""
+        words.append(f"--suite {self.suite}{passes} --time-limit {self.time_limit:g}")
         if self.energy:
             words.append("--energy")
         if self.is_partial:
@@ -172,6 +190,12 @@ def _fitting(
     return list(fitting.values())
 
 
+def check_time_limit(seconds: float) -> float:
+    if not (isinstance(seconds, int | float) and 0 < seconds <= 1e6):
+        raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {seconds!r}")
+    return float(seconds)
+
+
 def parse_params(texts: Iterable[str]) -> dict[str, Values]:
     """Split the texts of `--param key=1,2`, which may be given several times, into values by key."""
     params: dict[str, list[str]] = {}
@@ -194,19 +218,24 @@ def parse_options(
     repeat: Values = None,
     params: Mapping[str, Values] | None = None,
     suite: str = "quick",
-    passes: int | str = DEFAULT_PASSES,
+    passes: int | str | None = None,
     fallback: str | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT_S,
     machine: str | None = None,
     ranks: Values = None,
     energy: bool = False,
+    budget: float | str | None = None,
     is_launched: bool = False,
+    started: float | None = None,
 ) -> Options:
     """Check the arguments of `breakeven run`, or raise BadInput. `is_launched` is true under torchrun."""
+    started = started or time.monotonic()
+    if budget is not None and is_launched:
+        raise BadInput("--budget is for one machine, without torchrun: bound the run with --passes")
+    budget = None if budget is None else cases.parse_duration("the budget", budget, "90s or 5m", is_long=True)
     shape = cases.spelling(shape) if cases.is_shape(shape) else shape
     shapes = _parse_each("shape", shape, cases.parse_shape)
-    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
-        raise BadInput(f"the time limit must be above 0 and at most 1000000 seconds, not {time_limit!r}")
+    time_limit = check_time_limit(time_limit)
     user_defined, others = ([], None) if workload is None else selection.split(workload, time_limit)
     names = _parse_each("workload", others if others or not user_defined else None, str)
     experiments = select_experiments(filter(is_experiment, names))
@@ -234,9 +263,11 @@ def parse_options(
         repeats=_parse_each("repeat", repeat, partial(parse_count, "repeat")),
         params=_check_params(params or {}, involved),
         suite=suite,
-        passes=parse_count("passes", passes),
+        passes=None if passes is None else parse_count("passes", passes),
         fallback=fallback is not None,
-        time_limit=float(time_limit),
+        time_limit=time_limit,
         machine=(machine or host.name()).strip(),
         energy=bool(energy),
+        budget=budget,
+        started=started,
     )

@@ -15,13 +15,12 @@ from breakeven.experiments.design import Arm
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.distributed.jobs import collective_jobs
 from breakeven.measure.job import Job
+from breakeven.measure.memory import ASSUMED_ACCELERATOR_BYTES
 from breakeven.measure.options import Options
 from breakeven.results.rates import LARGE_CACHE_BYTES
 from breakeven.workloads.runnable import RunnableWorkload
 from breakeven.workloads.spec import SweepLimits, Workload
 
-# This is the memory of an accelerator that does not report its own.
-ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
 # A short operation needs many repeats to stand out from the final wait. For a long one, they waste time.
 MANY_REPEATS, FEW_REPEATS = 32, 4
 
@@ -174,6 +173,16 @@ def _arm_jobs(arm: Arm, choice: SelectedDevice, options: Options) -> Iterator[Jo
         )
 
 
+def _revision_jobs(jobs: Sequence[Job], options: Options) -> Iterator[Job]:
+    """Yield the same job for the revision's code, wherever the revision can run it."""
+    theirs = {each.plain_name: each for each in (options.against.workloads if options.against else ())}
+    for job in jobs:
+        if (workload := theirs.get(job.case.workload)) and workload.takes(job.case.shape):
+            twin = replace(job, case=replace(job.case, workload=workload.name))
+            if not twin.skip_reason:
+                yield twin
+
+
 def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     """Return the jobs of the sweeps, experiments and collectives. Raise BadInput if none is left."""
     arms = [arm for experiment in options.selected_experiments for arm in experiment.arms]
@@ -183,4 +192,4 @@ def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     if not (jobs := _drop_unrunnable(wanted, options)):
         cause = f": for {wanted[-1].case.workload}, {wanted[-1].skip_reason}" if wanted else ""
         raise BadInput(f"these options select nothing that can run{cause}")
-    return jobs
+    return [*jobs, *_revision_jobs(jobs, options)]

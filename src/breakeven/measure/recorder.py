@@ -1,37 +1,61 @@
 """Turn jobs and their measurements into rows."""
 
 import contextlib
+import functools
+import time
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-
-from breakeven.core.cases import Case
+from breakeven.core.cases import Case, parse_shape
 from breakeven.core.errors import BadInput, RankLost
-from breakeven.measure import blank_rows, privacy
+from breakeven.measure import blank_rows, crossovers, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
+from breakeven.measure.row_times import TurnTime, with_times
 from breakeven.measure.worker.state import Measurement
-from breakeven.results import merge, plausibility, rates, reader, writer
-from breakeven.results.row import Row
+from breakeven.results import plausibility, reader, turns, writer
+from breakeven.results.row import Row, identity_without
 
 # A resumed run must have the same values in these columns as the run that it completes.
 MUST_MATCH_ON_RESUME = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
 
 
+# Rows are saved this often, so that a run that is killed loses no more than the last two seconds.
+SAVE_INTERVAL_S = 0.9
+
+
 class ResultRecorder:
-    """The recorder holds the rows of one run. If the run has a file, each row is saved when it changes."""
+    """The recorder holds the rows of one run, and saves them to its file if it has one.
+
+    A row's status changes at once. Its times follow its turns only when `update_rows` is called.
+    """
 
     def __init__(self, jobs: Sequence[Job], options: Options) -> None:
-        self.options = options
-        self.rows = blank_rows.blank_rows(jobs, options)
-        self.samples: dict[Job, list[float]] = {job: [] for job in jobs}  # none from before a resume
+        self.options, self._blank = options, blank_rows.row_maker(options)
+        self.rows: dict[Job, Row] = {}
+        self.samples: dict[Job, list[float]] = defaultdict(list)  # none from before a resume
         self.file: writer.ResultFile | None = None
         self.loss: RankLost | None = None  # why the run ended early
+        self.is_out_of_time = self.is_traced = False
+        self.left_out: list[Row] = []  # the rows that the budget left without a reading
         self._earlier: dict[Job, Row] = {}  # the rows that a resumed file already had
+        self._turns: dict[Job, dict[str, list[TurnTime]]] = defaultdict(dict)  # by the key of their race
+        self._by_case: dict[Case, list[Job]] = defaultdict(list)
+        self._counts: dict[Case, dict[str, Any]] = {}
+        self._stale: set[Job] = set()
+        self._unsaved: dict[Job, None] = {}
+        self._saved_at = time.monotonic()
+        self.add(jobs)
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        """Give each of these jobs a blank row."""
+        for job in jobs:
+            self.rows[job] = self._blank(job)._replace(**self._counts.get(job.case, {}))
+            self._by_case[job.case].append(job)
 
     def create(self, out: Path | None) -> None:
         """Start a result file at `out`, or else at a default path."""
@@ -44,9 +68,17 @@ class ResultRecorder:
             wanted = path or f"file of this machine in {writer.DEFAULT_FOLDER}"
             raise BadInput(f"nothing to resume: found no {wanted}")
         jobs = {row.identity: job for job, row in self.rows.items()}
+        any_shape = identity_without("shape")
+        series = {any_shape(row): job for job, row in self.rows.items()}
         rows, extras = reader.read_sheet(path)
+        if rows:
+            self._blank = functools.partial(self._blank, run_id=rows[0].run_id, started_at=rows[0].started_at)
         for saved in rows:
-            job = jobs.get(saved.identity)
+            job, like = jobs.get(saved.identity), series.get(any_shape(saved))
+            shape = parse_shape(saved.shape)
+            if not job and like and crossovers.is_searched(self.options) and like.workload.takes(shape):
+                self.add([job := like.at(shape)])  # the search for a crossover added this size
+                jobs[saved.identity] = job
             if problem := self._mismatch_reason(saved, job, extras):
                 raise BadInput(f"cannot resume {path}: {problem}")
             assert job
@@ -73,11 +105,6 @@ class ResultRecorder:
     def path(self) -> Path | None:
         return self.file.path if self.file else None
 
-    @property
-    def measurements_left(self) -> int:
-        passes = self.options.passes
-        return sum(passes - (row.passes or 0) for job, row in self.rows.items() if self.is_due(job, passes))
-
     def _mismatch_reason(self, saved: Row, job: Job | None, extras: object) -> str | None:
         """Return why a saved row cannot belong to this run, or None if it can."""
         if saved.options != str(self.options):
@@ -93,33 +120,62 @@ class ResultRecorder:
                 return f"{column} was {then!r} and is now {now!r}"
         return None
 
-    def is_due(self, job: Job, pass_number: int) -> bool:
-        """Return whether the job has yet to take this pass."""
-        row = self.rows[job]
-        is_quick_cold = job.scope == "cold" and self.options.suite == "quick"
-        is_enough = is_quick_cold and row.median_s and row.median_s > job.runnable.max_repeated_cold_s
-        return not (row.is_abandoned or is_enough) and (row.passes or 0) < pass_number
-
     def describe(self, case: Case, **columns: Any) -> None:
         """Give all the rows of a case the counts that its preparation has revealed."""
-        self.rows |= {job: row._replace(**columns) for job, row in self.rows.items() if job.case == case}
+        self._counts[case] = columns
+        for job in self._by_case[case]:
+            self.rows[job] = self.rows[job]._replace(**columns)
 
-    def record(self, job: Job, measurement: Measurement) -> None:
-        """Merge the outcome of one pass into the job's row, and save the row."""
-        row = self.rows[job]
-        notes = dict.fromkeys(part for note in (row.note, *measurement.notes) for part in note.split("; "))
-        errors = [error for error in (row.error, measurement.error) if error is not None]
-        row = row._replace(
-            status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
-            note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
-            error=max(errors, default=None),
-            threads=measurement.threads or row.threads,
-            passes=(row.passes or 0) + (0 if measurement.error is None else 1),  # only a checked pass counts
-        )
-        samples = measurement.samples
-        self.rows[job] = self._with_samples(job, row, samples) if samples else rates.with_bandwidths(row)
-        if self.file:
-            self.file.save(self.rows[job])
+    def record(self, job: Job, measurement: Measurement, race: str | None = None) -> None:
+        """Add one turn to the job's row. Without the key of a `race`, the turn is a pass by itself."""
+        row, race = self.rows[job], race or turns.new_key()
+        if measurement.status != "ok" or measurement.notes or measurement.error is not None:
+            notes = dict.fromkeys(
+                part for note in (row.note, *measurement.notes) for part in note.split("; ")
+            )
+            errors = [error for error in (row.error, measurement.error) if error is not None]
+            row = row._replace(
+                status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
+                note=privacy.redact("; ".join(filter(None, notes)), self.options.machine),
+                error=max(errors, default=None),
+                threads=measurement.threads or row.threads,
+            )
+        if (measurement.samples or measurement.error is not None) and race not in self._turns[job]:
+            self._turns[job][race] = []
+            row = row._replace(passes=(row.passes or 0) + 1)
+        if measurement.samples:
+            self._turns[job][race].append(TurnTime(median(measurement.samples), measurement.is_paging))
+            self.samples[job] += measurement.samples
+        self.rows[job] = row
+        self._stale.add(job)
+        self._changed(job)
+
+    def _changed(self, job: Job) -> None:
+        self._unsaved[job] = None
+        if time.monotonic() - self._saved_at >= SAVE_INTERVAL_S:
+            self.save()
+
+    def update_rows(self) -> None:
+        """Bring the times of the rows up to date with their turns."""
+        while self._stale:
+            job = self._stale.pop()
+            self.rows[job] = with_times(
+                self.rows[job], self._turns[job], self.samples[job], self._earlier.get(job)
+            )
+
+    def save(self) -> None:
+        """Write the rows that have changed to the file."""
+        self.update_rows()
+        unsaved, self._unsaved = self._unsaved, {}
+        if self.file and unsaved:
+            self.file.reserve(self.rows.values())
+            self.file.save(*(self.rows[job] for job in unsaved))
+        self._saved_at = time.monotonic()
+
+    def end_early(self) -> None:
+        """Set aside the rows that have no reading. They stay out of the file, so that --resume adds them."""
+        unread = [job for job, row in self.rows.items() if row.status == "ok" and not row.passes]
+        self.is_out_of_time, self.left_out = True, list(map(self.rows.pop, unread))
 
     def abandon(self, loss: RankLost) -> None:
         """Mark the rows that never began as failed. They stay out of the file, so that --resume adds them."""
@@ -133,27 +189,14 @@ class ResultRecorder:
             warnings.warn(f"the run ended early: {self.loss}", stacklevel=1)
 
     def amend(self, job: Job, **columns: Any) -> None:
-        """Set some columns of the job's row, and save the row."""
+        """Set some columns of the job's row."""
         self.rows[job] = self.rows[job]._replace(**columns)
-        if self.file:
-            self.file.save(self.rows[job])
+        self._changed(job)
 
     def flag_suspects(self) -> None:
-        """Apply the plausibility rules to all the rows so far, and save the rows that change."""
+        """Apply the plausibility rules to all the rows so far."""
+        self.update_rows()
         flagged = zip(self.rows, plausibility.flag_suspects(list(self.rows.values())), strict=True)
         changed = {job: row for job, row in flagged if row is not self.rows[job]}
         self.rows |= changed
-        if self.file and changed:
-            self.file.save(*changed.values())
-
-    def _with_samples(self, job: Job, row: Row, samples: list[float]) -> Row:
-        """Return the row with its statistics updated for one more pass."""
-        self.samples[job] += samples
-        medians = [*row.pass_medians, median(samples)]
-        # The samples from before a resume are gone. The larger of the two p95s bounds that of all samples.
-        earlier_tail = self._earlier[job].p95_s if job in self._earlier else None
-        return merge.with_passes(row, medians)._replace(
-            min_s=min(row.min_s or np.inf, *samples),
-            p95_s=max(float(np.quantile(self.samples[job], 0.95)), earlier_tail or 0, median(medians)),
-            samples=(row.samples or 0) + len(samples),
-        )
+        self._unsaved |= dict.fromkeys(changed)

@@ -53,7 +53,7 @@ def _target(row: Row) -> str:
     return label(row) if row.requested_target == row.target else f"{label(row)} for {row.requested_target}"
 
 
-def _ratio(ratio: float, low: float | None, high: float | None) -> str:
+def format_ratio(ratio: float, low: float | None, high: float | None) -> str:
     """Format a ratio as a factor above one, slower or faster, with its interval in the same direction."""
     is_slower = ratio >= 1
     factor, *bounds = (each if is_slower else 1 / each for each in (ratio, low, high) if each)
@@ -66,7 +66,7 @@ def _outcome(pair: Pair) -> tuple[str, str]:
     if not pair.ratio:
         return f"{pair.before.status} → {pair.after.status}", ""
     suspect = ", suspect" if pair.before.suspect or pair.after.suspect else ""
-    return _ratio(pair.ratio, pair.low, pair.high), pair.verdict + suspect
+    return format_ratio(pair.ratio, pair.low, pair.high), pair.verdict + suspect
 
 
 def _notability(pair: Pair) -> tuple[int, float]:
@@ -105,7 +105,9 @@ def _flip_line(flip: Flip) -> tuple[str, ...]:
 def _conclusions(comparison: Comparison) -> Iterator[Block]:
     """Yield the geometric means and the placements that flip."""
     if families := comparison.families():
-        lines = [(each.family, f"{each.rows} {MEANS_OF[each.of]}", _ratio(*each[3:])) for each in families]
+        lines = [
+            (each.family, f"{each.rows} {MEANS_OF[each.of]}", format_ratio(*each[3:])) for each in families
+        ]
         yield Block("Geometric means:", [("Family", "Over", "Ratio (95%)"), *lines])
     if flips := comparison.flips:
         heading = "Case", comparison.baseline.name, comparison.other.name
@@ -133,7 +135,7 @@ def _tally(comparison: Comparison) -> Block:
 
 def _gate(gate: Gate) -> Iterator[Block]:
     if gate.failures:
-        lines = [(x.what, _ratio(x.ratio, None, None) if x.ratio else x.reason) for x in gate.failures]
+        lines = [(x.what, format_ratio(x.ratio, None, None) if x.ratio else x.reason) for x in gate.failures]
         yield _listed("Failures", ("What", "Why"), lines, tuple)._replace(is_detail=False)
     text = f"The gate at {100 * gate.threshold:g}% {'passes' if gate.passed else 'fails'}"
     text += f", allowing for {gate.compared} rows." if gate.compared > 1 else "."

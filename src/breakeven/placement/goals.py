@@ -1,15 +1,13 @@
 """This module parses what "best" means: the least time, energy or cost, within a limit on latency."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from breakeven.core.cases import comma_items, parse_number
+from breakeven.core.cases import comma_items, parse_duration, parse_number
 from breakeven.core.errors import BadInput, unknown
 
 MEASURES = ("time", "energy", "cost")
-SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
 # Multiplying seconds and a price per hour by this gives the cost of a million runs.
 MILLION_SECONDS_IN_HOURS = 1e6 / 3600
 
@@ -21,12 +19,7 @@ def parse_measure(given: object) -> str:
 
 
 def parse_latency(given: object) -> float:
-    """Return a latency limit in seconds, given a number of seconds or text with a unit."""
-    match = re.fullmatch(rf"(.*?)\s*({'|'.join(SECONDS)})?", str(given).strip(), re.DOTALL)
-    assert match
-    if not 0 < (seconds := parse_number(match[1]) * SECONDS[match[2] or "s"]) < math.inf:
-        raise BadInput(f"the latency limit must be a time above 0, such as 5ms or 0.005, not {given!r}")
-    return seconds
+    return parse_duration("the latency limit", given, "5ms or 0.005")
 
 
 def parse_prices(given: Mapping[str, Any] | Iterable[str]) -> tuple[tuple[str, float], ...]:

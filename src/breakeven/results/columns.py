@@ -16,6 +16,7 @@ from breakeven.core.cases import format_shape, parse_scope, parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.operands import format_operands, parse_operands
+from breakeven.results import turns
 from breakeven.results.cells import unguard
 from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
 
@@ -68,6 +69,12 @@ def _seconds(cell: str, decimal_comma: bool) -> float:
 def _times(cell: str, decimal_comma: bool) -> str:
     """Check a list of times that are separated by spaces, and return it in its standard spelling."""
     return " ".join(repr(_seconds(each, decimal_comma)) for each in cell.split())
+
+
+def _turns(cell: str, decimal_comma: bool) -> str:
+    if not re.fullmatch(turns.PATTERN, cell):
+        raise BadInput("it must have the form key=time time;key=time time, or be empty")
+    return cell
 
 
 def _real(cell: str, decimal_comma: bool) -> float:
@@ -131,6 +138,7 @@ _BY_NAME: dict[str, Parser] = {
     "repeat": _repeat,
     "format": _format,
     "pass_medians_s": _times,
+    "turns_s": _turns,
 }
 
 
@@ -156,11 +164,17 @@ def _plain_times(cells: Any, is_list: bool) -> list[Any] | None:
     return None
 
 
+def _all_match(cells: Any, pattern: str) -> bool:
+    return pyarrow.compute.all(pyarrow.compute.match_substring_regex(cells, f"^{pattern}$")).as_py()
+
+
 def read_column(name: str, cells: Any, decimal_comma: bool) -> list[Any]:
     """Return the column's values. Each distinct cell is parsed once, and an empty one gets the default."""
     parse = _BY_NAME.get(name) or _BY_TYPE[COLUMNS.get(name, str)]
     if parse in (_seconds, _times) and (times := _plain_times(cells, is_list=parse is _times)):
         return times
+    if parse is _turns and _all_match(cells, turns.PATTERN):
+        return [each or "" for each in cells.to_pylist()]
     encoded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
     codes, values = np.from_dlpack(encoded.indices).astype(int), []
     default = "" if name == "scope" else Row._field_defaults.get(name, "")

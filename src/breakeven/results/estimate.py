@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from breakeven.results import statistics
+from breakeven.results import statistics, turns
 from breakeven.results.row import Row
 
 # A basis says how a time was found, from the firmest way to the weakest.
@@ -16,6 +16,9 @@ COVERAGE = 0.9  # the probability that an interval holds the true time
 UNKNOWN_SPREAD = 1.05
 # The true time may be this far below or above a single pass, because a shared machine can stall a whole pass.
 ONE_PASS_BELOW, ONE_PASS_ABOVE = 5, 2
+# A run may stop early, which gives chance several tries. This leaves it 1.5% of the usual 5% for those.
+PAIRED_COVERAGE = 0.965
+ENOUGH_SHARED_PASSES = 4
 POWER_SPREAD = 1.1  # a power reading is trusted to within this factor
 
 
@@ -31,9 +34,11 @@ class Timed:
 
 @dataclass(frozen=True, slots=True)
 class Estimate(Timed):
-    """Adds to a time the medians of its passes, where it has any, so that its noise can be tested."""
+    """Adds to a time the passes and turns of its row, where it has any, so that its noise can be tested."""
 
     _passes: tuple[float, ...] = field(default=(), repr=False)
+    _turns: str = field(default="", repr=False)  # as in the `turns_s` column
+    _scale: float = field(default=1.0, repr=False)  # what the times in `_turns` must be multiplied by
 
     @property
     def is_one_pass(self) -> bool:
@@ -62,7 +67,7 @@ def of_row(row: Row) -> Estimate:
     seconds, passes = row.median_s, row.pass_medians
     low, high = statistics.interval(passes, COVERAGE) or (row.ci_low_s or seconds, row.ci_high_s or seconds)
     basis = "estimated" if row.source == "estimated" else "measured"
-    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes))
+    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes), row.turns_s)
 
 
 def total(*terms: Estimate) -> Estimate:
@@ -86,7 +91,8 @@ def times(factor: float, term: Estimate) -> Estimate:
     if not factor:
         return ZERO
     passes = tuple(factor * each for each in term._passes)
-    return Estimate(factor * term.seconds, factor * term.low, factor * term.high, term.basis, passes)
+    interval = factor * term.seconds, factor * term.low, factor * term.high
+    return Estimate(*interval, term.basis, passes, term._turns, factor * term._scale)
 
 
 def in_joules(watts: float, time: Estimate) -> Estimate:
@@ -118,9 +124,33 @@ def _bounds(term: Estimate) -> tuple[float, float]:
     return term.seconds / UNKNOWN_SPREAD, term.seconds * UNKNOWN_SPREAD
 
 
-def ratio_interval(first: Estimate, second: Estimate) -> tuple[float, float]:
-    """Return the interval of the second time over the first. This is the one rule for noise within a run."""
+def paired_log_ratios(first: Estimate, second: Estimate) -> list[float]:
+    """Return the logarithm of the second time over the first, in each pass that had them side by side."""
+    shift = math.log(second._scale / first._scale)
+    return [each + shift for each in turns.paired_log_ratios(first._turns, second._turns)]
+
+
+def is_paired(first: Estimate, second: Estimate) -> bool:
+    """Return whether two times were measured side by side in enough passes for those alone to decide."""
+    shared = len(turns.paired_log_ratios(first._turns, second._turns))
+    return shared > 1 and shared >= min(len(first._passes), len(second._passes), ENOUGH_SHARED_PASSES)
+
+
+def ratio(first: Estimate, second: Estimate) -> float:
+    """Return the second time over the first, from the rounds that they shared if there are enough."""
+    if is_paired(first, second):
+        return math.exp(statistics.centre(paired_log_ratios(first, second)))
+    return second.seconds / first.seconds
+
+
+def ratio_interval(first: Estimate, second: Estimate, coverage: float | None = None) -> tuple[float, float]:
+    """Return the interval of the second time over the first. This is the one rule for noise within a run.
+
+    `coverage` asks for a wider interval than a verdict has.
+    """
+    if is_paired(first, second):
+        return statistics.paired_interval(paired_log_ratios(first, second), coverage or PAIRED_COVERAGE)
     if min(len(first._passes), len(second._passes)) > 1:
-        return statistics.ratio_interval(first._passes, second._passes)
+        return statistics.ratio_interval(first._passes, second._passes, coverage)
     (first_low, first_high), (second_low, second_high) = _bounds(first), _bounds(second)
     return second_low / first_high, second_high / first_low if first_low else math.inf

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from breakeven.core.errors import BadInput, unknown
+from breakeven.results import turns
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import Row, grouped, identity_without
 from breakeven.results.statistics import interval
@@ -15,6 +16,14 @@ def with_passes(row: Row, medians: Sequence[float]) -> Row:
     text = " ".join(map(repr, medians))
     updated = row._replace(median_s=median(medians), ci_low_s=low, ci_high_s=high, pass_medians_s=text)
     return with_bandwidths(updated)
+
+
+def with_turns(row: Row, text: str) -> Row:
+    """Return the row with these turns, and with the quiet time that they give."""
+    if not (bests := turns.best_turns(text)):
+        return row._replace(turns_s=text)
+    low, high = interval(bests) or (None, None)
+    return row._replace(turns_s=text, quiet_s=median(bests), quiet_low_s=low, quiet_high_s=high)
 
 
 def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:
@@ -43,7 +52,8 @@ def _merge_duplicates(duplicates: Sequence[Row]) -> Row:
     if len(rows) == 1 or not rows[-1].can_win:
         return rows[-1]
     medians = [each for row in rows for each in row.pass_medians or [row.median_s or 0.0]]
-    return with_passes(rows[-1], medians)._replace(
+    pooled = with_turns(rows[-1], ";".join(row.turns_s for row in rows if row.turns_s))
+    return with_passes(pooled, medians)._replace(
         passes=len(medians),
         samples=sum(row.samples or 0 for row in rows) or None,
         min_s=min((row.min_s for row in rows if row.min_s), default=None),

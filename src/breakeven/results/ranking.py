@@ -12,7 +12,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import Target
-from breakeven.results.estimate import Estimate, Timed, of_row, ratio_interval
+from breakeven.results import estimate
+from breakeven.results.estimate import Estimate, Timed, is_paired, of_row, ratio_interval
 from breakeven.results.row import Key, Row
 
 T = TypeVar("T")
@@ -69,6 +70,10 @@ class Ranking(Generic[T]):
         for entry in sorted(entries, key=lambda each: each.order):
             self.by_name.setdefault(entry.name, entry)
         self.entries, self._ratio = list(self.by_name.values()), ratio
+        # Two medians may have met different states of the machine. The rounds that they shared did not.
+        for rival in self.rivals:
+            if is_paired(self.best.score, rival.score) and ratio(self.best, rival)[1] < 1:
+                self.entries.sort(key=lambda entry: entry is not rival)
         self.subjects = [entry.subject for entry in self.entries]
 
     @property
@@ -82,7 +87,7 @@ class Ranking(Generic[T]):
     @property
     def margin(self) -> float | None:
         """Return the runner-up's score over the best one's, or None if there is no rival."""
-        return self.rivals[0].score.seconds / self.best.score.seconds if self.rivals else None
+        return max(1.0, estimate.ratio(self.best.score, self.rivals[0].score)) if self.rivals else None
 
     def outcome_against(self, name: str) -> str:
         """Return how the best entry fares against one rival. A rival that is absent has lost."""

@@ -42,6 +42,10 @@ class Row(NamedTuple):
     samples: int | None = None
     passes: int | None = None
     pass_medians_s: str = ""
+    quiet_s: float | None = None
+    quiet_low_s: float | None = None
+    quiet_high_s: float | None = None
+    turns_s: str = ""
     error: float | None = None
     error_limit: float | None = None
     note: str = ""

@@ -39,7 +39,21 @@ def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[flo
     return min(math.exp(centre - half_width), middle), max(math.exp(centre + half_width), middle)
 
 
-def ratio_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:
+def centre(log_ratios: Sequence[float]) -> float:
+    return fmean(log_ratios)
+
+
+def paired_interval(log_ratios: Sequence[float], coverage: float) -> tuple[float, float]:
+    """Return the interval of a ratio, from its logarithm in each of two passes or more."""
+    deviation = math.sqrt(_variance(log_ratios) / len(log_ratios))
+    half_width = min(_t_quantile(len(log_ratios) - 1, coverage) * deviation, MAX_LOG_HALF_WIDTH)
+    middle = centre(log_ratios)
+    return math.exp(middle - half_width), math.exp(middle + half_width)
+
+
+def ratio_interval(
+    first: Sequence[float], second: Sequence[float], coverage: float | None = None
+) -> tuple[float, float]:
     """Return Welch's 95% interval for the second's time over the first's. Each needs two passes or more.
 
     One stalled pass can blind that test. So with four passes or more, the first is also taken to be ahead
@@ -50,8 +64,10 @@ def ratio_interval(first: Sequence[float], second: Sequence[float]) -> tuple[flo
     noises, half_width = [_variance(group) / len(group) for group in groups], 0.0
     if any(noises):
         shares = [(noise / sum(noises)) ** 2 / (len(x) - 1) for noise, x in zip(noises, groups, strict=True)]
-        half_width = min(MAX_LOG_HALF_WIDTH, _t_quantile(1 / sum(shares)) * math.sqrt(sum(noises)))
+        half_width = min(
+            MAX_LOG_HALF_WIDTH, _t_quantile(1 / sum(shares), coverage or 0.95) * math.sqrt(sum(noises))
+        )
     low, high = math.exp(gap - half_width), math.exp(gap + half_width)
-    if min(len(first), len(second)) >= 4 and max(first) < min(second):
+    if not coverage and min(len(first), len(second)) >= 4 and max(first) < min(second):
         low = max(low, min(second) / max(first))
     return low, high

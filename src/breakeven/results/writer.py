@@ -34,6 +34,11 @@ class ResultFile:
         self._lines: dict[tuple[object, ...], bytes] = {}
         self.save(*rows)
 
+    def reserve(self, rows: Iterable[Row]) -> None:
+        """Keep places for these rows, so that the file has them in this order whenever they are saved."""
+        for row in rows:
+            self._lines.setdefault(row.identity, b"")
+
     def save(self, *rows: Row) -> None:
         """Add or update these rows."""
         for row in rows:

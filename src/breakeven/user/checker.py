@@ -44,6 +44,10 @@ class UserChecker(AccuracyChecker):
                 raise WrongOutput(f"it overwrites its input {number}, which the plain function does not")
         if outputs and all(is_view(each, self.inputs) for each in outputs):
             raise WrongOutput(NO_WORK)
+        return self.distance(outputs)
+
+    def distance(self, outputs: Sequence[HostArray]) -> float:
+        """Return the error of the worst of these real arrays. Raise WrongOutput if their shapes are wrong."""
         if (shapes := [x.shape for x in outputs]) != (expected_shapes := [x.shape for x in self.expected]):
             raise WrongOutput(f"its outputs have the shapes {shapes}, not {expected_shapes}")
         pairs = list(zip(outputs, self.expected, strict=True))

@@ -1,5 +1,8 @@
 """Run a user's Python file in a separate process, where printing, exiting or hanging does no harm."""
 
+import contextlib
+import importlib
+import random
 import re
 import runpy
 import sys
@@ -8,11 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from breakeven import workloads
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied
+from breakeven.core.source_tree import SourceTree
 from breakeven.user.errors import describe_with_line
 from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload
+from breakeven.workloads.store import SEED
 
 T = TypeVar("T")
 
@@ -22,6 +29,22 @@ FILE_ARGUMENT = re.compile(r"(.+\.py)(?::([^:/]+))?", re.IGNORECASE | re.DOTALL)
 def is_file(text: str) -> bool:
     """Return whether the text has the form FILE.py, or FILE.py:NAME for one workload of that file."""
     return bool(FILE_ARGUMENT.fullmatch(text))
+
+
+def path_of(text: str) -> Path:
+    """Return the file that a text of the form FILE.py or FILE.py:NAME names."""
+    match = FILE_ARGUMENT.fullmatch(text)
+    assert match
+    return Path(match[1]).expanduser().absolute()
+
+
+def _seed_generators(path: Path) -> None:
+    """Seed the global generators, so that two versions of a file draw the same random weights."""
+    random.seed(SEED)
+    np.random.seed(SEED)
+    if b"torch" in path.read_bytes():
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch").manual_seed(SEED)
 
 
 def _execute(path: Path) -> None:
@@ -62,15 +85,26 @@ def _serve(path: Path, wanted: str | None, task: Callable[[list[UserWorkload]], 
         return error
 
 
-def with_file(text: str, task: Callable[[list[UserWorkload]], T], limit: float = START_LIMIT_S) -> T:
-    """Load the file's workloads in a separate process, call `task` on them there, and return its result."""
+def with_file(
+    text: str,
+    task: Callable[[list[UserWorkload]], T],
+    limit: float = START_LIMIT_S,
+    tree: SourceTree | None = None,
+) -> T:
+    """Load the file's workloads in a separate process, call `task` on them there, and return its result.
+
+    With a `tree`, the file and the user's modules that it imports come from that version of the repository.
+    """
     match = FILE_ARGUMENT.fullmatch(text)
     assert match
-    path = Path(match[1]).expanduser().absolute()
+    path = (tree and tree.counterpart(path_of(text))) or path_of(text)
     if not path.is_file():
         raise BadInput(f"cannot read {match[1]}: {'it is a folder' if path.is_dir() else 'no such file'}")
     with Worker({}) as worker:
         try:
+            if tree:
+                worker.call(_seed_generators, path)
+                worker.call(tree.redirect_imports)
             outcome = worker.call(_serve, path, match[2], task, limit=limit)
         except WorkerDied as error:
             raise BadInput(f"{path.name} did not load: {error}") from None

@@ -87,6 +87,9 @@ class Model(UserWorkload):
     def planned_elements(self, shape: Shape) -> int:
         return 0  # the examples are packed, and unpacking them would import torch
 
+    def held_bytes(self) -> int:
+        return 3 * len(self.module.pickled or b"")  # packed, unpacked, and converted to the case's dtype
+
     def weights(self) -> int:
         return sum(each.numel() for each in weight_tensors(self.module.contents))
 

@@ -75,11 +75,13 @@ class UserCaseData(CaseData):
 class ReferenceRun:
     """Runs a UserWorkload at one shape. Raises UserCodeError if the code cannot be measured honestly."""
 
-    def __init__(self, workload: Any, shape: Shape, store: ArrayStore) -> None:
+    def __init__(
+        self, workload: Any, shape: Shape, store: ArrayStore, inputs: Sequence[HostArray | Shape]
+    ) -> None:
         self.workload, self.shape, self.store = workload, shape, store
         self.inputs = [
             store.standard_normal(position, each) if isinstance(each, tuple) else each
-            for position, each in enumerate(workload.inputs(shape))
+            for position, each in enumerate(inputs)
         ]
         # Every call gets the same arrays, as it does when it is timed, so that a cache would recognise them.
         self._working = [each.copy() for each in self.inputs]
@@ -192,4 +194,4 @@ class ReferenceRun:
 @functools.lru_cache(maxsize=1)  # all the dtypes of a shape share one run
 def run_reference(workload: Any, shape: Shape, store: ArrayStore) -> ReferenceRun:
     with np.errstate(all="ignore"):
-        return ReferenceRun(workload, shape, store)
+        return ReferenceRun(workload, shape, store, workload.inputs(shape))

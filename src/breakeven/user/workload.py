@@ -133,10 +133,6 @@ class UserWorkload(RunnableWorkload):
     def size(self, shape: Shape) -> tuple[int, ...]:
         return shape
 
-    def preparation_order(self, shape: Shape) -> tuple[object, ...]:
-        """Put the smallest case first, so that one which times out spares the larger ones."""
-        return self.name, math.prod(shape), shape
-
     def prepare(self, store: ArrayStore, case: Case) -> CaseData:
         return run_reference(self, case.shape, store).case_data(case)
 

@@ -87,9 +87,10 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
     def is_short(self, shape: Shape) -> bool:
         return self.flops(shape) <= MAX_SHORT_FLOPS and self.elements_moved(shape) <= MAX_SHORT_ELEMENTS
 
-    def preparation_order(self, shape: Shape) -> tuple[object, ...]:
-        """Put the largest case first, because the inputs of smaller cases are prefixes of its inputs."""
-        return "", -math.prod(self.inputs(shape)[0])
+    def reserve(self, store: ArrayStore, case: Case) -> None:
+        if not self.special_inputs:
+            for position, shape in enumerate(self.inputs(case.shape)):
+                store.shared_stream(position, shape, case.dtype)
 
     def checked_parts(self, shape: Shape) -> list[Part]:
         """Return the parts of the output to compare with the reference. The default is all of it."""

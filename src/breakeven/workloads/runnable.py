@@ -24,7 +24,7 @@ class RunnableWorkload(Workload):
 
     # The reference may take this multiple of the time limit. With None, it gets a worker's start-up limit.
     reference_time_limits: ClassVar[int | None] = None
-    # In the quick suite, a `cold` row that takes longer than this gets only one pass.
+    # In the quick suite, a `cold` row that takes longer than this gets one pass even with --passes.
     max_repeated_cold_s: ClassVar[float] = math.inf
 
     typical_shape: Shape | None = None  # the shape that gets a `cold` row and a repeated `request` row
@@ -54,9 +54,12 @@ class RunnableWorkload(Workload):
         """Return whether one operation is known to be so short that only many in a row can be timed."""
         return False
 
-    @abstractmethod
-    def preparation_order(self, shape: Shape) -> tuple[object, ...]:
-        """Return a key by which the cases of a run are sorted before they are prepared."""
+    def held_bytes(self) -> int:
+        """Return the memory that a worker needs for the workload itself, such as for a model's weights."""
+        return 0
+
+    def reserve(self, store: ArrayStore, case: Case) -> None:
+        """Store whatever this case shares with smaller ones. The largest cases come first."""
 
     def load(self, target: Target, impl: str, case: Case) -> None:
         """Import and unpack whatever a running program already has before its first request."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from breakeven.core.cases import Case, Shape, format_shape
 from breakeven.core.dtypes import FLOAT32, FLOATS, DType
+from breakeven.core.source_tree import SourceTree
 from breakeven.core.targets import Target
 
 SetUp = TypeVar("SetUp", bound=Callable[..., Any])
@@ -52,6 +53,7 @@ class Workload(ABC):
     destination: Memory = Memory.DEVICE
     # The keys are (library or back end, impl). A value of None switches off the ANY_LIBRARY fallback.
     implementations: dict[tuple[str, str], Any] = field(default_factory=dict)
+    tree: SourceTree | None = None  # where its code is imported from, in a race against a git revision
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -83,6 +85,11 @@ class Workload(ABC):
     def stays_on_device(self) -> bool:
         """Return whether the inputs and the output are all in the memory of one device."""
         return self.source is self.destination is Memory.DEVICE and not self.has_ranks
+
+    @property
+    def plain_name(self) -> str:
+        """Return the name without the commit, which a git revision's workload has after an @."""
+        return self.name.partition("@")[0]
 
     @property
     def family(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,8 @@ class CaseData:
     shapes: list[Shape]  # the shapes of the inputs
     reference: list[StoredArray]
     columns: dict[str, Any]  # the columns of its rows that only the preparation could tell
+    # For a git revision's case, this says how the checkout's outputs differ, if they do.
+    difference: str | None = field(default=None, kw_only=True)
 
 
 class ArrayStore:

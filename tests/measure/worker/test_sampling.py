@@ -2,15 +2,14 @@
 
 import itertools
 import time
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from helpers import case, implement, job, measure, row
 
-from breakeven.measure.runner import Runner
+from breakeven.measure.race import sampling_budget
 from breakeven.measure.worker import sampling
-from breakeven.measure.worker.sampling import SamplingBudget, collect, host_sampler, warm_up
+from breakeven.measure.worker.sampling import SamplingBudget, TurnTaker, host_sampler, warm_up
 
 BUDGET = SamplingBudget(stretch_s=0.002, sampling_s=0.008)
 
@@ -40,6 +39,12 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(time, "perf_counter", clock.read)
     return clock
+
+
+def take_faults(monkeypatch, clock, faults):
+    """Make all the time go into the kernel, with this many page faults between any two looks."""
+    count = itertools.count(step=faults)
+    monkeypatch.setattr(sampling, "_kernel_usage", lambda: (next(count), clock.now))
 
 
 @pytest.mark.parametrize("seconds", [2e-7, 1e-6, 1e-4, 1e-2, 3.0])
@@ -89,29 +94,39 @@ def test_warm_up_outlasts_the_stalls_of_a_call_that_is_long_anyway(clock):
     ],
 )
 def test_a_first_pass_briefly_doubts_a_call_on_fresh_pages(clock, monkeypatch, faults, times, found, spent):
-    monkeypatch.setattr(sampling, "_page_faults", itertools.count(step=faults).__next__)
-    seconds, _ = warm_up(
-        host_sampler(clock.taking(*times)), SamplingBudget(0.002, 0.008, stall_allowance_s=1.0)
-    )
+    take_faults(monkeypatch, clock, faults)
+    seconds, _ = warm_up(host_sampler(clock.taking(*times)), BUDGET)
     assert (seconds, clock.now) == pytest.approx((found, spent), rel=0.001)
 
 
+def test_a_turn_that_stalls_on_fresh_pages_is_taken_again(clock, monkeypatch):
+    take_faults(monkeypatch, clock, 24)
+    turn = TurnTaker(host_sampler(clock.taking(0.1, 0.1, 0.01)), 0.01, BUDGET)()
+    assert turn.samples == pytest.approx([0.01], rel=0.001)
+
+
+def test_a_slow_turn_that_takes_no_fresh_pages_counts(clock, monkeypatch):
+    take_faults(monkeypatch, clock, 0)
+    turn = TurnTaker(host_sampler(clock.taking(0.1, 0.01)), 0.01, BUDGET)()
+    assert turn.samples == pytest.approx([0.1], rel=0.001) and not turn.is_paging
+
+
 @pytest.mark.parametrize(
-    ("on", "least_s", "known_s", "is_doubted"),
-    [("numpy:cpu", None, 0, True), ("numpy:cpu", 0.05, 0.05, False), ("torch:cuda:0", None, 0, False)],
+    ("on", "after_the_pause"),
+    [
+        ("jax:cpu", [2e-3, 2e-3, 1.05e-4]),  # the threads are waking
+        ("torch:cuda:0", [2e-4] * 200),  # the clock stays low for 40 ms
+    ],
 )
-def test_only_a_cpu_s_first_pass_has_that_doubt(on, least_s, known_s, is_doubted):
-    each, place, worker = job(case("elementwise.add", 7), on), Mock(), Mock()
-    place.options, place.case_data = Mock(suite="quick", time_limit=30), {each.case: None}
-    place.recorder.rows = {each: row(min_s=least_s)}
-    Runner.ask(place, worker, None, each)
-    budget = worker.call.call_args.args[-1]
-    assert (budget.known_s, budget.stall_allowance_s > 0) == (known_s, is_doubted)
-
-
-def test_one_stall_does_not_stand_for_a_short_call(clock):
-    samples, _ = collect(host_sampler(clock.taking(0.5, 1e-3)), 1e-3, BUDGET)
-    assert np.median(samples) == pytest.approx(1e-3, rel=0.001)
+def test_a_turn_starts_once_the_call_has_regained_its_speed(clock, on, after_the_pause):
+    budget = sampling_budget(job(case("elementwise.add", 7), on), row())
+    times = [1e-4]
+    take_turn = TurnTaker(
+        host_sampler(lambda: clock.taking(times.pop(0) if times[1:] else 1e-4)()), 1e-4, budget
+    )
+    take_turn()
+    times[:0] = after_the_pause
+    assert max(take_turn().samples) == pytest.approx(1e-4, rel=0.01)
 
 
 def test_a_call_known_to_be_long_is_still_warmed_up(clock, monkeypatch):

@@ -1,6 +1,7 @@
 """Measure collectives. Each pass starts a fresh worker per rank, and those workers run at the same time."""
 
 import contextlib
+import itertools
 import random
 import sys
 import time
@@ -15,6 +16,7 @@ from breakeven.backends.group import RankConfig
 from breakeven.core import host
 from breakeven.core.errors import RankLost
 from breakeven.core.process import Worker, WorkerDied
+from breakeven.measure import schedule
 from breakeven.measure.discovery import thread_environment
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.jobs import CollectiveJob
@@ -32,8 +34,8 @@ WORST_FIRST = ("out_of_memory", "inaccurate", "ok")
 class RankWorkers:
     """This holds the workers that this process started for a collective, keyed by each one's first rank."""
 
-    def __init__(self, workers: dict[int, Worker], rendezvous: Rendezvous | None) -> None:
-        self.workers, self.rendezvous = workers, rendezvous
+    def __init__(self, workers: dict[int, Worker], rendezvous: Rendezvous | None, runner: Runner) -> None:
+        self.workers, self.rendezvous, self.runner = workers, rendezvous, runner
 
     def _name(self, ranks: Sequence[int]) -> str:
         return self.rendezvous.name(ranks) if self.rendezvous else ", ".join(f"rank {each}" for each in ranks)
@@ -44,7 +46,7 @@ class RankWorkers:
         `doing` describes the step, for the error's message.
         """
         waiting = {worker.fileno(): number for number, worker in self.workers.items()}
-        found, failure, end = [], "", time.monotonic() + limit
+        found, failure, end = [], "", min(time.monotonic() + limit, self.runner.deadline)
         while (waiting or (failure and self.rendezvous)) and (left := end - time.monotonic()) > 0:
             for number in [waiting.pop(each) for each in wait(list(waiting), left)]:  # type: ignore[arg-type]
                 try:
@@ -54,6 +56,8 @@ class RankWorkers:
                 if found[-1].status == "failed" and not failure:
                     failure = f"{self._name([number])} failed while {doing}: {found[-1].notes[0]}"
                     end = time.monotonic() + GRACE_S
+        if waiting and not failure:
+            self.runner.require_time()
         if failure or waiting:  # all ranks wait for the one that is stuck, so none can be named
             causes = "one hangs, a link is cut, or --time-limit is too short"
             raise RankLost(failure or f"the ranks gave no answer within {limit:g} s while {doing}: {causes}")
@@ -105,7 +109,7 @@ class CollectiveRunner:
             workers = {config.first: stack.enter_context(Worker(environment)) for config in configs}
             for config in configs:
                 workers[config.first].send(rank.join, config)
-            ranks = RankWorkers(workers, self.rendezvous if configs[0].address else None)
+            ranks = RankWorkers(workers, self.rendezvous if configs[0].address else None, self.runner)
             ranks.answers(f"starting {job.target}", JOIN_TIMEOUT_S)
             yield ranks
 
@@ -121,17 +125,21 @@ class CollectiveRunner:
         return workers.worst_of_all(workers.call(doing, limit, rank.measure))
 
     def _run_batch(self, batch: Sequence[CollectiveJob], number: int) -> None:
-        job, passes = batch[0], self.runner.options.passes
-        self.runner.announce(f"pass {number}/{passes}: starting the ranks of {job.target}")
+        job = batch[0]
+        self.runner.announce(f"pass {number}: starting the ranks of {job.target}")
         with self._workers(job, f"{number}/{job.target.backend}") as workers:
             for job in batch:
-                self.runner.announce(f"pass {number}/{passes}: {job.target} {job.case}")
+                self.runner.announce(f"pass {number}: {job.target} {job.case}")
                 self.recorder.record(job, self._measure(workers, job))
-                self.runner.done += 1
+                self.recorder.save()
+                self.runner.count_measurement()
 
     def run(self, jobs: Sequence[CollectiveJob]) -> None:
-        for number in range(1, self.runner.options.passes + 1):
-            due = [job for job in jobs if self.recorder.is_due(job, number)]
+        rows, options = self.recorder.rows, self.runner.options
+        self.runner.left = schedule.measurements_owed(rows, options)
+        for number in itertools.count(1):
+            if not (due := [job for job in jobs if schedule.passes_owed(job, rows[job], options)]):
+                return
             batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
             for key in sorted(batches):
                 # The jobs are sorted and the shuffle is seeded, because every process needs the same order.

@@ -12,7 +12,7 @@ from breakeven.core.errors import one_line
 from breakeven.core.targets import Target
 from breakeven.measure.worker.state import Measurement
 from breakeven.user.errors import UserCodeError
-from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.user.revisions import rival_data
 from breakeven.workloads.store import ArrayStore, CaseData
 
 _store = functools.cache(ArrayStore)
@@ -24,10 +24,22 @@ def load(case: Case) -> None:
         workloads.find(case.workload).load(Target("numpy", "cpu"), "default", replace(case, dtype=FLOAT64))
 
 
-def prepare(descriptor: int, case: Case) -> CaseData | Measurement:
-    """Return the case's data, or else the outcome that all of its rows get."""
-    workload: RunnableWorkload = workloads.find(case.workload)
+def reserve(descriptor: int, cases: list[Case]) -> None:
+    """Store the inputs that these cases share. Whatever fails here fails again for its own case."""
+    for case in cases:
+        with contextlib.suppress(Exception):
+            workloads.find(case.workload).reserve(_store(descriptor), case)
+
+
+def prepare(descriptor: int, case: Case, checkout: CaseData | None = None) -> CaseData | Measurement:
+    """Return the case's data, or else the outcome that all of its rows get.
+
+    A git revision's case is given the float64 data of the same case in the `checkout`.
+    """
+    workload = workloads.find(case.workload)
     try:
+        if checkout:
+            return rival_data(workload, _store(descriptor), case, checkout)
         return workload.prepare(_store(descriptor), case)
     except MemoryError as error:
         return Measurement("out_of_memory", [f"no memory for the inputs and reference: {one_line(error)}"])

@@ -8,22 +8,28 @@ import resource
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
 
 from breakeven.backends.base import Call, Sampler
 from breakeven.core.arrays import Array
 
 # Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
 MIN_SAMPLE_S = 50e-6
-MIN_SAMPLES, MAX_SAMPLES = 3, 200
+MAX_SAMPLES = 50  # in one turn
 # A call this long averages out noise by itself, and is already warm the second time.
 LONG_CALL_S = 0.02
 # The warm-up runs in stretches. It ends when a stretch's best time is at least this share of the one before.
 SETTLED = 0.95
 MAX_STRETCHES = 8
-# A call this many times slower than in earlier passes is stalled, as by a virtual machine's fresh pages.
+# A call this many times slower than its best is stalled, as by sleeping threads or by fresh pages.
 STALLED = 3
-# In a first pass, a long call may be stalled if it takes this many new pages (32 MiB, if they are huge ones).
-FRESH_PAGES = 16
+STALL_ALLOWANCE_S = 1.0  # how long to wait for a stall on fresh pages to pass
+FRESH_PAGES = 16  # these are 32 MiB if they are huge ones
+SLOW_FAULT_S = 6e-6  # an ordinary fault on a small page takes a third of this
+# After a pause, a call is up to speed once it is within this factor of its usual time.
+UP_TO_SPEED = 1.1
+WAKING_S = 0.008  # how much longer to wait if it is still stalled, as by threads that are waking
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,10 @@ class SamplingBudget:
     """This says how long to warm a call up and sample it, and what earlier passes found."""
 
     stretch_s: float  # the length of one stretch of warm-up
-    sampling_s: float
+    sampling_s: float  # how long one turn takes samples
     known_s: float = 0.0  # the call's best time in earlier passes, or 0
-    stall_allowance_s: float = 0.0  # how long to keep warming up a long call that takes fresh pages
+    rewarming_s: float = 0.0  # how long a call may need to regain its speed after a pause
+    self_warming_s: float = LONG_CALL_S  # a pause can hardly slow a call that takes this long
 
 
 @contextlib.contextmanager
@@ -78,35 +85,95 @@ def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
         del result
 
 
-def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+def _kernel_usage() -> tuple[int, float]:
+    """Return this process's page faults so far, and its seconds in the operating system's kernel."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt, usage.ru_stime
+
+
+class PagingWatch:
+    """This watch tells whether the time since it was created went mostly into slow page faults.
+
+    A virtual machine may hand idle memory back to its host. The first touch of such a page is then ten times
+    as slow as usual, which has nothing to do with the code that is being timed.
+    """
+
+    def __init__(self) -> None:
+        self.started, (self.faults, self.kernel_s) = time.perf_counter(), _kernel_usage()
+
+    def is_paging(self) -> bool:
+        faults, kernel_s = _kernel_usage()
+        faults, kernel_s = faults - self.faults, kernel_s - self.kernel_s
+        return faults >= FRESH_PAGES and kernel_s > max(
+            SLOW_FAULT_S * faults, (time.perf_counter() - self.started) / 2
+        )
 
 
 def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
     """Run until compilation, caches and clock speed have settled. Return a call's time and its result."""
+    watch = PagingWatch()
     before, result = sampler()
-    if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s:
+    if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s and not watch.is_paging():
         return budget.known_s, result
-    allowance_ends = time.perf_counter() + budget.stall_allowance_s
-    for _ in range(MAX_STRETCHES):
-        result, faults = None, _page_faults()
+    allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
+    # Nothing but a faster call can prove a stall, so a long call that is paging gets a few more tries.
+    doubted = MAX_STRETCHES // 4 if budget.known_s else MAX_STRETCHES
+    for stretch in range(1, MAX_STRETCHES + 1):
+        result, watch = None, PagingWatch()
         now, result = _stretch(sampler, budget.stretch_s)
-        is_paging = now >= LONG_CALL_S and _page_faults() - faults >= FRESH_PAGES
-        stalled = 0 < STALLED * budget.known_s < now or (is_paging and time.perf_counter() < allowance_ends)
+        is_doubted = stretch < doubted and now >= LONG_CALL_S and time.perf_counter() < allowance_ends
+        stalled = 0 < STALLED * budget.known_s < now or (is_doubted and watch.is_paging())
         if not stalled and (now >= SETTLED * before or now >= LONG_CALL_S):
             break
         before = now
     return max(now, 1e-9), result
 
 
-def collect(sampler: Sampler, expected: float, budget: SamplingBudget) -> tuple[list[float], Array]:
-    """Sample a call that should take `expected` seconds. Return the samples and the last timed result."""
-    samples: list[float] = []
-    end = time.perf_counter() + budget.sampling_s
-    while True:
-        seconds, result = sampler()
-        samples.append(seconds)
-        enough = len(samples) >= MIN_SAMPLES or min(seconds, expected) >= LONG_CALL_S
-        if len(samples) >= MAX_SAMPLES or (enough and time.perf_counter() >= end):
-            return samples, result
-        del result  # otherwise the next call could not free it within its timed region
+class Turn(NamedTuple):
+    """This holds the samples of one turn in seconds, and the last timed result."""
+
+    samples: list[float]
+    result: Array
+    is_paging: bool
+
+
+class TurnTaker:
+    """This takes the turns of one call that has been warmed up, and whose worker is frozen in between."""
+
+    def __init__(self, sampler: Sampler, usual_s: float, budget: SamplingBudget) -> None:
+        self.sampler, self.usual_s, self.budget = sampler, usual_s, budget
+        self.is_warm = True
+
+    def _regain_speed(self) -> None:
+        """Call until the threads are awake, the caches are filled and the device has raised its clock."""
+        start, budget = time.perf_counter(), self.budget
+        while self.usual_s < budget.self_warming_s:
+            seconds = self.sampler()[0]
+            patience_s = budget.rewarming_s + (WAKING_S if seconds > STALLED * self.usual_s else 0)
+            if seconds <= UP_TO_SPEED * self.usual_s or time.perf_counter() - start >= patience_s:
+                return
+
+    def _collect(self) -> Turn:
+        samples, watch = [], PagingWatch()
+        end = watch.started + self.budget.sampling_s
+        while True:
+            seconds, result = self.sampler()
+            samples.append(seconds)
+            if len(samples) >= MAX_SAMPLES or time.perf_counter() >= end:
+                return Turn(samples, result, watch.is_paging())
+            del result  # otherwise the next call could not free it within its timed region
+
+    def __call__(self) -> Turn:
+        """Take one turn. If it stalls on fresh pages, take it again."""
+        if not self.is_warm:
+            self._regain_speed()
+        self.is_warm = False
+        allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
+        best_s = min(self.usual_s, self.budget.known_s or math.inf)
+        while True:
+            turn = self._collect()
+            seconds = median(turn.samples)
+            if not turn.is_paging or seconds <= STALLED * best_s or time.perf_counter() >= allowance_ends:
+                self.usual_s = min(self.usual_s, seconds)
+                return turn
+            del turn

@@ -1,15 +1,15 @@
-"""Time an operation in each scope. This module decides what lies inside each timed region."""
+"""Set an operation up to be timed in each scope. This module decides what lies inside each timed region."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import median
 
 from breakeven.backends.base import Sampler
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.errors import Unsupported
-from breakeven.measure.worker.sampling import SamplingBudget, collect, host_sampler, warm_up
+from breakeven.measure.worker.sampling import SamplingBudget, Turn, TurnTaker, host_sampler, warm_up
 from breakeven.workloads.accuracy import is_finite
 from breakeven.workloads.operation import BoundOperation
 
@@ -18,12 +18,12 @@ SETTLES_WITHIN_S = 1.0
 
 
 @dataclass(frozen=True)
-class Timing:
-    """This holds the samples of one pass, in seconds, with the output to check and any notes for the row."""
+class Timer:
+    """A timer takes the turns of one job in one pass."""
 
-    samples: list[float]
-    output: HostArray
-    notes: list[str] = field(default_factory=list)
+    take_turn: Callable[[], Turn]
+    fetch: Callable[[Array], HostArray] = lambda result: result  # brings a timed result to the host
+    notes: Callable[[Turn], list[str]] = lambda turn: []
 
 
 def _resident_sampler(
@@ -42,39 +42,43 @@ def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[list[
     return inputs, bound.poisoned(out), seconds
 
 
-def resident(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+def resident(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time from launch until the result is ready, with the data in place and the output reused."""
     inputs, out, seconds = _warm_in_place(bound, budget)
-    samples, result = collect(_resident_sampler(bound, inputs, out, seconds), seconds, budget)
-    reused = bound.backend.immutable or result is out or not bound.fills_output
-    return Timing(samples, bound.fetch(result), [] if reused else ["allocates its output on every call"])
+
+    def notes(turn: Turn) -> list[str]:
+        reused = bound.backend.immutable or turn.result is out or not bound.fills_output
+        return [] if reused else ["allocates its output on every call"]
+
+    sampler = _resident_sampler(bound, inputs, out, seconds)
+    return Timer(TurnTaker(sampler, seconds, budget), bound.fetch, notes)
 
 
-def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time the operation on the device's own clock."""
     # Warm up before the device clock holds the stream: a first launch loads code, and would wait for that.
     inputs, out, seconds = _warm_in_place(bound, budget)
     clock = bound.backend.device_clock(bound.operation, inputs, out, bound.repeat, seconds)
     if seconds < SETTLES_WITHIN_S:
-        warm_up(clock, budget)  # again, since the host's clock cannot see a short kernel speed up
+        seconds = warm_up(clock, budget)[0]  # again: the host's clock cannot see a short kernel speed up
         if not bound.backend.immutable:
             bound.poisoned(out)
-    samples, result = collect(clock, seconds, budget)
-    return Timing(samples, bound.fetch(result), clock.caveats(median(samples)))
+    return Timer(TurnTaker(clock, seconds, budget), bound.fetch, lambda x: clock.caveats(median(x.samples)))
 
 
-def request(bound: BoundOperation, budget: SamplingBudget) -> Timing:
+def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time from host inputs to a host output: upload, allocation, launch and download."""
     if bound.fills_output and not bound.backend.immutable and not budget.known_s:
         # A request's output cannot be filled with NaN in the timed region, yet its memory may hold an
         # earlier row's right answer. So check once that the operation overwrites all of a NaN-filled one.
         trial = bound.fetch(bound.launches(bound.inputs_in_place(), bound.poisoned(bound.output()))())
         if not is_finite(trial):
-            return Timing([], trial)
+            unfinished = Turn([], trial, False)
+            return Timer(lambda: unfinished)
         del trial
     call = bound.request()
     seconds = warm_up(host_sampler(call), budget)[0]
-    return Timing(*collect(host_sampler(call, seconds), seconds, budget))
+    return Timer(TurnTaker(host_sampler(call, seconds), seconds, budget))
 
 
 def whole_call(bound: BoundOperation, scope: str) -> Callable[[], object]:
@@ -87,11 +91,12 @@ def whole_call(bound: BoundOperation, scope: str) -> Callable[[], object]:
     return lambda: bound.backend.wait(launch())
 
 
-def cold(set_up: Callable[[], BoundOperation]) -> Timing:
+def cold(set_up: Callable[[], BoundOperation]) -> Timer:
     """Time a process's first request, including starting the device and compiling."""
     start = time.perf_counter()
     output = set_up().request()()
-    return Timing([time.perf_counter() - start], output)
+    only_turn = Turn([time.perf_counter() - start], output, False)
+    return Timer(lambda: only_turn)
 
 
 WARM = {"kernel": kernel, "resident": resident, "request": request}

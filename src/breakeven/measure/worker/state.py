@@ -1,39 +1,38 @@
-"""Carry out tasks inside a worker, which holds one library and runs one job at a time."""
+"""Carry out tasks inside a worker, which holds one library and keeps the jobs of one race ready."""
 
 import contextlib
-import functools
+import gc
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
-
-import numpy as np
 
 from breakeven.backends import registry
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray
-from breakeven.core.cases import Case
 from breakeven.core.errors import Unsupported, describe
 from breakeven.measure.job import Job
-from breakeven.measure.worker import energy, scopes, timeline
-from breakeven.measure.worker.sampling import SamplingBudget, collector_paused
+from breakeven.measure.worker import energy, layout, scopes, timeline
+from breakeven.measure.worker.sampling import SamplingBudget, Turn, collector_paused
 from breakeven.results.trace_file import Span
-from breakeven.workloads.accuracy import AccuracyChecker
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import CaseData, StoredArray
 
 T = TypeVar("T")
 
+DEFAULT_GC_THRESHOLD = 700
+
 
 @dataclass(frozen=True)
 class Measurement:
-    """This is the outcome of one pass of one job."""
+    """This is the outcome of one turn of one job. `error` is None if its output was not checked."""
 
     status: str
     notes: list[str] = field(default_factory=list)
     samples: list[float] = field(default_factory=list)
     error: float | None = None
     threads: int | None = None
+    is_paging: bool = False  # most of the time went into taking fresh pages
 
 
 @dataclass(frozen=True)
@@ -44,67 +43,110 @@ class Failure:
 
 
 class WorkerState:
-    """A worker keeps the input streams that all cases share, and the latest case's inputs and checker."""
+    """A worker keeps its copies of the inputs, and a timer for each job of the current race."""
 
     def __init__(self) -> None:
         self.streams: dict[StoredArray, HostArray] = {}
-        self.case: Case | None = None
-        self.inputs: list[HostArray] = []
-        self.checker: AccuracyChecker | None = None
+        self.keeps_streams = True  # whether there is memory to keep the inputs that many cases share
+        self.timers: dict[int, tuple[Job, BoundOperation, scopes.Timer]] = {}  # by the job's number
+        self.cpu: int | None = None  # where every worker of this pass starts its turns
+        self.padding: list[HostArray] = []
         self.backend: Backend | None = None
         self.bound: BoundOperation | None = None
 
-    def load(self, job: Job, data: CaseData) -> None:
-        """Load the job's inputs, checker and code, after freeing what only the previous case needed."""
-        self.bound = None  # it may hold weights on the device
-        if job.case != self.case:
-            self.case, self.inputs, self.checker = None, [], None
-            if self.backend:
-                self.backend.release()
-            self.streams = {key: x for key, x in self.streams.items() if key.is_shared or key in data.streams}
-            for stored, shape in zip(data.streams, data.shapes, strict=True):
-                if stored not in self.streams:
-                    self.streams[stored] = stored.load().reshape(-1)
-                self.inputs.append(self.streams[stored][: math.prod(shape)].reshape(shape))
-            self.checker, self.case = job.runnable.checker(data, self.inputs), job.case
-        job.runnable.load(job.target, job.impl, job.case)
+    def release(self) -> None:
+        """Free everything that only the current race needed."""
+        self.timers, self.padding, self.bound = {}, [], None
+        self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
+        if self.backend:
+            self.backend.release()
 
-    def _bind(self, job: Job, data: CaseData) -> BoundOperation:
+    def load(self, job: Job, data: CaseData) -> list[HostArray]:
+        """Load the job's code, and return its inputs."""
+        inputs = []
+        for stored, shape in zip(data.streams, data.shapes, strict=True):
+            count = math.prod(shape)
+            needed = stored if self.keeps_streams else replace(stored, shape=(count,))
+            if needed not in self.streams:
+                self.streams[needed] = needed.load().reshape(-1)
+            inputs.append(self.streams[needed][:count].reshape(shape))
+        job.runnable.load(job.target, job.impl, job.case)
+        return inputs
+
+    def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
-        self.bound = job.runnable.bind(self.backend, job.impl, data, self.inputs, job.repeat)
+        self.bound = job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat)
         return self.bound
 
-    def _measure(self, job: Job, data: CaseData, budget: SamplingBudget) -> Measurement:
-        self.load(job, data)
+    def _bind_alone(self, job: Job, data: CaseData) -> BoundOperation:
+        self.release()
+        return self._bind(job, data, self.load(job, data))
+
+    @contextlib.contextmanager
+    def _timing(self, job: Job) -> Iterator[None]:
+        if self.cpu is not None and not job.target.is_accelerator:
+            layout.move_to(self.cpu)
         with collector_paused(), registry.adapter(job.target).without_numpy():
+            yield
+
+    def _first_turn(
+        self, number: int, job: Job, data: CaseData, budget: SamplingBudget, check: bool
+    ) -> Measurement:
+        inputs = self.load(job, data)
+        with self._timing(job):
             if job.scope == "cold":
-                timing = scopes.cold(lambda: self._bind(job, data))
+                timer = scopes.cold(lambda: self._bind(job, data, inputs))
             else:
-                _settle_allocator()
-                timing = scopes.WARM[job.scope](self._bind(job, data), budget)
-        assert self.bound and self.checker
-        notes = timing.notes + [f"throttled by {reason}" for reason in self.bound.backend.throttling()]
-        if min(timing.samples, default=1) <= 0:
-            return Measurement("failed", ["the clock read no time at all"])
-        verdict = self.bound.check(self.checker, timing.output)
-        status, notes = ("inaccurate", [verdict.fault, *notes]) if verdict.fault else ("ok", notes)
-        threads = 1 if self.bound.is_single_threaded else self.bound.backend.threads()
-        return Measurement(status, [*notes, *verdict.notes], timing.samples, verdict.error, threads)
+                layout.settle_allocator()
+                self.padding += layout.padding()
+                timer = scopes.WARM[job.scope](self._bind(job, data, inputs), budget)
+            turn = timer.take_turn()
+        assert self.bound
+        bound = self.bound
+        self.timers[number] = job, bound, timer
+        measurement = _measurement(bound, timer, turn)
+        if not check or measurement.status != "ok":
+            return measurement
+        with self._timing(job):
+            output = timer.fetch(turn.result)
+        verdict = bound.check(job.runnable.checker(data, inputs), output)
+        notes = [*filter(None, [verdict.fault]), *measurement.notes, *verdict.notes]
+        status = "inaccurate" if verdict.fault else "ok"
+        threads = 1 if bound.is_single_threaded else bound.backend.threads()
+        return replace(measurement, status=status, notes=notes, error=verdict.error, threads=threads)
 
-    def measure(self, job: Job, data: CaseData, budget: SamplingBudget) -> Measurement:
-        """Take one pass of the job. Whatever goes wrong becomes the measurement's status."""
+    def first_turn(
+        self, job: Job, data: CaseData, budget: SamplingBudget, number: int = 0, check: bool = True
+    ) -> Measurement:
+        """Set the job up, warm it up and take a turn. Whatever goes wrong becomes the status."""
         try:
-            return self._measure(job, data, budget)
-        except (Unsupported, NotImplementedError) as error:
-            return Measurement("unsupported", [describe(error)])
+            return self._first_turn(number, job, data, budget, check)
         except Exception as error:
-            return Measurement(self._error_status(job, error), [job.runnable.describe_error(error)])
+            return self._failed(job, error)
 
-    def _error_status(self, job: Job, error: Exception) -> str:
+    def next_turn(self, number: int) -> Measurement:
+        """Take another turn of the job that was set up under this number."""
+        job, bound, timer = self.timers[number]
+        try:
+            with self._timing(job):
+                turn = timer.take_turn()
+            return _measurement(bound, timer, turn)
+        except Exception as error:
+            # The job ran in its first turn, so the library does not lack a feature.
+            return self._failed(job, error, may_be_unsupported=False)
+
+    def _failed(self, job: Job, error: Exception, may_be_unsupported: bool = True) -> Measurement:
+        if isinstance(error, Unsupported | NotImplementedError):
+            return Measurement("unsupported", [describe(error)])
+        return Measurement(
+            self._error_status(job, error, may_be_unsupported), [job.runnable.describe_error(error)]
+        )
+
+    def _error_status(self, job: Job, error: Exception, may_be_unsupported: bool) -> str:
         """Return the status of a row whose measurement raised this error."""
         if self.backend.is_out_of_memory(error) if self.backend else isinstance(error, MemoryError):
             return "out_of_memory"
-        if self.backend and job.runnable.may_be_unsupported(job.target, job.impl):
+        if self.backend and may_be_unsupported and job.runnable.may_be_unsupported(job.target, job.impl):
             with contextlib.suppress(Exception):
                 self.backend.check_health()
                 return "unsupported"
@@ -112,8 +154,7 @@ class WorkerState:
 
     def measure_peak_memory(self, job: Job, data: CaseData, budget: SamplingBudget) -> int | None:
         """Return a call's peak extra memory, after a first call has compiled and made its workspaces."""
-        self.load(job, data)
-        bound = self._bind(job, data)
+        bound = self._bind_alone(job, data)
         inputs = bound.inputs_in_place()
         out = bound.poisoned(bound.launches(inputs, bound.reusable_output())())
         return bound.backend.peak_bytes(bound.operation, inputs, out)
@@ -121,43 +162,41 @@ class WorkerState:
     def measure_power(self, job: Job, data: CaseData, budget: SamplingBudget) -> energy.Power:
         """Measure the job's power draw. Raise Unsupported if no counter can be read."""
         meter = energy.meter_of(job.target)
-        self.load(job, data)
         with collector_paused():
-            _settle_allocator()
-            return meter.of(scopes.whole_call(self._bind(job, data), job.scope))
+            layout.settle_allocator()
+            return meter.of(scopes.whole_call(self._bind_alone(job, data), job.scope))
 
     def trace(self, job: Job, data: CaseData, budget: SamplingBudget) -> list[Span]:
         """Return the phases of one request."""
-        self.load(job, data)
         with collector_paused():
-            _settle_allocator()
-            return timeline.trace(self._bind(job, data), job.workload.source, budget)
+            layout.settle_allocator()
+            return timeline.trace(self._bind_alone(job, data), job.workload.source, budget)
 
 
-@functools.cache
-def _settle_allocator() -> None:
-    """Put glibc's allocator in the state that it has in any long-running program.
-
-    glibc keeps freed blocks up to the largest size that it has seen, 32 MiB at most. Unless it sees that size
-    first, a request's page faults depend on which cases happened to run before it.
-    """
-    np.empty(32 * 2**20 - 2**16, np.uint8)
-
-
-def start(first: Job) -> None:
-    """Import the library, outside any timed region. Start the device too, unless a `cold` job times that."""
-    backend = registry.adapter(first.target)
-    backend.import_library()
-    if first.scope != "cold":
-        backend(first.target, first.case.dtype)
+def _measurement(bound: BoundOperation, timer: scopes.Timer, turn: Turn) -> Measurement:
+    if min(turn.samples, default=1) <= 0:
+        return Measurement("failed", ["the clock read no time at all"])
+    notes = timer.notes(turn) + [f"throttled by {reason}" for reason in bound.backend.throttling()]
+    return Measurement("ok", notes, turn.samples, is_paging=turn.is_paging)
 
 
 _state = WorkerState()
 
 
-def perform(task: Callable[..., T], job: Job, data: CaseData, budget: SamplingBudget) -> T | Failure:
+def start(first: Job, keeps_streams: bool, cpu: int | None) -> None:
+    """Import the library, outside any timed region. Start the device too, unless a `cold` job times that."""
+    _state.keeps_streams, _state.cpu = keeps_streams, cpu
+    backend = registry.adapter(first.target)
+    backend.import_library()
+    if first.scope != "cold":
+        backend(first.target, first.case.dtype)
+    gc.freeze()  # later collections then skip the library's own objects
+    gc.set_threshold(DEFAULT_GC_THRESHOLD)
+
+
+def perform(task: Callable[..., T], *arguments: object) -> T | Failure:
     """Call a method of WorkerState on this process's one instance. An exception becomes a Failure."""
     try:
-        return task(_state, job, data, budget)
+        return task(_state, *arguments)
     except Exception as error:
         return Failure(describe(error))

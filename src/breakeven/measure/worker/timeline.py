@@ -106,7 +106,9 @@ def _kernel_s(bound: BoundOperation, budget: SamplingBudget) -> float | None:
     if not (bound.backend.target.is_accelerator and bound.stays_on_device):
         return None
     try:
-        return median(scopes.kernel(bound, budget).samples) / bound.repeat
+        timer = scopes.kernel(bound, budget)
+        timer.notes(turn := timer.take_turn())  # raises Unsupported if the clock reads mostly its own cost
+        return median(turn.samples) / bound.repeat
     except Unsupported:
         return None
 

@@ -1,0 +1,67 @@
+"""Judge the checkout's rows against a git revision's, from the rounds in which they ran side by side."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from breakeven.results.estimate import of_row, ratio, ratio_interval
+from breakeven.results.row import Row, identity_without
+
+# This is the probability that noise makes any row of a race look slower, at one look.
+FALSE_ALARMS = 0.02
+# A row needs no more passes once it is, with this confidence, no slower than the threshold allows.
+CLEARING_COVERAGE = 0.8
+BROKEN, SLOWER, UNCLEAR, FASTER, NO_SLOWER, NEW = VERDICTS = (
+    "broken",
+    "slower",
+    "unclear",
+    "faster",
+    "no slower",
+    "new",
+)
+
+
+class Change(NamedTuple):
+    """Holds a row of the checkout, the same row of the revision, and the first time over the second."""
+
+    row: Row
+    before: Row | None
+    verdict: str
+    ratio: float | None = None
+    low: float | None = None  # the ends of the 95% interval
+    high: float | None = None
+    visible: float | None = None  # the least slowdown that would have been called one
+
+
+def _timed(row: Row, before: Row, threshold: float, rows: int) -> Change:
+    """Compare two times. `rows` is the number of rows that share the allowance of false alarms."""
+    pair, limit = (of_row(before), of_row(row)), 1 + threshold
+    found, (low, high) = ratio(*pair), ratio_interval(*pair, 0.95)
+    surely_above, surely_below = ratio_interval(*pair, 1 - 2 * FALSE_ALARMS / rows)
+    if found > limit and surely_above > 1:
+        verdict = SLOWER
+    elif found < 1 / limit and surely_below < 1:
+        verdict = FASTER
+    else:
+        verdict = NO_SLOWER if ratio_interval(*pair, CLEARING_COVERAGE)[1] <= limit else UNCLEAR
+    return Change(row, before, verdict, found, low, high, max(threshold, found / surely_above - 1))
+
+
+def changes(rows: Iterable[Row], threshold: float) -> Iterator[Change]:
+    """Yield a change for each row of the checkout, unless neither side can run it.
+
+    A revision's rows have its commit after an @ in their workload's name.
+    """
+    key, every = identity_without("workload"), list(rows)
+    theirs = {(x.workload.partition("@")[0], key(x)): x for x in every if "@" in x.workload}
+    pairs = [(x, theirs.get((x.workload, key(x)))) for x in every if "@" not in x.workload]
+    timed = sum(bool(row.median_s and before and before.median_s) for row, before in pairs)
+    for row, before in pairs:
+        worked = before is not None and before.status == "ok"
+        if row.is_fault or (worked and row.status != "ok"):
+            yield Change(row, before, BROKEN)
+        elif row.status != "ok":
+            continue
+        elif not (before and worked):
+            yield Change(row, before, NEW)
+        elif row.median_s and before.median_s:
+            yield _timed(row, before, threshold, timed)

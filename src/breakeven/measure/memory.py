@@ -1,0 +1,98 @@
+"""Decide how many workers and jobs may be alive at once, so that frozen ones never exhaust any memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from breakeven.measure.job import Job
+from breakeven.measure.pool import worker_key
+from breakeven.results.row import Row, grouped
+
+HOST = "host"
+# These are generous sizes of an idle worker: on the host, and of its context on an accelerator.
+CPU_WORKER_BYTES, ACCELERATOR_WORKER_BYTES, CONTEXT_BYTES = 2**29, 3 * 2**29, 3 * 2**28
+# These are the shares of each memory for idle workers, for the inputs that they keep, and for one race.
+WORKERS_SHARE, STREAMS_SHARE, RACE_SHARE = 0.4, 0.15, 0.4
+# A race takes no further case once it holds this much. A case with more is split only if it must be.
+FULL_RACE_BYTES = 2**30
+# This is the memory of an accelerator that does not report its own.
+ASSUMED_ACCELERATOR_BYTES = 8 * 2**30
+
+
+def _capacities(jobs: Iterable[Job], host_bytes: int) -> dict[str, int]:
+    devices = (job.device for job in jobs if job.target.is_accelerator)
+    return {HOST: host_bytes} | {
+        x.target.device: x.memory_bytes or ASSUMED_ACCELERATOR_BYTES for x in devices
+    }
+
+
+def _fits(needs: Counter[str], capacities: dict[str, int], share: float) -> bool:
+    return all(need <= share * capacities[memory] for memory, need in needs.items())
+
+
+def _worker_needs(jobs: Sequence[Job]) -> Counter[str]:
+    held, target = sum(each.held_bytes() for each in {job.runnable for job in jobs}), jobs[0].target
+    if target.is_accelerator:
+        return Counter({HOST: ACCELERATOR_WORKER_BYTES + held, target.device: CONTEXT_BYTES})
+    return Counter({HOST: CPU_WORKER_BYTES + held})
+
+
+def waves(jobs: Sequence[Job], host_bytes: int) -> list[list[Job]]:
+    """Split a pass into waves, which are the sets of jobs whose workers can all be alive together.
+
+    The split is the same in every pass, so that the same rivals are side by side each time.
+    """
+    capacities = _capacities(jobs, host_bytes)
+    found: list[tuple[list[Job], Counter[str], set[str]]] = []  # the jobs, their needs, the kinds they own
+    # The main workers come first, to share the first wave: those with the most jobs, on the first devices.
+    for members in sorted(grouped(jobs, worker_key).values(), key=lambda x: (x[0].target.index, -len(x))):
+        needs, owned = _worker_needs(members), {x.target.kind for x in members if x.device.is_exclusive}
+        with_room = (x for x in found if _fits(x[1] + needs, capacities, WORKERS_SHARE) and not x[2] & owned)
+        if not (wave := next(with_room, None)):
+            found.append(wave := ([], Counter(), set()))
+        wave[0].extend(members)
+        wave[1].update(needs)
+        wave[2].update(owned)
+    return [members for members, _, _ in found]
+
+
+def can_keep_streams(jobs: Sequence[Job], host_bytes: int) -> bool:
+    """Return whether every worker can keep the shared inputs of its largest cases throughout a pass."""
+    largest = grouped(jobs, lambda job: (worker_key(job), job.case.dtype)).values()
+    sizes = (
+        max(x.workload.planned_elements(x.case.shape) for x in each) * each[0].case.dtype.itemsize
+        for each in largest
+    )
+    return 2 * sum(sizes) <= STREAMS_SHARE * host_bytes
+
+
+def _job_needs(job: Job, row: Row) -> Counter[str]:
+    """Return what a job holds during a race: its inputs, its output, and a second output while it runs."""
+    output = row.bytes_out or 0
+    size = max(row.bytes or 0, (row.bytes_in or 0) + output) + output
+    return Counter({HOST: size, job.target.device: size} if job.target.is_accelerator else {HOST: size})
+
+
+def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job]]:
+    """Gather the jobs of successive cases into races, which are the jobs that are kept ready together.
+
+    A race has one dtype, because libraries set their precision for the whole process.
+    """
+    race: list[Job] = []
+    held = Counter[str]()
+    capacities: dict[str, int] = {}
+    for rows in cases:
+        capacities |= _capacities(rows, host_bytes)
+        needs = {job: _job_needs(job, row) for job, row in rows.items()}
+        together = sum(needs.values(), held)
+        is_full = together[HOST] > FULL_RACE_BYTES or not _fits(together, capacities, RACE_SHARE)
+        if race and (is_full or race[0].case.dtype != next(iter(rows)).case.dtype):
+            yield race
+            race, held = [], Counter()
+        for job in sorted(rows, key=lambda job: (job.scope, job.repeat)):  # rivals are split last
+            if race and not _fits(held + needs[job], capacities, RACE_SHARE):
+                yield race
+                race, held = [], Counter()
+            race.append(job)
+            held += needs[job]
+    if race:
+        yield race

@@ -1,0 +1,160 @@
+"""Keep a set of fresh workers alive, one per library and device, of which at most one is thawed."""
+
+import contextlib
+import os
+import random
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from breakeven.backends import registry
+from breakeven.core.process import Worker, WorkerDied
+from breakeven.measure.discovery import thread_environment
+from breakeven.measure.job import Job
+from breakeven.measure.runner import Runner, adoptions
+from breakeven.measure.worker import state
+from breakeven.measure.worker.state import Failure, WorkerState
+from breakeven.results.row import grouped
+
+T = TypeVar("T")
+
+COMPILE_CACHES = {name for spec in registry.specs() for name in spec.compile_caches}
+# torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
+COMPILER_START_S = 120
+
+
+def _environment(job: Job) -> dict[str, str]:
+    return job.backend.environment_for(job.case.dtype) | thread_environment(job.threads)
+
+
+def worker_key(job: Job) -> tuple[object, ...]:
+    """Return a key that is the same for the jobs that one worker can run."""
+    settings = job.backend.environment_for(job.case.dtype).items()
+    return job.target, job.cores, job.threads, job.workload.tree, *settings
+
+
+def point_caches(folder: Path, cold: bool) -> None:
+    """Point the link through which every worker finds its compile caches.
+
+    A `cold` job gets empty caches. Any other job gets those that this run has filled so far.
+    """
+    link, empty, shared = folder / "cache", folder / "empty", folder / "shared"
+    if empty.exists():  # a cold job has filled it
+        with contextlib.suppress(shutil.Error):
+            shutil.copytree(empty, shared, dirs_exist_ok=True)
+    shutil.rmtree(empty, ignore_errors=True)
+    for name in COMPILE_CACHES:
+        ((empty if cold else shared) / name).mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(empty if cold else shared)
+
+
+class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
+    """The pool holds the workers that these jobs need, and replaces one that is lost.
+
+    `settings` are further environment variables. `keeps_streams` says whether each worker may keep the inputs
+    that many cases share.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        jobs: Iterable[Job],
+        settings: dict[str, str] | None = None,
+        keeps_streams: bool = False,
+    ) -> None:
+        self.runner, self.jobs = runner, grouped(jobs, worker_key)
+        self.settings, self.keeps_streams = settings or {}, keeps_streams
+        self._workers: dict[object, Worker] = {}
+        self._starting: dict[object, int] = {}  # the number of answers that each starting worker still owes
+        self._unused: set[object] = set()  # the workers that can still take a `cold` job
+        self._broken: dict[object, str] = {}  # why a worker did not start
+        self._cpu = random.choice([*os.sched_getaffinity(0)]) if hasattr(os, "sched_getaffinity") else None
+        point_caches(runner.folder, cold=False)
+
+    def serves(self, job: Job) -> bool:
+        return worker_key(job) in self.jobs
+
+    def worker(self, job: Job) -> Worker | None:
+        """Return the worker that would run this job now, or None if one would have to be started."""
+        return self._workers.get(worker_key(job))
+
+    def launch(self, firsts: Sequence[Job] | None = None) -> None:
+        """Begin to start a worker for each of these first jobs, or else all, at once and in random order."""
+        firsts = firsts or [min(jobs, key=lambda job: job.scope != "cold") for jobs in self.jobs.values()]
+        firsts = random.sample(firsts, len(firsts))
+        caches = {name: str(self.runner.folder / "cache" / name) for name in COMPILE_CACHES}
+        for job in firsts:
+            environment = _environment(job) | caches | self.settings
+            self._workers[worker_key(job)] = Worker(environment, [self.runner.descriptor])
+        for job in firsts:
+            key = worker_key(job)
+            # The worker is pinned to its cores before any library starts its threads.
+            calls: list[tuple[Any, ...]] = [(os.sched_setaffinity, 0, job.cpus)] if job.cpus else []
+            calls += adoptions(self.jobs[key])
+            calls.append((state.start, job, self.keeps_streams, self._cpu))
+            for call in calls:
+                self._workers[key].send(*call)
+            self._starting[key] = len(calls)
+            if job.scope == "cold":
+                self._unused.add(key)
+
+    def _wait_until_started(self) -> None:
+        """Wait for every worker that is starting, and freeze it."""
+        while self._starting:
+            key, answers = self._starting.popitem()
+            try:
+                for _ in range(answers):
+                    self.runner.receive(self._workers[key])
+                self._workers[key].freeze()
+            except WorkerDied as error:
+                self._workers.pop(key).close()
+                self._broken[key] = str(error)
+
+    def ask(self, job: Job, task: Callable[..., T], *arguments: Any, allowance_s: float = 0) -> T | Failure:
+        """Have the job's worker call a method of its WorkerState. If it dies, raise WorkerDied."""
+        key, is_cold = worker_key(job), job.scope == "cold"
+        self._wait_until_started()
+        if is_cold and key not in self._unused:
+            self.discard(job)
+        if key not in self._workers and key not in self._broken:
+            self.launch([job])
+            self._wait_until_started()
+        if key in self._broken:
+            raise WorkerDied(f"{job.target.library} did not start: {self._broken[key]}")
+        self._unused.discard(key)
+        limit = (
+            self.runner.options.time_limit + allowance_s + (COMPILER_START_S if job.impl == "compiled" else 0)
+        )
+        with contextlib.ExitStack() as afterwards:
+            if is_cold:
+                point_caches(self.runner.folder, cold=True)
+                afterwards.callback(point_caches, self.runner.folder, cold=False)
+            try:
+                return self.runner.call(self._workers[key], state.perform, task, *arguments, limit=limit)
+            except BaseException:
+                self.discard(job)
+                raise
+
+    def release(self, jobs: Iterable[Job]) -> None:
+        """Have the workers of these jobs free the memory that the jobs held."""
+        for job in {worker_key(job): job for job in jobs if self.worker(job)}.values():
+            try:
+                self.runner.call(self._workers[worker_key(job)], state.perform, WorkerState.release)
+            except WorkerDied:
+                self.discard(job)
+
+    def discard(self, job: Job) -> None:
+        """End the job's worker. The next job that needs one gets a new one."""
+        if worker := self._workers.pop(worker_key(job), None):
+            worker.close()
+
+    def finish(self) -> None:
+        """Let the workers exit by themselves, so that a profiler inside them can write its data."""
+        for worker in self._workers.values():
+            worker.finish()
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in self._workers.values():
+            worker.close()

@@ -1,0 +1,118 @@
+"""Make each case's inputs and FP64 reference once, when the case is first needed."""
+
+import contextlib
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+
+from breakeven import workloads
+from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT64
+from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
+from breakeven.core.source_tree import SourceTree
+from breakeven.measure.discovery import thread_environment
+from breakeven.measure.job import Job
+from breakeven.measure.runner import Runner, adoptions
+from breakeven.measure.worker import preparing
+from breakeven.measure.worker.state import Measurement
+from breakeven.results.row import grouped
+from breakeven.workloads.store import CaseData
+
+COUNTER_START_S = 10  # the time to import a library that counts FLOPs
+
+
+class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
+    """The preparer has a worker that times nothing, and is frozen like any other while it waits.
+
+    In a race against a git revision, it has one for each side.
+    """
+
+    def __init__(self, runner: Runner, jobs: Iterable[Job]) -> None:
+        self.runner, self.jobs = runner, list(jobs)
+        self._dtypes = grouped(dict.fromkeys(job.case for job in self.jobs), lambda x: (x.workload, x.shape))
+        self._outcomes: dict[Case, CaseData | Measurement] = {}
+        self._timed_out: list[Case] = []
+        self._uncountable: set[str] = set()  # the workloads whose FLOP count has killed a worker or timed out
+        self._workers: dict[SourceTree | None, Worker] = {}
+
+    def __call__(self, case: Case) -> CaseData | Measurement:
+        """Return the case's data, or else the outcome that all of its rows get."""
+        if case not in self._outcomes:
+            # The dtypes of a shape share one reference, which the worker remembers only until the next shape.
+            for each in dict.fromkeys([case, *self._dtypes.get((case.workload, case.shape), ())]):
+                self._outcomes[each] = self._outcomes.get(each) or self._prepare(each)
+        return self._outcomes[case]
+
+    def data(self, case: Case) -> CaseData:
+        """Return the data of a case that is known to have some."""
+        outcome = self(case)
+        assert isinstance(outcome, CaseData)
+        return outcome
+
+    def _started(self, tree: SourceTree | None) -> Worker:
+        """Return the worker for this source tree, after starting one if there is none."""
+        if tree not in self._workers:
+            # jax may count FLOPs in this worker, and needs no accelerator for that.
+            environment = thread_environment(None) | {"JAX_PLATFORMS": "cpu"}
+            worker = self._workers[tree] = Worker(environment, [self.runner.descriptor])
+            jobs = [job for job in self.jobs if job.workload.tree == tree]
+            for call in adoptions(jobs):
+                self.runner.call(worker, *call)
+            if not self._outcomes:  # if this kills a worker, the next one does without
+                by_size = sorted(jobs, key=lambda job: -job.workload.planned_elements(job.case.shape))
+                cases = list(dict.fromkeys(job.case for job in by_size))
+                self.runner.call(worker, preparing.reserve, self.runner.descriptor, cases)
+        return self._workers[tree]
+
+    def _prepare(self, case: Case) -> CaseData | Measurement:
+        for slow in self._timed_out:
+            if slow.workload == case.workload and all(map(operator.ge, case.shape, slow.shape)):
+                return self._outcomes[slow]
+        runner, workload = self.runner, workloads.find(case.workload)
+        limits, checkout = workload.reference_time_limits, self._checkout_data(case)
+        runner.announce(f"making the inputs and FP64 reference of {case}")
+        limit = limits * runner.options.time_limit if limits else START_LIMIT_S
+        try:
+            runner.call(worker := self._started(workload.tree), preparing.load, case)
+            outcome = runner.call(worker, preparing.prepare, runner.descriptor, case, checkout, limit=limit)
+        except WorkerDied as error:
+            self.close()
+            note = f"while making the inputs and reference, {error}"
+            if not isinstance(error, WorkerTimedOut):
+                return Measurement("failed", [note])
+            self._timed_out.append(case)
+            return Measurement("timeout", [f"{note} (raise it with --time-limit)"])
+        if isinstance(outcome, CaseData) and outcome.columns:
+            runner.recorder.describe(case, **outcome.columns, flops=self._count_flops(worker, case))
+        if isinstance(outcome, CaseData) and outcome.difference:
+            ours = replace(case, workload=workload.plain_name)
+            for job in (job for job in self.jobs if job.case == ours):
+                runner.recorder.record(job, Measurement("inaccurate", [outcome.difference]))
+        return outcome
+
+    def _checkout_data(self, case: Case) -> CaseData | None:
+        """For a revision's case, return the float64 data of the checkout's, whose inputs it must use."""
+        name = workloads.find(case.workload).plain_name
+        found = self(replace(case, workload=name, dtype=FLOAT64)) if name != case.workload else None
+        return found if isinstance(found, CaseData) else None
+
+    def _count_flops(self, worker: Worker, case: Case) -> int | None:
+        """Return the case's FLOPs. If the user's code crashes or hangs the counter, only they are lost."""
+        if case.workload not in self._uncountable and not self.runner.options.against:
+            limit = self.runner.options.time_limit + COUNTER_START_S
+            try:
+                return self.runner.call(
+                    worker, preparing.count_flops, self.runner.descriptor, case, limit=limit
+                )
+            except WorkerDied:
+                self._uncountable.add(case.workload)
+                self.close()
+        return None
+
+    def close(self) -> None:
+        """End the workers, which frees their memory. Another is started if one is needed."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,149 @@
+"""Race jobs side by side: in each round, the rivals of every contest take one short turn each.
+
+The machine's speed changes from one moment to the next, but hardly within the few milliseconds that separate
+two rivals' turns. So the ratio of their times within a round is far steadier than either time.
+"""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from breakeven.core.cases import format_shape
+from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
+from breakeven.measure.job import Job
+from breakeven.measure.pool import WorkerPool
+from breakeven.measure.preparer import CasePreparer
+from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.measure.worker.state import Failure, Measurement, WorkerState
+from breakeven.results import rates, turns
+from breakeven.results.row import Row, grouped
+
+CPU_BUDGET = SamplingBudget(stretch_s=0.001, sampling_s=0.0004, rewarming_s=0.0004)
+# An idle accelerator takes tens of milliseconds to raise its clock.
+ACCELERATOR_BUDGET = SamplingBudget(stretch_s=0.02, sampling_s=0.002, rewarming_s=0.06, self_warming_s=0.5)
+# No call can leave data that is far larger than the cache in it, so such a call needs only its threads awake.
+PAST_CACHE_SELF_WARMING_S = 0.002
+# A cache needs up to ten calls to take back the data that a rival has evicted. This is their pace together.
+REFILL_BYTES_PER_S = 2e9
+# A job takes turns until it has had this many, or has spent this long on them. One that is close to the lead
+# of its contest, with a rival that is close too, gets more.
+MAX_TURNS, TURNS_S = 10, 0.015
+MAX_CLOSE_TURNS, CLOSE_TURNS_S = 20, 0.06
+CLOSE = 1.5
+# After its first pass, a row is checked again only if it moves at most this many bytes.
+MAX_RECHECKED_BYTES = 2**22
+
+
+def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
+    """Return the budget of one turn. A CPU's warm-up also uses the best time of the row's earlier passes."""
+    if job.target.is_accelerator or not row:
+        return ACCELERATOR_BUDGET if job.target.is_accelerator else CPU_BUDGET
+    budget = replace(CPU_BUDGET, known_s=row.min_s or 0.0)
+    if rates.is_past_cache(row):
+        return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
+    refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S
+    return replace(
+        budget, stretch_s=budget.stretch_s + refill_s / 2, rewarming_s=budget.rewarming_s + refill_s
+    )
+
+
+@dataclass
+class Entrant:
+    """An entrant is a job's progress in one race."""
+
+    job: Job
+    number: int  # what the worker knows the job by
+    worker: Worker | None = None  # the worker in which the job is set up
+    best_s: float = math.inf
+    spent_s: float = 0.0
+    is_done: bool = False
+
+
+class Race:
+    """A race gives each of its jobs one pass."""
+
+    def __init__(self, pool: WorkerPool, prepare: CasePreparer, jobs: Sequence[Job], title: str) -> None:
+        self.pool, self.runner, self.recorder = pool, pool.runner, pool.runner.recorder
+        self.prepare, self.jobs, self.title, self.key = prepare, jobs, title, turns.new_key()
+
+    def run(self, max_rounds: int | None = None) -> None:
+        entrants = [Entrant(job, number) for number, job in enumerate(self.jobs)]
+        # The first round goes from small to large, so that a size which times out spares the larger ones.
+        contests = list(grouped(entrants, lambda each: each.job.contest).values())
+        for turns_taken in range(1, (max_rounds or MAX_CLOSE_TURNS) + 1):
+            for contest in contests:
+                self.runner.announce(f"{self.title}: {contest[0].job.case}")
+                for entrant in random.sample(contest, len(contest)):
+                    if not (entrant.is_done or self.recorder.rows[entrant.job].is_abandoned):
+                        self._take_turn(entrant)
+                self._retire(contest, turns_taken)
+            contests = [contest for contest in contests if not all(each.is_done for each in contest)]
+            random.shuffle(contests)
+        self.pool.release(self.jobs)
+        self.recorder.update_rows()
+
+    def _retire(self, contest: Sequence[Entrant], turns_taken: int) -> None:
+        """Mark the entrants that have had their share of turns."""
+        lead_s = min(each.best_s for each in contest)
+        close = [each for each in contest if each.best_s <= CLOSE * lead_s]
+        for each in contest:
+            is_close = len(close) > 1 and each.best_s <= CLOSE * lead_s
+            max_turns, seconds = (MAX_CLOSE_TURNS, CLOSE_TURNS_S) if is_close else (MAX_TURNS, TURNS_S)
+            has_had_enough = turns_taken >= max_turns or each.spent_s >= seconds
+            each.is_done |= has_had_enough or each.job.scope == "cold" or each.best_s == math.inf
+
+    def _take_turn(self, entrant: Entrant) -> None:
+        job, was_set_up = (
+            entrant.job,
+            entrant.worker is not None and entrant.worker is self.pool.worker(entrant.job),
+        )
+        start = time.perf_counter()
+        measurement = self._measure(entrant, was_set_up)
+        self.recorder.record(job, measurement, self.key)
+        if not entrant.worker:
+            self.runner.count_measurement()
+        if measurement.status == "ok":
+            seconds = median(measurement.samples)
+            entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
+            entrant.spent_s += time.perf_counter() - start if was_set_up else seconds
+            return
+        entrant.best_s = math.inf
+        if measurement.status == "timeout":
+            self._skip_larger(job)
+        if measurement.status != "unsupported":
+            self.pool.discard(job)  # its device may be in an error state, or its inputs overwritten
+
+    def _measure(self, entrant: Entrant, is_set_up: bool) -> Measurement:
+        job, row = entrant.job, self.recorder.rows[entrant.job]
+        try:
+            if is_set_up:
+                answer = self.pool.ask(job, WorkerState.next_turn, entrant.number)
+            else:
+                check = row.error is None or row.is_fault or (row.bytes or 0) <= MAX_RECHECKED_BYTES
+                budget, data = (
+                    sampling_budget(job, row),
+                    self.prepare.data(job.case),
+                )
+                answer = self.pool.ask(job, WorkerState.first_turn, job, data, budget, entrant.number, check)
+        except WorkerTimedOut as error:
+            return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
+        except WorkerDied as error:
+            return Measurement("failed", [str(error)])
+        return Measurement("failed", [answer.reason]) if isinstance(answer, Failure) else answer
+
+    def _skip_larger(self, slow: Job) -> None:
+        """Give up the untried jobs that are like one that timed out, and at least as large."""
+        larger = [
+            job
+            for job, row in self.recorder.rows.items()
+            if not row.passes
+            and job.case.workload == slow.case.workload
+            and job.at(slow.case.shape) == slow
+            and all(ours >= theirs for ours, theirs in zip(job.size, slow.size, strict=True))
+        ]
+        self.runner.give_up(
+            larger, "timeout", f"not tried: {format_shape(slow.case.shape)} passed the time limit"
+        )

@@ -1,0 +1,46 @@
+"""Compute a row's times from its turns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from breakeven.measure.worker.sampling import STALLED
+from breakeven.results import merge, rates, turns
+from breakeven.results.row import Row
+
+
+class TurnTime(NamedTuple):
+    """This holds the median of one turn's samples, and whether most of the turn went into fresh pages."""
+
+    seconds: float
+    is_paging: bool = False
+
+
+def with_times(
+    row: Row, races: Mapping[str, Sequence[TurnTime]], samples: Sequence[float], earlier: Row | None
+) -> Row:
+    """Return the row with the times of these races, and of the `earlier` row that a resumed file had.
+
+    A turn that was paging, and far slower than the row's best, has stalled on fresh pages and does not count.
+    That may come to light only in a later pass.
+    """
+    if not samples:
+        return row if row.median_s else rates.with_bandwidths(row)
+    earlier = earlier or row._replace(pass_medians_s="", turns_s="", min_s=None, p95_s=None, samples=0)
+    best_s = min(turn.seconds for each in races.values() for turn in each)
+    limit_s = STALLED * min([best_s, *turns.best_turns(earlier.turns_s)])
+    times, medians = {}, earlier.pass_medians
+    for key, taken in races.items():
+        if taken:
+            times[key] = [math.nan if x.is_paging and x.seconds > limit_s else x.seconds for x in taken]
+            medians.append(median(turns.counted(times[key]) or [min(turn.seconds for turn in taken)]))
+    text = ";".join(filter(None, [earlier.turns_s, turns.format_turns(times)]))
+    return merge.with_turns(merge.with_passes(row, medians), text)._replace(
+        min_s=min(earlier.min_s or math.inf, min(samples)),
+        # The samples from before a resume are gone. The larger of the two p95s bounds that of all samples.
+        p95_s=max(float(np.quantile(samples, 0.95)), earlier.p95_s or 0, median(medians)),
+        samples=(earlier.samples or 0) + len(samples),
+    )

@@ -1,0 +1,48 @@
+"""Control where a job's arrays lie and where its thread runs, so that neither favours one rival."""
+
+import functools
+import mmap
+import os
+import secrets
+
+import numpy as np
+
+from breakeven.core.arrays import MALLOC_OFFSET, HostArray
+
+# glibc gives a block of this size or more pages of its own, unless its heap has a hole that is large enough.
+MAX_HEAP_BLOCK_BYTES = 32 * 2**20
+MAX_HOLES = 32
+# Before each job, a block of a random size up to each of these is allocated.
+PADDING_BYTES = (2**9, 2**12, 2**16)
+
+
+@functools.cache
+def settle_allocator() -> None:
+    """Put glibc's allocator in the state that it has in any long-running program.
+
+    glibc keeps freed blocks up to the largest size that it has seen, 32 MiB at most. Unless it sees that size
+    first, a request's page faults depend on which cases happened to run before it.
+    """
+    np.empty(MAX_HEAP_BLOCK_BYTES - 2**16, np.uint8)
+
+
+def padding() -> list[HostArray]:
+    """Return blocks to hold while a job is timed. They are never touched, and so take no memory.
+
+    Small ones of random size move the job's arrays, whose place can change a time by a tenth. Large ones fill
+    the holes that earlier jobs left in the heap, which would spare a large output its page faults.
+    """
+    blocks = [np.empty(secrets.randbelow(size) + 1, np.uint8) for size in PADDING_BYTES]
+    for _ in range(MAX_HOLES):
+        block = np.empty(MAX_HEAP_BLOCK_BYTES, np.uint8)
+        if block.ctypes.data % mmap.PAGESIZE <= MALLOC_OFFSET:  # it has pages of its own
+            break
+        blocks.append(block)
+    return blocks
+
+
+def move_to(cpu: int) -> None:
+    """Move this thread to the CPU, without holding it there. Each shared core has its own noise."""
+    if cpu in (allowed := os.sched_getaffinity(0)):
+        os.sched_setaffinity(0, {cpu})
+        os.sched_setaffinity(0, allowed)

@@ -1,0 +1,65 @@
+"""Format the outcome of a race between the checkout and a git revision."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from breakeven.comparison.revisions import BROKEN, SLOWER, UNCLEAR, VERDICTS, Change
+from breakeven.core.units import format_seconds, format_share, plural
+from breakeven.measure.options import Revision
+from breakeven.output.comparison_text import format_ratio
+from breakeven.output.layout import fitted, sections, wrapped
+from breakeven.results.row import grouped, label
+
+
+def _names(changes: Sequence[Change], verdict: str) -> str:
+    return ", ".join(dict.fromkeys(x.row.workload for x in changes if x.verdict == verdict))
+
+
+def _answer(changes: Sequence[Change], revision: Revision) -> str:
+    """Return the sentences that say what is wrong with the checkout, or that nothing is."""
+    name, threshold = f"{revision.name} ({revision.commit})", f"{100 * revision.threshold:g}%"
+    sentences = []
+    if broken := _names(changes, BROKEN):
+        sentences.append(f"Against {name}, this checkout breaks {broken}.")
+    if revision.removed:
+        sentences.append(f"This checkout no longer has {', '.join(revision.removed)}, which {name} has.")
+    if slower := _names(changes, SLOWER):
+        sentences.append(f"This checkout is more than {threshold} slower than {name} in {slower}.")
+    if not any(x.ratio for x in changes):
+        sentences.append(f"No row has a time both here and at {name}, so no times were compared.")
+    elif not sentences:
+        sentences.append(
+            f"This checkout computes what {name} does, and no row is clearly more than {threshold} slower."
+        )
+    counts = Counter(x.verdict for x in changes)
+    if counts:
+        tally = ", ".join(f"{counts[each]} {each}" for each in VERDICTS if counts[each])
+        sentences.append(f"Of {plural(len(changes), 'row')}: {tally}.")
+    if unclear := [x.visible or 0 for x in changes if x.verdict == UNCLEAR]:
+        sentences.append(
+            f"An unclear row could hide a slowdown of up to {format_share(max(unclear))}. "
+            "A larger --budget narrows that."
+        )
+    return " ".join(sentences)
+
+
+def _line(change: Change) -> tuple[str, ...]:
+    row = change.row
+    times = (format_seconds(x.median_s) if x and x.median_s else "" for x in (change.before, row))
+    ratio = format_ratio(change.ratio, change.low, change.high) if change.ratio else ""
+    return f"{row.case} {row.scope}", label(row), *times, ratio, change.verdict
+
+
+def race_report(changes: Sequence[Change], revision: Revision) -> str:
+    """Return the answer, the cause of each broken row, and a table of the rows that have times."""
+    broken = grouped(
+        (x.row for x in changes if x.verdict == BROKEN), lambda row: (row.case, row.status, row.note)
+    )
+    causes = [
+        wrapped(f"{case} is {status} on {', '.join(dict.fromkeys(map(label, rows)))}: {note}")
+        for (case, status, note), rows in broken.items()
+    ]
+    lines = [_line(x) for x in sorted(changes, key=lambda x: x.row.order) if x.verdict != BROKEN]
+    heading = "Case", "Target", "Revision", "Checkout", "Side by side (95%)", "Verdict"
+    table = fitted([heading, *lines]) if lines else ""
+    return sections([wrapped(_answer(changes, revision)), "\n".join(causes), table])

@@ -1,0 +1,42 @@
+"""Prepare a git revision's case on the checkout's inputs, and check that both compute the same."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from breakeven.core.cases import Case
+from breakeven.user.checker import UserChecker
+from breakeven.user.reference import ReferenceRun, UserCaseData
+from breakeven.user.workload import UserWorkload
+from breakeven.workloads.accuracy import WrongOutput
+from breakeven.workloads.store import ArrayStore, CaseData
+
+RANDOM_ADVICE = "If the file draws random weights or constants, seed them"
+
+
+def _difference(revision: UserCaseData, checkout: CaseData, limit: float) -> str | None:
+    """Return how the checkout's float64 outputs differ from the revision's, or None if they agree."""
+    try:
+        error = UserChecker(revision, [], limit).distance([each.load() for each in checkout.reference])
+    except WrongOutput as fault:
+        return str(fault)
+    if error <= limit:
+        return None
+    return f"its float64 output differs by {error:.2g}, above its error limit of {limit:.2g}. {RANDOM_ADVICE}"
+
+
+def rival_data(workload: UserWorkload, store: ArrayStore, case: Case, checkout: CaseData) -> CaseData:
+    """Return the data of the revision's case, with the `difference` of the checkout's outputs."""
+    own = workload.inputs(case.shape)
+    shapes = [each if isinstance(each, tuple) else each.shape for each in own]
+    is_comparable = shapes == checkout.shapes
+    inputs = [each.load() for each in checkout.streams] if is_comparable else own
+    with np.errstate(all="ignore"):
+        data = ReferenceRun(workload, case.shape, store, inputs).case_data(case)
+    if is_comparable:
+        difference = _difference(data, checkout, workload.error_limits[case.dtype])
+    else:
+        difference = f"its inputs have the shapes {checkout.shapes}, not {shapes}"
+    return replace(
+        data, difference=difference and f"it computes something else than the revision: {difference}"
+    )
