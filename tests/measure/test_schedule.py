@@ -32,7 +32,7 @@ def contest(seed, factor, noise):
 
 
 def test_looking_after_every_pass_keeps_the_error_rate():
-    assert sum(contest(seed, 1.0, 0.2)[0].decisive for seed in range(400)) <= 0.06 * 400
+    assert sum(contest(seed, 1.0, 0.2)[0].decisive for seed in range(1000)) <= 0.055 * 1000
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from breakeven.comparison.noise import Array, numbered, pools, t_quantile
+from breakeven.comparison.noise import Array, Contrast, numbered, pools, t_quantile
 from breakeven.comparison.pairs import Comparison, Pairs
 from breakeven.comparison.result_sets import case_of
-from breakeven.results.row import Row, label
+from breakeven.results.row import Row, grouped, label
 
 # These are the probabilities that each of the three searches raises a false alarm.
 ROW_ALARMS, CASE_ALARMS, TARGET_ALARMS = 0.01, 0.02, 0.02
+# Where there are quiet times, they get most of that allowance. The medians get this share, because only they
+# show code that is slow on some of its calls.
+MEDIAN_SHARE = 0.2
 # Comparing a row with its target's other rows removes most drift. But the rows follow their common shift
 # unequally, by this share of it.
 UNEQUAL_RESPONSE = 0.35
@@ -79,8 +82,8 @@ class _SlowdownSearch:
     holds, for each case, the least shift that the searches so far would have seen.
     """
 
-    def __init__(self, pairs: Pairs, share: float) -> None:
-        self.pairs, self.contrast, self.share = pairs, pairs.contrast, share
+    def __init__(self, pairs: Pairs, contrast: Contrast, share: float) -> None:
+        self.pairs, self.contrast, self.share = pairs, contrast, share
         self.targets = numbered(pair.after.target for pair in pairs.all)
         self.cases = numbered((x.after.workload, x.after.shape, x.after.dtype) for x in pairs.all)
         self.pools = list(pools(self.targets, pairs.has_interval & pairs.is_fair))
@@ -144,9 +147,14 @@ def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate
     if not compared:
         failures.append(Failure("the gate", None, "has nothing to compare: no row is ok in both files"))
         return Gate(False, threshold, 0, 0, None, None, None, failures)
-    search = _SlowdownSearch(pairs, 1 / comparisons)
-    failures += [*search.by_target(), *search.by_case(), *search.by_row()]
-    visible = np.maximum(threshold, np.expm1(np.minimum(search.visible[np.isfinite(search.visible)], 100)))
+    shares = {pairs.by_median: 1.0}
+    if pairs.has_quiet_times.any():
+        shares = {pairs.by_quiet_time: 1 - MEDIAN_SHARE, pairs.by_median: MEDIAN_SHARE}
+    searches = [_SlowdownSearch(pairs, contrast, share / comparisons) for contrast, share in shares.items()]
+    slower = [each for x in searches for each in (*x.by_target(), *x.by_case(), *x.by_row())]
+    failures += [same[0] for same in grouped(slower, lambda each: each.what).values()]
+    shifts = np.min([each.visible for each in searches], axis=0)
+    visible = np.maximum(threshold, np.expm1(np.minimum(shifts[np.isfinite(shifts)], 100)))
     without_interval = int((pairs.is_fair & ~pairs.has_interval).sum())
     least, typical, most = np.quantile(visible, [0, 0.5, 1]).tolist()
     return Gate(not failures, threshold, compared, without_interval, least, typical, most, failures)

@@ -25,6 +25,8 @@ MIN_POOLED_ROWS, LENT_FREEDOM = 8, 6
 # Passes that are seconds apart see the same state of the machine, and two runs do not. So two runs may differ
 # by this many typical deviations of a pass, however many passes they have.
 DRIFT = 0.8
+# A `cold` row that compiles gets only one pass. Its logarithm is assumed to have this standard deviation.
+COLD_DEVIATION = 0.4
 ASSUMED_PASSES = 5  # for a row that has an interval but does not say how many passes it rests on
 
 
@@ -52,8 +54,8 @@ class Noise(NamedTuple):
     An element is NaN where the row has no time, or no interval.
     """
 
-    median: Array
-    centre: Array  # the trimmed mean of the passes, or else the median
+    time: Array  # the median, or the quiet time
+    centre: Array  # the trimmed mean of the passes, or else the time
     variance: Array  # of the centre
     freedom: Array  # the degrees of freedom of that variance
     pass_variance: Array  # of a single pass; the typical one of the row's target, where that is known
@@ -61,6 +63,10 @@ class Noise(NamedTuple):
     def at(self, positions: Sequence[int] | Array) -> "Noise":
         """Return the statistics of the rows at these positions."""
         return Noise(*(each[np.asarray(positions, int)] for each in self))
+
+    def where(self, is_kept: Array, other: "Noise") -> "Noise":
+        """Return these statistics for the rows that are kept, and the other's for the rest."""
+        return Noise(*(np.where(is_kept, ours, theirs) for ours, theirs in zip(self, other, strict=True)))
 
 
 def _column(rows: Sequence[Row], name: str) -> Array:
@@ -93,18 +99,20 @@ def _pass_statistics(texts: Sequence[str], count: int) -> tuple[Array, ...]:
     return kept.mean(1) - middle, variance, np.full(len(texts), freedom), pass_variance
 
 
-def noise_of(rows: Sequence[Row]) -> Noise:
-    """Estimate each row's noise from its passes, or from its interval if it does not list them."""
-    median, passes = np.log(_column(rows, "median_s")), _column(rows, "passes")
+def _from_intervals(rows: Sequence[Row], time: str, low: str, high: str) -> Noise:
+    """Return the noise that the intervals in the columns `low` and `high` stand for."""
+    logs, passes = np.log(_column(rows, time)), _column(rows, "passes")
+    is_lone_cold = (passes == 1) & np.array([row.scope == "cold" for row in rows], bool)
     passes = np.where(passes > 1, passes, ASSUMED_PASSES)
-    width = np.log(_column(rows, "ci_high_s") / _column(rows, "ci_low_s"))
-    variance = (width / 2 / t_quantile(passes - 1, 0.025)) ** 2
-    offset, freedom, pass_variance = np.zeros(len(rows)), passes - 1, variance * passes
-    counts = np.array([row.pass_medians_s.count(" ") + 1 for row in rows], int)
-    for count in np.unique(counts[counts > 1]):
-        chosen = np.flatnonzero(counts == count)
-        found = _pass_statistics([rows[each].pass_medians_s for each in chosen.tolist()], count)
-        offset[chosen], variance[chosen], freedom[chosen], pass_variance[chosen] = found
+    variance = (np.log(_column(rows, high) / _column(rows, low)) / 2 / t_quantile(passes - 1, 0.025)) ** 2
+    noise = Noise(logs, logs.copy(), variance, passes - 1, variance * passes)
+    noise.variance[is_lone_cold] = noise.pass_variance[is_lone_cold] = COLD_DEVIATION**2
+    return noise
+
+
+def _pooled(noise: Noise, rows: Sequence[Row]) -> Noise:
+    """Let each target lend its rows its typical variance, in place, and return the noise."""
+    _, _, variance, freedom, pass_variance = noise
     for pool in pools(numbered(row.target for row in rows), np.isfinite(variance)):
         # The median of variances from few passes is too low. The median of chi-squared says by how much.
         correction = (1 - 2 / (9 * freedom[pool])) ** -3
@@ -113,18 +121,35 @@ def noise_of(rows: Sequence[Row]) -> Noise:
         variance[pool] = np.maximum(variance[pool], pooled)
         pass_variance[pool] = np.median(pass_variance[pool] * correction)
         freedom[pool] += LENT_FREEDOM
-    return Noise(median, median + offset, variance, freedom, pass_variance)
+    return noise
+
+
+def median_noise(rows: Sequence[Row]) -> Noise:
+    """Estimate the noise of each row's median from its passes, or else from its interval."""
+    noise = _from_intervals(rows, "median_s", "ci_low_s", "ci_high_s")
+    counts = np.array([row.pass_medians_s.count(" ") + 1 for row in rows], int)
+    for count in np.unique(counts[counts > 1]):
+        chosen = np.flatnonzero(counts == count)
+        offset, *spread = _pass_statistics([rows[each].pass_medians_s for each in chosen.tolist()], count)
+        noise.centre[chosen] += offset
+        noise.variance[chosen], noise.freedom[chosen], noise.pass_variance[chosen] = spread
+    return _pooled(noise, rows)
+
+
+def quiet_noise(rows: Sequence[Row]) -> Noise:
+    """Estimate the noise of each row's quiet time from its interval."""
+    return _pooled(_from_intervals(rows, "quiet_s", "quiet_low_s", "quiet_high_s"), rows)
 
 
 class Contrast:
     """Holds the ratio of each time in `after` to its time in `before`, and the noise of that ratio.
 
-    `log_ratio` compares the medians, and `shift` compares the centres. A row with no interval is treated as a
+    `log_ratio` compares the times, and `shift` compares the centres. A row with no interval is treated as a
     single pass that is as noisy as the passes of the other row.
     """
 
     def __init__(self, before: Noise, after: Noise) -> None:
-        self.log_ratio, self.shift = after.median - before.median, after.centre - before.centre
+        self.log_ratio, self.shift = after.time - before.time, after.centre - before.centre
         orders = [(before, after), (after, before)]
         variances = [np.where(np.isnan(x.variance), y.pass_variance, x.variance) + 1e-30 for x, y in orders]
         freedoms = [np.where(np.isnan(x.variance), y.freedom, x.freedom) for x, y in orders]
@@ -140,7 +165,7 @@ class Contrast:
         return np.where(self.has_interval, margin, 0)
 
     def interval(self) -> tuple[Array, Array]:
-        """Return the 95% interval, stretched where trimming leaves the ratio of the medians outside it."""
+        """Return the 95% interval, stretched where trimming leaves the ratio of the times outside it."""
         margin = self.margin(0.025)
         low, high = self.shift - margin, self.shift + margin
         return np.minimum(low, self.log_ratio), np.maximum(high, self.log_ratio)

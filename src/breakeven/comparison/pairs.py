@@ -10,7 +10,7 @@ import numpy as np
 
 from breakeven.comparison import setups
 from breakeven.comparison.flips import Flip, find_flips
-from breakeven.comparison.noise import Array, Contrast, numbered
+from breakeven.comparison.noise import Array, Contrast, Noise, numbered
 from breakeven.comparison.result_sets import ResultSet, case_of
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row
@@ -31,6 +31,7 @@ class Pair(NamedTuple):
     low: float | None  # None without an interval
     high: float | None
     verdict: str
+    column: str  # the time that is compared, which is `quiet_s` or `median_s`
     is_same_row: bool  # False if they are the best rows of a case, and differ in identity
 
 
@@ -50,6 +51,13 @@ def _known(values: Array, is_known: Array) -> list[float | None]:
     return np.where(is_known, values, None).tolist()  # type: ignore[call-overload]
 
 
+def _hides_a_change(by_quiet_time: Contrast, by_median: Contrast) -> Array:
+    """Return where the medians clearly moved further than the quiet times, as when only some calls changed."""
+    low, high = by_median.interval()
+    shift = by_quiet_time.log_ratio
+    return by_median.has_interval & ((low > np.maximum(0, shift)) | (high < np.minimum(0, shift)))
+
+
 class Pairs:
     """Compares the rows in `matches`, which are pairs of a position in the baseline and one in the other set.
 
@@ -62,7 +70,13 @@ class Pairs:
     ) -> None:
         firsts, seconds = [each[0] for each in matches], [each[1] for each in matches]
         before, after = [baseline.rows[each] for each in firsts], [other.rows[each] for each in seconds]
-        self.contrast = contrast = Contrast(baseline.noise.at(firsts), other.noise.at(seconds))
+        medians = baseline.noise.at(firsts), other.noise.at(seconds)
+        quiet = baseline.quiet_noise.at(firsts), other.quiet_noise.at(seconds)
+        self.has_quiet_times = np.isfinite(quiet[0].time + quiet[1].time)
+        self.by_median = Contrast(*medians)
+        self.by_quiet_time = Contrast(*map(Noise.where, quiet, [self.has_quiet_times] * 2, medians))
+        is_quiet = self.has_quiet_times & ~_hides_a_change(self.by_quiet_time, self.by_median)
+        self.contrast = contrast = Contrast(*map(Noise.where, quiet, [is_quiet] * 2, medians))
         both_ok = [x.status == y.status == "ok" for x, y in zip(before, after, strict=True)]
         self.is_timed = np.array(both_ok, bool)
         self.has_interval = self.is_timed & contrast.has_interval
@@ -78,11 +92,15 @@ class Pairs:
             "same": (-limit <= low) & (high <= limit),
         }
         verdicts = np.select([each & self.is_fair for each in tests.values()], list(tests), "unclear")
-        quotients = [(y.median_s or 1) / (x.median_s or 1) for x, y in zip(before, after, strict=True)]
+        columns = np.where(is_quiet, "quiet_s", "median_s").tolist()
+        quotients = [
+            (getattr(y, name) or 1) / (getattr(x, name) or 1)
+            for x, y, name in zip(before, after, columns, strict=True)
+        ]
         ratios = _known(np.array(quotients), self.is_timed)
         bounds = (_known(np.exp(each), self.has_interval) for each in (low, high))
         same = (baseline.identities[x] == other.identities[y] for x, y in matches)
-        self.all = list(map(Pair, before, after, ratios, *bounds, verdicts.tolist(), same))
+        self.all = list(map(Pair, before, after, ratios, *bounds, verdicts.tolist(), columns, same))
 
     def families(self, of: str, chosen: Iterable[bool]) -> Iterator[Family]:
         """Yield each family's geometric mean over the chosen pairs.

@@ -10,7 +10,7 @@ from typing import Any
 
 from breakeven import workloads
 from breakeven.comparison import setups
-from breakeven.comparison.noise import Noise, noise_of
+from breakeven.comparison.noise import Noise, median_noise, quiet_noise
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
 from breakeven.results.merge import merged, one_machine
@@ -32,7 +32,11 @@ class ResultSet:
 
     @functools.cached_property
     def noise(self) -> Noise:
-        return noise_of(self.rows)
+        return median_noise(self.rows)
+
+    @functools.cached_property
+    def quiet_noise(self) -> Noise:
+        return quiet_noise(self.rows)
 
     @functools.cached_property
     def identities(self) -> list[tuple[Any, ...]]:
@@ -57,7 +61,7 @@ class ResultSet:
             is_valid = row.can_win and not (disqualified and _variant(row) in disqualified)
             if is_valid and row.requested_target == row.target and row.workload not in parameterised:
                 contests.setdefault(case_of(row), []).append(position)
-        medians = self.noise.median.tolist()
+        medians = self.noise.time.tolist()
         return {case: sorted(positions, key=medians.__getitem__) for case, positions in contests.items()}
 
     @functools.cached_property

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 # Without a budget, open contests get further passes for this share of the time that the owed ones took, or
 # for this many seconds if that is more.
-EXTRA_SHARE, MIN_EXTRA_S = 0.5, 3.0
+EXTRA_SHARE, MIN_EXTRA_S = 0.15, 3.0
 # A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
 REVISION_RACE_S = 55
 

@@ -16,9 +16,11 @@ from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
+from breakeven.measure.schedule import passes_owed
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results import rates, turns
+from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row, grouped
 
 CPU_BUDGET = SamplingBudget(stretch_s=0.001, sampling_s=0.0004, rewarming_s=0.0004)
@@ -28,10 +30,10 @@ ACCELERATOR_BUDGET = SamplingBudget(stretch_s=0.02, sampling_s=0.002, rewarming_
 PAST_CACHE_SELF_WARMING_S = 0.002
 # A cache needs up to ten calls to take back the data that a rival has evicted. This is their pace together.
 REFILL_BYTES_PER_S = 2e9
-# A job takes turns until it has had this many, or has spent this long on them. One that is close to the lead
-# of its contest, with a rival that is close too, gets more.
-MAX_TURNS, TURNS_S = 10, 0.015
-MAX_CLOSE_TURNS, CLOSE_TURNS_S = 20, 0.06
+# A job's share is a number of turns, or as many as would take this long on a quiet machine. It is larger in
+# the deciding scope if the job and a rival are close to the lead, and larger still if the contest stays open.
+MAX_TURNS = 20
+USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (MAX_TURNS, 0.04), (MAX_TURNS, 0.06)
 CLOSE = 1.5
 # After its first pass, a row is checked again only if it moves at most this many bytes.
 MAX_RECHECKED_BYTES = 2**22
@@ -56,9 +58,11 @@ class Entrant:
 
     job: Job
     number: int  # what the worker knows the job by
+    is_extra: bool  # whether it has this pass only because its contest is still open
+    earlier_s: float  # its quiet time in the earlier passes
     worker: Worker | None = None  # the worker in which the job is set up
     best_s: float = math.inf
-    spent_s: float = 0.0
+    shortest_turn_s: float = math.inf  # on the wall clock, without the first turn
     is_done: bool = False
 
 
@@ -68,12 +72,17 @@ class Race:
     def __init__(self, pool: WorkerPool, prepare: CasePreparer, jobs: Sequence[Job], title: str) -> None:
         self.pool, self.runner, self.recorder = pool, pool.runner, pool.runner.recorder
         self.prepare, self.jobs, self.title, self.key = prepare, jobs, title, turns.new_key()
+        self.deciding = deciding_scopes((job.case.workload, job.scope) for job in jobs)
 
     def run(self, max_rounds: int | None = None) -> None:
-        entrants = [Entrant(job, number) for number, job in enumerate(self.jobs)]
+        rows, options = self.recorder.rows, self.runner.options
+        entrants = [
+            Entrant(job, number, not passes_owed(job, rows[job], options), rows[job].quiet_s or math.inf)
+            for number, job in enumerate(self.jobs)
+        ]
         # The first round goes from small to large, so that a size which times out spares the larger ones.
         contests = list(grouped(entrants, lambda each: each.job.contest).values())
-        for turns_taken in range(1, (max_rounds or MAX_CLOSE_TURNS) + 1):
+        for turns_taken in range(1, (max_rounds or MAX_TURNS) + 1):
             for contest in contests:
                 self.runner.announce(f"{self.title}: {contest[0].job.case}")
                 for entrant in random.sample(contest, len(contest)):
@@ -87,19 +96,19 @@ class Race:
 
     def _retire(self, contest: Sequence[Entrant], turns_taken: int) -> None:
         """Mark the entrants that have had their share of turns."""
-        lead_s = min(each.best_s for each in contest)
-        close = [each for each in contest if each.best_s <= CLOSE * lead_s]
+        times = [min(each.best_s, each.earlier_s) for each in contest]
+        close = [each for each, seconds in zip(contest, times, strict=True) if seconds <= CLOSE * min(times)]
         for each in contest:
-            is_close = len(close) > 1 and each.best_s <= CLOSE * lead_s
-            max_turns, seconds = (MAX_CLOSE_TURNS, CLOSE_TURNS_S) if is_close else (MAX_TURNS, TURNS_S)
-            has_had_enough = turns_taken >= max_turns or each.spent_s >= seconds
+            is_deciding = each.job.scope == self.deciding[each.job.case.workload]
+            is_close = is_deciding and len(close) > 1 and each in close
+            max_turns, seconds = OPEN_SHARE if each.is_extra else CLOSE_SHARE if is_close else USUAL_SHARE
+            later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
+            has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
             each.is_done |= has_had_enough or each.job.scope == "cold" or each.best_s == math.inf
 
     def _take_turn(self, entrant: Entrant) -> None:
-        job, was_set_up = (
-            entrant.job,
-            entrant.worker is not None and entrant.worker is self.pool.worker(entrant.job),
-        )
+        job = entrant.job
+        was_set_up = entrant.worker is not None and entrant.worker is self.pool.worker(job)
         start = time.perf_counter()
         measurement = self._measure(entrant, was_set_up)
         self.recorder.record(job, measurement, self.key)
@@ -108,7 +117,8 @@ class Race:
         if measurement.status == "ok":
             seconds = median(measurement.samples)
             entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
-            entrant.spent_s += time.perf_counter() - start if was_set_up else seconds
+            if was_set_up:
+                entrant.shortest_turn_s = min(entrant.shortest_turn_s, time.perf_counter() - start)
             return
         entrant.best_s = math.inf
         if measurement.status == "timeout":
@@ -120,13 +130,10 @@ class Race:
         job, row = entrant.job, self.recorder.rows[entrant.job]
         try:
             if is_set_up:
-                answer = self.pool.ask(job, WorkerState.next_turn, entrant.number)
+                answer = self.pool.ask(job, WorkerState.next_turn, entrant.number, row.bytes_out or 0)
             else:
                 check = row.error is None or row.is_fault or (row.bytes or 0) <= MAX_RECHECKED_BYTES
-                budget, data = (
-                    sampling_budget(job, row),
-                    self.prepare.data(job.case),
-                )
+                budget, data = sampling_budget(job, row), self.prepare.data(job.case)
                 answer = self.pool.ask(job, WorkerState.first_turn, job, data, budget, entrant.number, check)
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])

@@ -10,7 +10,7 @@ from breakeven.comparison.pairs import Comparison, Pair
 from breakeven.results.row import IDENTITY, Row
 
 NAME_KEYS = (*IDENTITY, "status")
-OUTCOME_KEYS = ("ratio", "low", "high", "verdict")
+OUTCOME_KEYS = ("ratio", "low", "high", "verdict", "column")
 PAIR_KEYS = (*NAME_KEYS, *OUTCOME_KEYS, "baseline_target", "baseline_status", "suspect", "file")
 _name = operator.attrgetter(*NAME_KEYS)
 

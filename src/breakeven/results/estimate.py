@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 from breakeven.results import statistics, turns
@@ -16,8 +17,8 @@ COVERAGE = 0.9  # the probability that an interval holds the true time
 UNKNOWN_SPREAD = 1.05
 # The true time may be this far below or above a single pass, because a shared machine can stall a whole pass.
 ONE_PASS_BELOW, ONE_PASS_ABOVE = 5, 2
-# A run may stop early, which gives chance several tries. This leaves it 1.5% of the usual 5% for those.
-PAIRED_COVERAGE = 0.965
+# A run may stop early, which gives chance several tries. This leaves it 2.5% of the usual 5% for those.
+PAIRED_COVERAGE = 0.975
 ENOUGH_SHARED_PASSES = 4
 POWER_SPREAD = 1.1  # a power reading is trusted to within this factor
 
@@ -139,7 +140,7 @@ def is_paired(first: Estimate, second: Estimate) -> bool:
 def ratio(first: Estimate, second: Estimate) -> float:
     """Return the second time over the first, from the rounds that they shared if there are enough."""
     if is_paired(first, second):
-        return math.exp(statistics.centre(paired_log_ratios(first, second)))
+        return math.exp(median(paired_log_ratios(first, second)))
     return second.seconds / first.seconds
 
 

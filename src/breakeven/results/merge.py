@@ -1,5 +1,6 @@
 """Handle the joined rows of several runs, which may come from several machines and may hold a row twice."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -22,8 +23,11 @@ def with_turns(row: Row, text: str) -> Row:
     """Return the row with these turns, and with the quiet time that they give."""
     if not (bests := turns.best_turns(text)):
         return row._replace(turns_s=text)
-    low, high = interval(bests) or (None, None)
-    return row._replace(turns_s=text, quiet_s=median(bests), quiet_low_s=low, quiet_high_s=high)
+    quiet_s, bounds = min(bests), interval(bests)
+    # The interval is as wide as that of the passes' best turns, and centred on the best of all.
+    factor = math.sqrt(bounds[1] / bounds[0]) if bounds else None
+    low, high = (quiet_s / factor, quiet_s * factor) if factor else (None, None)
+    return row._replace(turns_s=text, quiet_s=quiet_s, quiet_low_s=low, quiet_high_s=high)
 
 
 def one_machine(rows: Sequence[Row], wanted: str | None) -> list[Row]:

@@ -5,10 +5,13 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 # This caps the half-width of an interval of logarithms. A wider one would say no more, and would overflow.
 MAX_LOG_HALF_WIDTH = 200
+# The logarithm of a paired ratio is assumed to vary from pass to pass by no more than this standard
+# deviation. On a shared machine, a third of it is typical.
+MAX_PASS_DEVIATION = 0.3
 
 
 @functools.lru_cache(maxsize=256)
@@ -39,16 +42,29 @@ def interval(pass_medians: Sequence[float], coverage: float = 0.95) -> tuple[flo
     return min(math.exp(centre - half_width), middle), max(math.exp(centre + half_width), middle)
 
 
-def centre(log_ratios: Sequence[float]) -> float:
-    return fmean(log_ratios)
+def _ordered_bounds(log_ratios: Sequence[float], tail: float) -> tuple[float, float]:
+    """Return bounds on the true log ratio that an outlier in the leader's favour cannot widen.
+
+    This is the sign test's interval. Few passes are too few for that test alone, so it is widened by as much
+    as noise of MAX_PASS_DEVIATION could have moved all of them. One pass in five may point the other way.
+    """
+    ordered, skipped = sorted(log_ratios), (len(log_ratios) - 1) // 5
+    chance = betaincinv(len(ordered) - skipped, skipped + 1, tail)
+    allowance = MAX_PASS_DEVIATION * max(0, -float(ndtri(chance)))
+    return ordered[skipped] - allowance, ordered[-1 - skipped] + allowance
 
 
 def paired_interval(log_ratios: Sequence[float], coverage: float) -> tuple[float, float]:
-    """Return the interval of a ratio, from its logarithm in each of two passes or more."""
+    """Return the interval of a ratio, from its logarithm in each of two passes or more.
+
+    It is Student's interval, narrowed by the ordered bounds, and stretched to hold the median.
+    """
     deviation = math.sqrt(_variance(log_ratios) / len(log_ratios))
     half_width = min(_t_quantile(len(log_ratios) - 1, coverage) * deviation, MAX_LOG_HALF_WIDTH)
-    middle = centre(log_ratios)
-    return math.exp(middle - half_width), math.exp(middle + half_width)
+    mean, middle = fmean(log_ratios), median(log_ratios)
+    least, most = _ordered_bounds(log_ratios, (1 - coverage) / 4)
+    low, high = max(mean - half_width, least), min(mean + half_width, most)
+    return math.exp(min(low, middle)), math.exp(max(high, middle))
 
 
 def ratio_interval(

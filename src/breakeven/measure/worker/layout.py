@@ -14,6 +14,8 @@ MAX_HEAP_BLOCK_BYTES = 32 * 2**20
 MAX_HOLES = 32
 # Before each job, a block of a random size up to each of these is allocated.
 PADDING_BYTES = (2**9, 2**12, 2**16)
+# A larger output does not fit in a core's own cache, and its place matters little.
+MAX_DISPLACED_BYTES = 2**20
 
 
 @functools.cache
@@ -39,6 +41,16 @@ def padding() -> list[HostArray]:
             break
         blocks.append(block)
     return blocks
+
+
+def displacement(output_bytes: int) -> list[HostArray]:
+    """Return blocks to hold that take the place of a freed output, so that the next one lies elsewhere.
+
+    Each turn of a request then meets another alignment and other pages, and a pass averages over them.
+    """
+    if output_bytes > MAX_DISPLACED_BYTES:
+        return []
+    return [np.empty(output_bytes + size, np.uint8) for size in (0, secrets.randbelow(mmap.PAGESIZE))]
 
 
 def move_to(cpu: int) -> None:

@@ -113,7 +113,11 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
     """Run until compilation, caches and clock speed have settled. Return a call's time and its result."""
     watch = PagingWatch()
     before, result = sampler()
-    if budget.known_s >= LONG_CALL_S and before <= STALLED * budget.known_s and not watch.is_paging():
+    if (
+        budget.known_s >= budget.self_warming_s
+        and before <= STALLED * budget.known_s
+        and not watch.is_paging()
+    ):
         return budget.known_s, result
     allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
     # Nothing but a faster call can prove a stall, so a long call that is paging gets a few more tries.
@@ -123,7 +127,8 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         now, result = _stretch(sampler, budget.stretch_s)
         is_doubted = stretch < doubted and now >= LONG_CALL_S and time.perf_counter() < allowance_ends
         stalled = 0 < STALLED * budget.known_s < now or (is_doubted and watch.is_paging())
-        if not stalled and (now >= SETTLED * before or now >= LONG_CALL_S):
+        is_settled = now >= SETTLED * before or now <= UP_TO_SPEED * budget.known_s
+        if not stalled and (is_settled or now >= LONG_CALL_S):
             break
         before = now
     return max(now, 1e-9), result
@@ -142,14 +147,16 @@ class TurnTaker:
 
     def __init__(self, sampler: Sampler, usual_s: float, budget: SamplingBudget) -> None:
         self.sampler, self.usual_s, self.budget = sampler, usual_s, budget
-        self.is_warm = True
+        self.times: list[float] = []  # of the turns so far
 
     def _regain_speed(self) -> None:
         """Call until the threads are awake, the caches are filled and the device has raised its clock."""
         start, budget = time.perf_counter(), self.budget
+        # A call that is only now and then at its best is not stalled the rest of the time.
+        stalled_s = STALLED * median(self.times)
         while self.usual_s < budget.self_warming_s:
             seconds = self.sampler()[0]
-            patience_s = budget.rewarming_s + (WAKING_S if seconds > STALLED * self.usual_s else 0)
+            patience_s = budget.rewarming_s + (WAKING_S if seconds > stalled_s else 0)
             if seconds <= UP_TO_SPEED * self.usual_s or time.perf_counter() - start >= patience_s:
                 return
 
@@ -165,9 +172,8 @@ class TurnTaker:
 
     def __call__(self) -> Turn:
         """Take one turn. If it stalls on fresh pages, take it again."""
-        if not self.is_warm:
+        if self.times:
             self._regain_speed()
-        self.is_warm = False
         allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
         best_s = min(self.usual_s, self.budget.known_s or math.inf)
         while True:
@@ -175,5 +181,6 @@ class TurnTaker:
             seconds = median(turn.samples)
             if not turn.is_paging or seconds <= STALLED * best_s or time.perf_counter() >= allowance_ends:
                 self.usual_s = min(self.usual_s, seconds)
+                self.times.append(seconds)
                 return turn
             del turn

@@ -51,12 +51,13 @@ class WorkerState:
         self.timers: dict[int, tuple[Job, BoundOperation, scopes.Timer]] = {}  # by the job's number
         self.cpu: int | None = None  # where every worker of this pass starts its turns
         self.padding: list[HostArray] = []
+        self.displaced: dict[int, list[HostArray]] = {}  # by the job's number
         self.backend: Backend | None = None
         self.bound: BoundOperation | None = None
 
     def release(self) -> None:
         """Free everything that only the current race needed."""
-        self.timers, self.padding, self.bound = {}, [], None
+        self.timers, self.padding, self.displaced, self.bound = {}, [], {}, None
         self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
         if self.backend:
             self.backend.release()
@@ -124,10 +125,12 @@ class WorkerState:
         except Exception as error:
             return self._failed(job, error)
 
-    def next_turn(self, number: int) -> Measurement:
+    def next_turn(self, number: int, output_bytes: int = 0) -> Measurement:
         """Take another turn of the job that was set up under this number."""
         job, bound, timer = self.timers[number]
         try:
+            if job.scope == "request":
+                self.displaced[number] = layout.displacement(output_bytes)
             with self._timing(job):
                 turn = timer.take_turn()
             return _measurement(bound, timer, turn)
