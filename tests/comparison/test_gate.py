@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import row
+from helpers import raced, row
 
 from breakeven.comparison.gate import gate
 from breakeven.comparison.pairs import compare
@@ -75,3 +75,52 @@ def test_swapping_the_files_inverts_the_ratios_and_their_order_changes_nothing(s
         pair = forward[back.after.identity]
         assert math.isclose(pair.ratio * back.ratio, 1) and math.isclose(pair.low * back.high, 1)
         assert back.verdict == {"slower": "faster", "faster": "slower"}.get(pair.verdict, pair.verdict)
+
+
+def run_with_turns(seed, slowdown=lambda case, turn: 1, busy_share=0.7):
+    """In each round, a neighbour may slow all the rivals by more than half."""
+    generator, rows = np.random.default_rng(seed), []
+    for case in range(20):
+        for scope in SCOPES:
+            busy = 1 + 0.6 * (generator.random((3, 8)) < busy_share)
+            for target in TARGETS:
+                own = np.exp(generator.normal(0, 0.02, (3, 1)) + generator.exponential(0.03, (3, 8)))
+                times = busy * own * [slowdown(case, turn) for turn in range(8)]
+                rows.append(raced(times.tolist(), target, shape=str(case + 1), scope=scope))
+    return ResultSet("box", "box.csv", rows)
+
+
+def compared(seed, *slowdown):
+    return compare(run_with_turns(2 * seed, busy_share=0.3), run_with_turns(2 * seed + 1, *slowdown), 0.1)
+
+
+def test_busier_neighbours_do_not_fail_files_with_quiet_times():
+    assert sum(not gate(compared(seed), 0.1).passed for seed in TRIALS[:20]) <= 1
+
+
+def test_quiet_times_show_a_slowdown_that_is_smaller_than_the_neighbours_effect():
+    for seed in range(5):
+        [failure] = gate(compared(seed, lambda case, turn: 1 + 0.2 * (case == 7)), 0.1).failures[:1]
+        assert " 8 " in failure.what and failure.ratio == pytest.approx(1.2, rel=0.05)
+
+
+def test_code_that_is_slow_on_only_some_calls_fails_by_its_median():
+    comparison = compared(0, lambda case, turn: 6 if case == 7 and turn % 4 else 1)
+    changed = [pair for pair in comparison.rows.all if pair.after.shape == "8"]
+    assert {(pair.column, pair.verdict) for pair in changed} == {("median_s", "slower")}
+    assert not gate(comparison, 0.1).passed
+
+
+def test_a_file_without_quiet_times_is_compared_by_medians():
+    new = run_with_turns(0)
+    blank = {"quiet_s": None, "quiet_low_s": None, "quiet_high_s": None, "turns_s": ""}
+    old = ResultSet("box", "old.csv", [each._replace(**blank) for each in run_with_turns(1).rows])
+    assert {pair.column for pair in compare(new, new).rows.all} == {"quiet_s"}
+    for pair in compare(old, new).rows.all:
+        assert (pair.column, pair.ratio) == ("median_s", pair.after.median_s / pair.before.median_s)
+
+
+@pytest.mark.parametrize(("factor", "passed"), [(1.5, True), (100, False)])
+def test_a_cold_row_with_its_one_pass_is_not_judged_by_the_threshold_alone(factor, passed):
+    sets = [ResultSet("box", "box.csv", [raced([[x]], scope="cold")]) for x in (1.0, factor)]
+    assert gate(compare(*sets, 0.1), 0.1).passed == passed

@@ -28,10 +28,10 @@ def rivals(seed, factor, passes=5):
     return raced((states * own_noise()).tolist()), raced((factor * states * own_noise()).tolist(), "jax:cpu")
 
 
-def test_the_quiet_time_is_the_median_of_the_best_turns_and_the_median_keeps_its_meaning():
+def test_the_quiet_time_is_the_best_turn_and_the_median_keeps_its_meaning():
     found = raced([[2.0, 1.0, 3.0], [1.1, 4.0, 4.0], [5.0, 5.0, 1.2]])
-    assert (found.quiet_s, found.median_s, found.pass_medians) == (1.1, 4.0, [2.0, 4.0, 5.0])
-    assert found.quiet_low_s < 1.0 and 1.2 < found.quiet_high_s < 1.5
+    assert (found.quiet_s, found.median_s, found.pass_medians) == (1.0, 4.0, [2.0, 4.0, 5.0])
+    assert found.quiet_low_s * found.quiet_high_s == pytest.approx(1) and 1.2 < found.quiet_high_s < 1.5
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1.0, "tie"), (1.2, "win")])
@@ -75,7 +75,7 @@ def test_a_call_that_always_takes_fresh_pages_keeps_its_time():
 def test_joined_runs_pool_their_turns():
     first, second = raced([[1.0], [1.0]]), raced([[3.0], [3.0], [3.0]])
     (joined,) = merged([first, second._replace(turns_s=second.turns_s.replace("=", "a="))])
-    assert (joined.quiet_s, turns.best_turns(joined.turns_s)) == (3.0, [1.0, 1.0, 3.0, 3.0, 3.0])
+    assert (joined.quiet_s, turns.best_turns(joined.turns_s)) == (1.0, [1.0, 1.0, 3.0, 3.0, 3.0])
 
 
 @pytest.mark.parametrize("seed", range(10))

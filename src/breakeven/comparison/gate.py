@@ -93,37 +93,58 @@ class _SlowdownSearch:
         self.deviation = np.sqrt(self.contrast.variance + (UNEQUAL_RESPONSE * self.common) ** 2)
         self.drift = np.sqrt(self.contrast.pass_variance * min(1, SHORT_RUN_ROWS / len(pairs.all)))
         self.visible = np.full(self.cases.max() + 1, np.inf)
+        self.is_quiet = contrast is pairs.by_quiet_time
+        self.slack = np.zeros(len(pairs.all)) if self.is_quiet else self._neighbours_share()
+
+    def _neighbours_share(self) -> Array:
+        """Return how far neighbours may have raised each median throughout a run.
+
+        That is as far as they raised it in the baseline, or a quarter of its target's rows in either run.
+        """
+        share = self.pairs.disturbances[0].copy()
+        for pool in self.pools:
+            common = max(np.quantile(each[pool], 0.75) for each in self.pairs.disturbances)
+            share[pool] = np.maximum(share[pool], common)
+        return share
 
     def by_row(self) -> Iterator[Failure]:
         """Yield the rows that are slower, either on their own or against the other rows of their target."""
         contrast, is_fair = self.contrast, self.pairs.is_fair
         tail = self.share * ROW_ALARMS / max(1, self.pairs.has_interval.sum())
-        alone = contrast.margin(tail)
-        among_peers = t_quantile(contrast.freedom, tail) * self.deviation + self.drift
+        alone = contrast.margin(tail) + self.slack
+        among_peers = t_quantile(contrast.freedom, tail) * self.deviation + self.drift + self.slack
         np.minimum.at(self.visible, self.cases[is_fair], np.fmin(alone, among_peers)[is_fair])
         is_clear = contrast.shift > np.fmin(alone, self.common + among_peers)
         for each in np.flatnonzero(is_fair & is_clear & (contrast.log_ratio > self.pairs.limit)):
             yield Failure(_label(self.pairs.all[each].after), math.exp(contrast.log_ratio[each]), "slower")
 
     def by_case(self) -> Iterator[Failure]:
-        """Yield the cases whose rows are slower on average.
-
-        Each target runs in its own processes, so noise averages out across targets, but not within one.
-        """
+        """Yield the cases whose rows are slower on the whole."""
         members = np.flatnonzero(np.isfinite(self.common))
         counts = np.bincount(self.cases[members], minlength=len(self.visible))
 
         def mean(values: Array) -> Array:
             return np.bincount(self.cases[members], values[members], len(counts)) / np.maximum(1, counts)
 
-        masks = (self.targets == self.targets[pool[0]] for pool in self.pools)
-        variance = sum(mean(np.where(mask, self.deviation, 0)) ** 2 for mask in masks)
+        def median(values: Array) -> Array:
+            ordered = np.append(values[members][np.lexsort((values[members], self.cases[members]))], np.nan)
+            starts = np.cumsum(counts) - counts
+            return (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
+
+        if self.is_quiet:
+            # Each row finds its best turn by itself, and now and then one is far off. A median ignores that.
+            middle, variance = median, mean(self.deviation) ** 2 / np.maximum(1, counts)
+        else:
+            # Each target runs in its own processes, so noise averages out across targets, but not within one.
+            masks = (self.targets == self.targets[pool[0]] for pool in self.pools)
+            middle, variance = mean, sum(mean(np.where(mask, self.deviation, 0)) ** 2 for mask in masks)
         is_group = counts > 1
         tail = self.share * CASE_ALARMS / max(1, is_group.sum())
-        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(variance) + mean(self.drift)
+        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(variance)
+        needed += mean(self.drift + self.slack)
         self.visible = np.where(is_group, np.minimum(self.visible, needed), self.visible)
-        log_ratios, firsts = mean(self.contrast.log_ratio), np.unique(self.cases, return_index=True)[1]
-        is_clear = mean(self.contrast.shift - self.common) > needed
+        log_ratios, firsts = middle(self.contrast.log_ratio), np.unique(self.cases, return_index=True)[1]
+        is_clear = middle(self.contrast.shift - self.common) > needed
         for case in np.flatnonzero(is_group & is_clear & (log_ratios > self.pairs.limit)):
             row = self.pairs.all[firsts[case]].after
             what = f"{row.workload} {row.shape} {row.dtype}, over its {counts[case]} rows"
@@ -134,6 +155,7 @@ class _SlowdownSearch:
         contrast = self.contrast
         for pool in self.pools:
             margin = np.median(contrast.margin(self.share * TARGET_ALARMS / len(self.pools))[pool])
+            margin += np.median(self.slack[pool])
             log_ratio = np.median(contrast.log_ratio[pool])
             if self.common[pool[0]] > margin and log_ratio > self.pairs.limit:
                 what = f"{self.pairs.all[pool[0]].after.target}, in the median of its {len(pool)} rows"

@@ -52,7 +52,7 @@ def _known(values: Array, is_known: Array) -> list[float | None]:
 
 
 def _hides_a_change(by_quiet_time: Contrast, by_median: Contrast) -> Array:
-    """Return where the medians clearly moved further than the quiet times, as when only some calls changed."""
+    """Return where the medians moved clearly further than the quiet times, as when some calls are slow."""
     low, high = by_median.interval()
     shift = by_quiet_time.log_ratio
     return by_median.has_interval & ((low > np.maximum(0, shift)) | (high < np.minimum(0, shift)))
@@ -74,6 +74,9 @@ class Pairs:
         quiet = baseline.quiet_noise.at(firsts), other.quiet_noise.at(seconds)
         self.has_quiet_times = np.isfinite(quiet[0].time + quiet[1].time)
         self.by_median = Contrast(*medians)
+        # This says how far each side's medians lie above its quiet times.
+        gaps = (x.time - y.time for x, y in zip(medians, quiet, strict=True))
+        self.disturbances = [np.where(self.has_quiet_times, each, 0) for each in gaps]
         self.by_quiet_time = Contrast(*map(Noise.where, quiet, [self.has_quiet_times] * 2, medians))
         is_quiet = self.has_quiet_times & ~_hides_a_change(self.by_quiet_time, self.by_median)
         self.contrast = contrast = Contrast(*map(Noise.where, quiet, [is_quiet] * 2, medians))

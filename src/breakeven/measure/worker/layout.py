@@ -15,7 +15,7 @@ MAX_HOLES = 32
 # Before each job, a block of a random size up to each of these is allocated.
 PADDING_BYTES = (2**9, 2**12, 2**16)
 # A larger output does not fit in a core's own cache, and its place matters little.
-MAX_DISPLACED_BYTES = 2**20
+MAX_DISPLACED_BYTES, MAX_DISPLACING = 2**20, 6
 
 
 @functools.cache
@@ -50,7 +50,9 @@ def displacement(output_bytes: int) -> list[HostArray]:
     """
     if output_bytes > MAX_DISPLACED_BYTES:
         return []
-    return [np.empty(output_bytes + size, np.uint8) for size in (0, secrets.randbelow(mmap.PAGESIZE))]
+    # The heap may have several holes that fit, so the number of blocks is random too.
+    extras = [0, *(secrets.randbelow(mmap.PAGESIZE) for _ in range(1 + secrets.randbelow(MAX_DISPLACING)))]
+    return [np.empty(output_bytes + extra, np.uint8) for extra in extras]
 
 
 def move_to(cpu: int) -> None:
