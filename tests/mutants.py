@@ -7,7 +7,7 @@ from staging import CHECKOUT, staged
 
 CUDA, TORCH, CUPY = (f"backends/{name}.py" for name in ("cuda", "torch_backend", "cupy_backend"))
 JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
-WORK, SCOPES, RUNNER = "workloads/operation.py", "measure/worker/scopes.py", "measure/runner.py"
+WORK, SCOPES, POOL = "workloads/operation.py", "measure/worker/scopes.py", "measure/pool.py"
 PIPELINE = "kernels/pipeline.py"
 RANK, USER = "measure/distributed/rank.py", "user/operation.py"
 RANKING, TABLE, GATE = "results/ranking.py", "results/table.py", "comparison/gate.py"
@@ -73,9 +73,9 @@ MUTANTS = {
     "jax drops float64": (JAX, "dtype == FLOAT64", "False", ON_JAX),
     "request has no download": (
         SCOPES,
-        "Timing(*collect(host_sampler(call, seconds), seconds, budget))",
-        "Timing(collect(host_sampler(lambda: bound.backend.wait(bound.launches("
-        "list(map(bound.place, bound.hosts)), bound.output())())), seconds, budget)[0], call())",
+        "host_sampler(call, seconds), seconds, budget))",
+        "host_sampler(lambda: bound.backend.wait(bound.launches("
+        "list(map(bound.place, bound.hosts)), bound.output())())), seconds, budget), lambda _: call())",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),
@@ -83,7 +83,7 @@ MUTANTS = {
     "jax's output is not reused": (JAX, "donate_argnums=inputs, ", "", ON_JAX),
     "pageable memory passes for pinned": (TORCH, "pin_memory=True", "pin_memory=False", ON_TORCH),
     "the pool is kept": (CUPY, "cupy.get_default_memory_pool().free_all_blocks()", "pass", ON_CUPY),
-    "cold finds a full cache": (RUNNER, 'cold=first.scope == "cold"', "cold=False", ON_CUPY),
+    "cold finds a full cache": (POOL, "cold=True", "cold=False", ON_CUPY),
     "a step overtakes its upload": (PIPELINE, "backend.stream.wait_event(done)", "pass", OVERLAP),
     "a download overtakes its step": (PIPELINE, ", after=backend.record()", "", OVERLAP),
     "no warm-up": ("measure/worker/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
@@ -155,6 +155,7 @@ MUTANTS = {
     "gate: nothing to compare passes": (GATE, "Gate(False, threshold", "Gate(True, threshold", ON_GATE),
     "gate: noise fails it": (GATE, "is_fair & is_clear & (contrast", "is_fair & (contrast", ON_GATE),
     "gate: the threshold is ignored": (GATE, " & (contrast.log_ratio > self.pairs.limit)", "", ON_GATE),
+    "gate: medians are not searched": (GATE, ", pairs.by_median: MEDIAN_SHARE}", "}", ON_GATE),
     "gate: two runs are judged as one": (
         "comparison/machines.py",
         "Ranking(entries, _between_runs)",

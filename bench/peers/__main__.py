@@ -2,7 +2,6 @@
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 import clocks
@@ -13,6 +12,8 @@ import fusing
 import hardware
 import own_code
 import placing
+import racing
+import sharpness
 
 from breakeven.output import warnings
 
@@ -25,8 +26,8 @@ FIGURES = {
     "cuda": fusing.gpu_kernels,
     "busy-wait": clocks.busy_wait,
     "add": clocks.small_add,
-    "quick": partial(costs.suite, "quick"),
-    "full": partial(costs.suite, "full"),
+    "quick": sharpness.quick_suite,
+    "full": costs.full_suite,
     "help": costs.help_page,
     "predict": placing.prediction,
     "fit": placing.fitting_cost,
@@ -37,6 +38,7 @@ FIGURES = {
     "all-reduce": clusters.all_reduce,
     "fleet": clusters.fleet,
     "gate": comparing.gate_errors,
+    "against": racing.against,
     "compare": comparing.large_files,
 }
 

@@ -20,12 +20,15 @@ from breakeven.results.merge import with_passes
 from breakeven.results.reader import read_rows
 from breakeven.results.writer import ResultFile
 
-RUNS, THRESHOLD = 7, 0.1
-SHAPES = (
-    "64x64x64,128x128x128,256x256x256,512x512x512,16x1024x1024,1024,16384,262144,1048576,16x1024,256x1024"
-)
+RUNS, THRESHOLD = 4, 0.1
+# Every run has each case with 5, 6 and 7 units of work. A slowdown is planted by giving a case the rows of
+# its sibling, which did 20% or 40% more real work.
+UNITS = 5, 6, 7
+SHAPES = [
+    [f"{n * size}{rest}" for n in UNITS] for size, rest in ((2**16, ""), (64, "x1024"), (64, "x256x256"))
+]
 SUITE = ["--pyargs", "breakeven.bench", "-k", "gemm or elementwise or reduction", "-p", "no:cacheprovider"]
-SUITE += ["--breakeven-shape", SHAPES, "--breakeven-passes", "10"]
+SUITE += ["--breakeven-shape", ",".join(itertools.chain(*SHAPES)), "--breakeven-dtype", "float32"]
 
 
 def _run(folder, number):
@@ -39,8 +42,13 @@ def _run(folder, number):
     return side, {each["name"]: each["stats"]["median"] for each in saved}
 
 
-def _doubled(side, is_planted):
-    rows = [with_passes(x, [2 * each for each in x.pass_medians]) if is_planted(x) else x for x in side.rows]
+def _with_more_work(side, planted=None, step=0):
+    """Return the rows of the smallest cases. The planted workload has those of a larger sibling instead."""
+    rows = [
+        row._replace(shape=shapes[0])
+        for row, shapes in itertools.product(side.rows, SHAPES)
+        if row.shape == shapes[step if row.workload == planted else 0]
+    ]
     return ResultSet(side.name, side.file, rows)
 
 
@@ -51,10 +59,8 @@ def _fails(before, after):
 def gate_errors():
     with tempfile.TemporaryDirectory() as folder:
         runs = [_run(folder, number) for number in range(RUNS)]
-    pairs, generator = list(itertools.permutations([side for side, _ in runs], 2)), random.Random(0)
-    rows = pairs[0][0].rows
-    cases = sorted({(row.workload, row.shape) for row in rows})
-    print(f"{RUNS} identical runs of {len(rows)} rows, and so {len(pairs)} ordered pairs")
+    pairs = list(itertools.permutations([side for side, _ in runs], 2))
+    print(f"{RUNS} identical runs of {len(pairs[0][0].rows)} rows, and so {len(pairs)} ordered pairs")
     print(f"  our gate at 10% fails {sum(itertools.starmap(_fails, pairs))}")
     verdicts = [each.verdict for pair in pairs for each in compare(*pair).rows.all]
     print(f"  rows called faster or slower: {fmean(each in ('faster', 'slower') for each in verdicts):.1%}")
@@ -68,15 +74,11 @@ def gate_errors():
         print(
             f"  pytest-benchmark's rule median:{limit:.0%} fails {failed}; {moved:.0%} of rows move that much"
         )
-    in_a_case = [
-        _fails(a, _doubled(b, lambda x, case=case: (x.workload, x.shape) == case))
-        for a, b in pairs
-        for case in cases
-    ]
-    chosen = [(a, b, row) for a, b in pairs for row in generator.sample(b.rows, 20)]
-    in_a_row = [_fails(a, _doubled(b, lambda x, row=row: x is row)) for a, b, row in chosen]
-    print(f"  a doubled case is caught {fmean(in_a_case):.1%} of {len(in_a_case)} times")
-    print(f"  a doubled single row is caught {fmean(in_a_row):.1%} of {len(in_a_row)} times")
+    names = sorted({row.workload for row in pairs[0][0].rows})
+    for step, units in enumerate(UNITS):
+        trials = itertools.product(pairs, names if step else [None])
+        failed = [_fails(_with_more_work(a), _with_more_work(b, name, step)) for (a, b), name in trials]
+        print(f"  {units / UNITS[0] - 1:.0%} more work in one case fails {sum(failed)} of {len(failed)}")
 
 
 def _write_large(path, count, seed):

@@ -3,32 +3,36 @@
 As a program, it measures the models. That needs their libraries, which `make peers` keeps apart.
 """
 
+import itertools
 import runpy
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 from statistics import median
 
 import costs
 import pandas as pd
+from costs import CHECKOUT
+from rounds import ratio
 
 import breakeven as be
 from breakeven.user.model import Model
 from breakeven.user.workload import DECLARED
 
-CHECKOUT = Path(__file__).parents[2]
 EXAMPLES = CHECKOUT / "examples"
 RUNS = 3
 
 
 def function():
     lines = len((EXAMPLES / "score.py").read_text().splitlines())
-    with tempfile.TemporaryDirectory() as folder:
-        runs = [
-            costs.cost("run", EXAMPLES / "score.py", "--out", f"{folder}/{n}.csv")[0] for n in range(RUNS)
-        ]
-    print(f"a function of {lines} lines, one command: {', '.join(f'{each:.0f} s' for each in runs)}")
+    runs = {name: [] for name in costs.ENGINES}
+    for _, (name, is_first_release) in itertools.product(range(RUNS), costs.ENGINES.items()):
+        with tempfile.TemporaryDirectory() as folder:
+            command = "run", EXAMPLES / "score.py", "--out", f"{folder}/rows.csv"
+            runs[name].append(costs.cost(*command, is_first_release=is_first_release)[0])
+    for name, times in runs.items():
+        print(f"a function of {lines} lines, one command, {name}: {', '.join(f'{x:.1f} s' for x in times)}")
+    print(f"  {ratio(*runs.values())}")
 
 
 def models():
