@@ -25,3 +25,9 @@ def test_identical_code_is_seldom_called_slower(passes):
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1.1, "slower"), (0.9, "faster"), (1.01, "no slower")])
 def test_a_change_in_one_function_gets_its_verdict(slowdown, verdict):
     assert sum(verdicts(seed, slowdown)[0] == verdict for seed in range(20)) >= 19
+
+
+def test_a_row_that_the_budget_left_out_fails_the_gate():
+    rows = [raced([[1.0], [1.0], [1.0]], workload=name) for name in ("mine", "mine@abc")]
+    found = list(revisions.changes(rows, 0.05))
+    assert not revisions.fails_gate(found, 0) and revisions.fails_gate(found, 1)

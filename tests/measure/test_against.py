@@ -64,8 +64,30 @@ def test_a_slower_package_fails_and_the_working_tree_is_untouched(repository, ra
 
 def test_the_same_answer_in_another_way_passes(repository, race):
     edit(repository / "src/shop/pricing.py", "2 * x", "x + x")
-    status, said = race()
+    status, said = race("mine.py --against main --fail-above 100% --on numpy --passes 2")
     assert status == 0 and "computes what main" in said
+
+
+def test_one_pass_cannot_clear_a_checkout(repository, race):
+    status, said = race()
+    assert status == 1 and "1 row had fewer than two passes" in said
+
+
+def test_each_side_reads_its_own_tracked_data(repository, race):
+    edit(repository / "src/shop/pricing.py", "2 * x", "float(open('rate.txt').read()) * x")
+    (repository / "rate.txt").write_text("2")
+    git("add", ".")
+    git("commit", "-m", "Read the rate from a file")
+    (repository / "rate.txt").write_text("3")
+    status, said = race()
+    assert status == 1 and "computes something else than the revision" in said
+
+
+def test_a_fault_that_the_revision_has_too_is_not_blamed_on_the_checkout(repository, race):
+    edit(repository / "src/shop/pricing.py", "2 * x", "2 * y")
+    git("commit", "-am", "Break pricing")
+    status, said = race()
+    assert status == 1 and "Both this checkout and main" in said and "breaks" not in said
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,9 @@ def test_a_race_fits_in_memory_and_has_one_dtype(seed):
     for race in races:
         assert sum(rows[each].bytes for each in race) <= 0.4 * 3 * GIB
         assert len({each.case.dtype for each in race}) == 1
+
+
+def test_a_worker_that_cannot_free_a_device_s_memory_ends_after_a_large_race():
+    jobs = [job(case("elementwise.add", 1024), on) for on in ("jax:cuda:0", "torch:cuda:0", "jax:cpu")]
+    assert memory.to_restart(dict.fromkeys(jobs, row(bytes=2**20))) == []
+    assert memory.to_restart(dict.fromkeys(jobs, row(bytes=30 * GIB))) == jobs[:1]

@@ -41,6 +41,7 @@ class Backend(ABC):
     synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
     immutable: ClassVar[bool] = False  # an operation returns a new array, and `empty` returns None
     caches_downloads: ClassVar[bool] = False  # an array's second download is free
+    keeps_freed_memory: ClassVar[bool] = False  # `release` cannot give the device's memory back
 
     def __init__(self, target: Target, dtype: DType) -> None:
         self.xp = self.import_library()

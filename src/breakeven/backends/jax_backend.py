@@ -151,6 +151,7 @@ class JaxAccelerator(JaxBackend):
     """This base class holds what is the same for jax on a GPU and on a TPU."""
 
     caches_downloads = True
+    keeps_freed_memory = True
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)

@@ -89,10 +89,10 @@ def against_revision(
     assert options.against
     changes = list(revisions.changes(recorder.rows.values(), options.against.threshold))
     saved = printable(f"Wrote {out}.") if out else ""
-    print("\n" + sections([race_report(changes, options.against), wrapped(budget_report(recorder)), saved]))
-    verdicts = {each.verdict for each in changes}
-    is_broken = revisions.BROKEN in verdicts or options.against.removed
-    fails_gate = revisions.SLOWER in verdicts or not any(each.ratio for each in changes)
+    report = race_report(changes, options.against, len(recorder.left_out))
+    print("\n" + sections([report, wrapped(budget_report(recorder)), saved]))
+    is_broken = options.against.removed or any(each.verdict == revisions.BROKEN for each in changes)
+    fails_gate = revisions.fails_gate(changes, len(recorder.left_out))
     return FAULT if is_broken or (is_gate and fails_gate) else 0
 
 

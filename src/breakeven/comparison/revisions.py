@@ -1,6 +1,6 @@
 """Judge the checkout's rows against a git revision's, from the rounds in which they ran side by side."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from breakeven.results.estimate import of_row, ratio, ratio_interval
@@ -30,6 +30,25 @@ class Change(NamedTuple):
     low: float | None = None  # the ends of the 95% interval
     high: float | None = None
     visible: float | None = None  # the least slowdown that would have been called one
+
+    @property
+    def is_unjudged(self) -> bool:
+        """Return whether the row is unclear for lack of a second pass, and so could hide any slowdown."""
+        passes = (each.passes or 0 for each in (self.row, self.before) if each)
+        return self.verdict == UNCLEAR and min(passes) < 2
+
+    @property
+    def was_broken(self) -> bool:
+        return self.verdict == BROKEN and self.before is not None and self.before.is_fault
+
+
+def fails_gate(changes: Sequence[Change], rows_left_out: int) -> bool:
+    """Return whether a row is slower, or whether some row could not be judged at all.
+
+    A slow row uses the budget up, so a row without a reading must not pass.
+    """
+    is_incomplete = rows_left_out or not any(x.ratio for x in changes) or any(x.is_unjudged for x in changes)
+    return bool(is_incomplete) or any(x.verdict == SLOWER for x in changes)
 
 
 def _timed(row: Row, before: Row, threshold: float, rows: int) -> Change:

@@ -35,10 +35,15 @@ class SourceTree:
         return None
 
     def redirect_imports(self) -> None:
-        """Make this process import the user's modules from this version, however they were installed."""
+        """Make this process import the user's modules from this version, however they were installed.
+
+        It also moves to this version's working folder, so that a relative path finds this version's data.
+        """
         sys.dont_write_bytecode = True
         sys.path = [str(self.counterpart(each) or each) for each in sys.path]
         sys.meta_path.insert(0, self)
+        if (folder := self.counterpart(Path.cwd())) and folder.is_dir():
+            os.chdir(folder)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         """Find a module for Python's import system. breakeven itself is never redirected."""

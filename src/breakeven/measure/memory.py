@@ -1,8 +1,9 @@
 """Decide how many workers and jobs may be alive at once, so that frozen ones never exhaust any memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from breakeven.backends import registry
 from breakeven.measure.job import Job
 from breakeven.measure.pool import worker_key
 from breakeven.results.row import Row, grouped
@@ -12,6 +13,8 @@ HOST = "host"
 CPU_WORKER_BYTES, ACCELERATOR_WORKER_BYTES, CONTEXT_BYTES = 2**29, 3 * 2**29, 3 * 2**28
 # These are the shares of each memory for idle workers, for the inputs that they keep, and for one race.
 WORKERS_SHARE, STREAMS_SHARE, RACE_SHARE = 0.4, 0.15, 0.4
+# A library that cannot give a device's memory back may keep this share of it. With more, its worker ends.
+KEPT_SHARE = 0.1
 # A race takes no further case once it holds this much. A case with more is split only if it must be.
 FULL_RACE_BYTES = 2**30
 # This is the memory of an accelerator that does not report its own.
@@ -96,3 +99,14 @@ def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job
             held += needs[job]
     if race:
         yield race
+
+
+def to_restart(rows: Mapping[Job, Row]) -> list[Job]:
+    """Return a job of each worker that holds too much of a device's memory after this race."""
+    keeping = (job for job in rows if registry.adapter(job.target).keeps_freed_memory)
+    return [
+        jobs[0]
+        for jobs in grouped(keeping, worker_key).values()
+        if sum(_job_needs(job, rows[job])[job.target.device] for job in jobs)
+        > KEPT_SHARE * _capacities(jobs, 0)[jobs[0].target.device]
+    ]

@@ -13,6 +13,7 @@ from statistics import median
 
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
+from breakeven.measure import memory
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
@@ -91,6 +92,8 @@ class Race:
                 self._retire(contest, turns_taken)
             contests = [contest for contest in contests if not all(each.is_done for each in contest)]
             random.shuffle(contests)
+        for job in memory.to_restart({job: rows[job] for job in self.jobs}):
+            self.pool.discard(job)
         self.pool.release(self.jobs)
         self.recorder.update_rows()
 

@@ -15,18 +15,25 @@ def _names(changes: Sequence[Change], verdict: str) -> str:
     return ", ".join(dict.fromkeys(x.row.workload for x in changes if x.verdict == verdict))
 
 
-def _answer(changes: Sequence[Change], revision: Revision) -> str:
+def _answer(changes: Sequence[Change], revision: Revision, rows_left_out: int) -> str:
     """Return the sentences that say what is wrong with the checkout, or that nothing is."""
     name, threshold = f"{revision.name} ({revision.commit})", f"{100 * revision.threshold:g}%"
     sentences = []
-    if broken := _names(changes, BROKEN):
+    if broken := _names([x for x in changes if not x.was_broken], BROKEN):
         sentences.append(f"Against {name}, this checkout breaks {broken}.")
+    if broken := _names([x for x in changes if x.was_broken], BROKEN):
+        sentences.append(f"Both this checkout and {name} have a fault in {broken}.")
     if revision.removed:
         sentences.append(f"This checkout no longer has {', '.join(revision.removed)}, which {name} has.")
     if slower := _names(changes, SLOWER):
         sentences.append(f"This checkout is more than {threshold} slower than {name} in {slower}.")
     if not any(x.ratio for x in changes):
         sentences.append(f"No row has a time both here and at {name}, so no times were compared.")
+    elif unjudged := rows_left_out + sum(x.is_unjudged for x in changes):
+        sentences.append(
+            f"The race is incomplete: {plural(unjudged, 'row')} had fewer than two passes, which is too few "
+            "to rule out a slowdown. Allow a larger --budget, or more --passes."
+        )
     elif not sentences:
         sentences.append(
             f"This checkout computes what {name} does, and no row is clearly more than {threshold} slower."
@@ -35,10 +42,10 @@ def _answer(changes: Sequence[Change], revision: Revision) -> str:
     if counts:
         tally = ", ".join(f"{counts[each]} {each}" for each in VERDICTS if counts[each])
         sentences.append(f"Of {plural(len(changes), 'row')}: {tally}.")
-    if unclear := [x.visible or 0 for x in changes if x.verdict == UNCLEAR]:
+    if unclear := [x.visible or 0 for x in changes if x.verdict == UNCLEAR and not x.is_unjudged]:
         sentences.append(
             f"An unclear row could hide a slowdown of up to {format_share(max(unclear))}. "
-            "A larger --budget narrows that."
+            "A larger --budget, or more --passes, narrows that."
         )
     return " ".join(sentences)
 
@@ -50,7 +57,7 @@ def _line(change: Change) -> tuple[str, ...]:
     return f"{row.case} {row.scope}", label(row), *times, ratio, change.verdict
 
 
-def race_report(changes: Sequence[Change], revision: Revision) -> str:
+def race_report(changes: Sequence[Change], revision: Revision, rows_left_out: int) -> str:
     """Return the answer, the cause of each broken row, and a table of the rows that have times."""
     broken = grouped(
         (x.row for x in changes if x.verdict == BROKEN), lambda row: (row.case, row.status, row.note)
@@ -60,6 +67,6 @@ def race_report(changes: Sequence[Change], revision: Revision) -> str:
         for (case, status, note), rows in broken.items()
     ]
     lines = [_line(x) for x in sorted(changes, key=lambda x: x.row.order) if x.verdict != BROKEN]
-    heading = "Case", "Target", "Revision", "Checkout", "Side by side (95%)", "Verdict"
+    heading = "Case", "Target", "Revision", "Checkout", "Change (95%)", "Verdict"
     table = fitted([heading, *lines]) if lines else ""
-    return sections([wrapped(_answer(changes, revision)), "\n".join(causes), table])
+    return sections([wrapped(_answer(changes, revision, rows_left_out)), "\n".join(causes), table])
