@@ -25,7 +25,7 @@ def {name}(xp, x):
 FORMULAS = {
     "product": (96, "xp.tanh(y @ x / 32) + x"),
     "smooth": (128, "xp.tanh(y) / 2 + x"),
-    "centre": (192, "(y - xp.sum(y) / 1e5) / 2 + x"),
+    "clip": (192, "xp.minimum(y, 2 * x) / 2 + x"),
     "decay": (160, "xp.exp(-y * y) / 2 + x"),
     "root": (256, "xp.sqrt(xp.abs(y) + 1) + x"),
 }
@@ -75,4 +75,4 @@ def _trials(count, extra_steps):
 
 def against():
     _trials(20, extra_steps=2)
-    _trials(10, extra_steps=1)
+    _trials(5, extra_steps=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import raced
 
-from breakeven.comparison.revisions import changes
+from breakeven.comparison.revisions import changes, fails_gate
 
 
 def verdicts(seed, slowdown, passes=10, functions=20):
@@ -29,5 +29,5 @@ def test_a_change_in_one_function_gets_its_verdict(slowdown, verdict):
 
 def test_a_row_that_the_budget_left_out_fails_the_gate():
     rows = [raced([[1.0], [1.0], [1.0]], workload=name) for name in ("mine", "mine@abc")]
-    found = list(revisions.changes(rows, 0.05))
-    assert not revisions.fails_gate(found, 0) and revisions.fails_gate(found, 1)
+    found = list(changes(rows, 0.05))
+    assert not fails_gate(found, 0) and fails_gate(found, 1)

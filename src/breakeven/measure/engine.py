@@ -31,7 +31,7 @@ T = TypeVar("T")
 # for this many seconds if that is more.
 EXTRA_SHARE, MIN_EXTRA_S = 0.15, 3.0
 # A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
-REVISION_RACE_S = 55
+REVISION_RACE_S = 53
 
 # With more unread rows than this, a pass takes only a few turns, so that every row soon has a first reading.
 MAX_UNHURRIED_ROWS, FIRST_READING_TURNS = 100, 4

@@ -33,8 +33,9 @@ PAST_CACHE_SELF_WARMING_S = 0.002
 REFILL_BYTES_PER_S = 2e9
 # A job's share is a number of turns, or as many as would take this long on a quiet machine. It is larger in
 # the deciding scope if the job and a rival are close to the lead, and larger still if the contest stays open.
-MAX_TURNS = 20
-USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (MAX_TURNS, 0.04), (MAX_TURNS, 0.06)
+USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (20, 0.04), (20, 0.06)
+# A race against a git revision looks for a few percent, in few rows.
+REVISION_SHARE = 40, 0.08
 CLOSE = 1.5
 # After its first pass, a row is checked again only if it moves at most this many bytes.
 MAX_RECHECKED_BYTES = 2**22
@@ -83,7 +84,9 @@ class Race:
         ]
         # The first round goes from small to large, so that a size which times out spares the larger ones.
         contests = list(grouped(entrants, lambda each: each.job.contest).values())
-        for turns_taken in range(1, (max_rounds or MAX_TURNS) + 1):
+        turns_taken = 0
+        while contests and turns_taken != max_rounds:
+            turns_taken += 1
             for contest in contests:
                 self.runner.announce(f"{self.title}: {contest[0].job.case}")
                 for entrant in random.sample(contest, len(contest)):
@@ -97,14 +100,20 @@ class Race:
         self.pool.release(self.jobs)
         self.recorder.update_rows()
 
+    def _share(self, entrant: Entrant, is_close: bool) -> tuple[int, float]:
+        if self.runner.options.against:
+            return REVISION_SHARE
+        if entrant.is_extra:
+            return OPEN_SHARE
+        is_deciding = entrant.job.scope == self.deciding[entrant.job.case.workload]
+        return CLOSE_SHARE if is_close and is_deciding else USUAL_SHARE
+
     def _retire(self, contest: Sequence[Entrant], turns_taken: int) -> None:
         """Mark the entrants that have had their share of turns."""
         times = [min(each.best_s, each.earlier_s) for each in contest]
         close = [each for each, seconds in zip(contest, times, strict=True) if seconds <= CLOSE * min(times)]
         for each in contest:
-            is_deciding = each.job.scope == self.deciding[each.job.case.workload]
-            is_close = is_deciding and len(close) > 1 and each in close
-            max_turns, seconds = OPEN_SHARE if each.is_extra else CLOSE_SHARE if is_close else USUAL_SHARE
+            max_turns, seconds = self._share(each, is_close=len(close) > 1 and each in close)
             later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
             has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
             each.is_done |= has_had_enough or each.job.scope == "cold" or each.best_s == math.inf
