@@ -13,6 +13,9 @@ EXTRAS := $(strip torch jax numba dev $(CUDA_EXTRA) $(if $(filter 1,$(TPU)),tpu)
 # torch's default build is for CUDA 13. PyTorch's own index has the one for CUDA 12.
 TORCH_FOR_CUDA_12 ?= --index-url https://download.pytorch.org/whl/cu126 torch
 
+OLD_DRIVER := this Blackwell GPU needs driver 580 or later, as torch's CUDA 12.6 build has no kernels for it. \
+	Update the driver, or name another build with CUDA=12 TORCH_FOR_CUDA_12="...", or go without it with CUDA=none
+
 space := $() $()
 comma := ,
 INSTALLED := .venv/installed-$(subst $(space),-,$(EXTRAS))
@@ -28,8 +31,9 @@ setup: $(INSTALLED)
 
 # Other extras get a new environment: pip would keep a torch that was built for other hardware.
 $(INSTALLED): pyproject.toml constraints.txt
+	$(if $(filter old-driver,$(CUDA)),$(error $(OLD_DRIVER)))
 	$(if $(filter-out $@,$(wildcard .venv/installed-*)),rm -r .venv/installed-* .venv/bin .venv/lib)
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	scripts/make-venv.sh $(PYTHON) .venv
 	printf '%s\n' $(CHOICES) '' >> .venv/choices.mk
 	$(if $(filter 12,$(CUDA)),$(PIP) $(TORCH_FOR_CUDA_12))
 	$(PIP) -e '.[$(subst $(space),$(comma),$(EXTRAS))]'

@@ -13,15 +13,17 @@ from breakeven.results.rates import CACHE_MULTIPLE
 from breakeven.workloads import ArrayWorkload, SingleThreaded, SweepLimits
 
 from . import checks, cuda
-from .constants import NODE_ELEMENTS
+from .constants import MAX_INDEXED, NODE_ELEMENTS
 
 MIN_LOADS = 2**18
+# A longer call could pass the time limit on a TPU, whose memory has no cache that a short chain could stay in.
+MAX_UNCACHED_STEPS = 2**18
 
 
 @functools.lru_cache(maxsize=1)
 def _cycle(count: int) -> tuple[HostArray, HostArray]:
     """Return the table of links, and the positions of its nodes in the order of the cycle."""
-    order = checks.generator().permutation(-(-count // NODE_ELEMENTS)).astype(np.int32) * NODE_ELEMENTS
+    order = checks.generator().permutation(checks.indices(count, NODE_ELEMENTS))
     table = np.zeros(count, np.int32)
     table[order] = np.roll(order, -1)
     return table, order
@@ -45,11 +47,15 @@ def _reference(table: HostArray, starts: HostArray, steps: int) -> HostArray:
 
 def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     """Return one chain in tables of growing size, and then more and more chains in the largest table."""
-    top = 1 << (CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize - 1).bit_length()
+    top = min(MAX_INDEXED, 1 << (CACHE_MULTIPLE * limits.cache_bytes // dtype.itemsize - 1).bit_length())
     chains = [4**power for power in range(1, 10)] if limits.accelerator_bytes else [2, 4, 8, 16, 32, 64]
     cases = [*((4**power, 1) for power in range(6, 16) if 4**power < top), *((top, x) for x in [1, *chains])]
     # Together the chains cover the whole cycle. Each stops one link short, or doing nothing could pass.
-    return [(count, x, max(2, max(MIN_LOADS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
+    shapes = [(count, x, max(2, max(MIN_LOADS, count // NODE_ELEMENTS) // x) - 1) for count, x in cases]
+    return [
+        (count, x, steps if limits.has_cache else min(steps, MAX_UNCACHED_STEPS - 1))
+        for count, x, steps in shapes
+    ]
 
 
 CHASE = ArrayWorkload(

@@ -7,6 +7,7 @@ import numpy as np
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT64, DType
+from breakeven.core.errors import Unsupported
 from breakeven.workloads import Part
 
 # An output with more elements is compared with its reference in seeded pieces.
@@ -21,6 +22,13 @@ TRANSCENDENTAL_ROUNDINGS = 512
 def generator() -> np.random.Generator:
     """Return a seeded generator for the inputs that are not standard normal."""
     return np.random.default_rng(SEED)
+
+
+def indices(count: int, step: int = 1) -> HostArray:
+    """Return every `step`-th index below `count` as int32. Raise Unsupported if they would wrap around."""
+    if count > 2**31:
+        raise Unsupported(f"int32 indices cannot reach {count} elements")
+    return np.arange(0, count, step, dtype=np.int32)
 
 
 def norm(array: HostArray) -> float:

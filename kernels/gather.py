@@ -13,18 +13,19 @@ from breakeven.core.dtypes import FLOAT32
 from breakeven.workloads import ArrayWorkload, Part, SingleThreaded
 
 from . import checks, sweeps
+from .constants import MAX_INDEXED
 
 
 def _strided(case: Case) -> HostArray:
     """Return an index that takes every stride-th element from the first, then from the second, and so on."""
     (count,) = case.shape
     stride = min(dict(case.params).get("stride", 1), count)
-    order = np.arange(-(-count // stride) * stride, dtype=np.int32).reshape(-1, stride).T.ravel()
+    order = checks.indices(-(-count // stride) * stride).reshape(-1, stride).T.ravel()
     return order[order < count]
 
 
 def _shuffled(case: Case) -> HostArray:
-    return checks.generator().permutation(np.arange(case.shape[0], dtype=np.int32))
+    return checks.generator().permutation(checks.indices(case.shape[0]))
 
 
 def _parts(shape: Shape) -> list[Part]:
@@ -41,7 +42,7 @@ def _gather(name: str, order: Callable[[Case], HostArray], **details: Any) -> Ar
         output=lambda shape: shape,
         flops=lambda shape: 0,
         traffic=lambda shape: 2 * shape[0],  # useful bytes only: not the index, nor the rest of a cache line
-        sweep=lambda limits, dtype: [(sweeps.largest(limits, dtype, arrays=1),)],
+        sweep=lambda limits, dtype: [(min(MAX_INDEXED, sweeps.largest(limits, dtype, arrays=1)),)],
         reference=lambda x, index: x[index],
         error_limit=lambda shape, dtype: dtype.roundoff,
         parts=_parts,

@@ -49,37 +49,51 @@ def _put_six(out: HostArray, i: int, vectors: tuple[object, ...]) -> None:
 
 
 @inlined
-def _step_six(v: tuple[Any, ...], a: Any, b: Any) -> tuple[Any, ...]:
-    return v[0] * a + b, v[1] * a + b, v[2] * a + b, v[3] * a + b, v[4] * a + b, v[5] * a + b
+def _shift_six(v: tuple[Any, ...], by: Any) -> tuple[Any, ...]:
+    return v[0] + by, v[1] + by, v[2] + by, v[3] + by, v[4] + by, v[5] + by
+
+
+@inlined
+def _step(y: Any, c: Any) -> Any:
+    return y + y * c
+
+
+@inlined
+def _step_six(v: tuple[Any, ...], c: Any) -> tuple[Any, ...]:
+    return _step(v[0], c), _step(v[1], c), _step(v[2], c), _step(v[3], c), _step(v[4], c), _step(v[5], c)
 
 
 @compiled
-def fma_six(start: int, steps: int, a: float, b: float, x: HostArray, out: HostArray) -> None:
-    factor, addend, vectors = filled(x, a), filled(x, b), _get_six(x, start)
+def fma_six(start: int, steps: int, c: float, limit: float, x: HostArray, out: HostArray) -> None:
+    factor, vectors = filled(x, c), _shift_six(_get_six(x, start), filled(x, -limit))
     for _ in range(steps):
-        vectors = _step_six(vectors, factor, addend)
-    _put_six(out, start, vectors)
+        vectors = _step_six(vectors, factor)
+    _put_six(out, start, _shift_six(vectors, filled(x, limit)))
 
 
 @compiled
-def fma_twelve(start: int, steps: int, a: float, b: float, x: HostArray, out: HostArray) -> None:
-    factor, addend, middle = filled(x, a), filled(x, b), start + CHAINS * lanes_of(x)
-    low, high = _get_six(x, start), _get_six(x, middle)
+def fma_twelve(start: int, steps: int, c: float, limit: float, x: HostArray, out: HostArray) -> None:
+    factor, offset, middle = filled(x, c), filled(x, -limit), start + CHAINS * lanes_of(x)
+    low, high = _shift_six(_get_six(x, start), offset), _shift_six(_get_six(x, middle), offset)
     for _ in range(steps):
-        low, high = _step_six(low, factor, addend), _step_six(high, factor, addend)
-    _put_six(out, start, low)
-    _put_six(out, middle, high)
+        low, high = _step_six(low, factor), _step_six(high, factor)
+    _put_six(out, start, _shift_six(low, filled(x, limit)))
+    _put_six(out, middle, _shift_six(high, filled(x, limit)))
 
 
 @threaded
 def fma(is_wide: bool, steps: int, a: float, b: float, x: HostArray, out: HostArray) -> HostArray:
-    """Apply x ← ax + b `steps` times, to six vectors at once, or to twelve if `is_wide` is true."""
-    group = (2 if is_wide else 1) * CHAINS * lanes_of(x)
+    """Apply x ← ax + b `steps` times, to six vectors at once, or to twelve if `is_wide` is true.
+
+    Arm's fused multiply-add overwrites its addend, so b would have to be copied for every step. Instead, the
+    distance y from the recurrence's limit takes the equivalent step y ← y + (a - 1)y.
+    """
+    group, limit = (2 if is_wide else 1) * CHAINS * lanes_of(x), b / (1 - a)
     for number in numba.prange(-(-x.size // group)):
         if is_wide:
-            fma_twelve(np.intp(number) * group, steps, a, b, x, out)
+            fma_twelve(np.intp(number) * group, steps, a - 1, limit, x, out)
         else:
-            fma_six(np.intp(number) * group, steps, a, b, x, out)
+            fma_six(np.intp(number) * group, steps, a - 1, limit, x, out)
     return out
 
 

@@ -190,6 +190,17 @@ def fence(typer: Any) -> Any:
 
 
 @intrinsic
+def claim(typer: Any, counter: Any) -> Any:
+    """Add 1 to the array's only element atomically, and return its earlier value."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", address, context.get_constant(counter.dtype, 1), "monotonic")
+
+    return counter.dtype(counter), generate
+
+
+@intrinsic
 def forget_memory(typer: Any) -> Any:
     """Make the compiler load again whatever it loaded before. This emits no instruction."""
 

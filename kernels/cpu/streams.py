@@ -12,7 +12,7 @@ from breakeven.workloads import SingleThreaded
 from . import common
 from .arithmetic import filled, maximum, total
 from .common import BLOCK_LINES, compiled, inlined, threaded, whole_lines
-from .simd import fence, lanes_of, load, load_part, store, store_part, stream
+from .simd import claim, fence, lanes_of, load, load_part, store, store_part, stream
 
 COPY, ADD, TRIAD, CHAIN, SUM, DOT = range(6)
 # Each name maps to its formula and the number of arrays that it reads or writes.
@@ -25,6 +25,9 @@ KERNELS = {
     "sum": (SUM, 1),
     "dot": (DOT, 2),
 }
+# Past the cache, each thread takes the next span of this many elements whenever it has finished one. With
+# equal shares, the slowest core would set the pace, and many CPUs have efficiency cores.
+SPAN = 2**19
 
 
 @inlined
@@ -93,21 +96,32 @@ def reduce_span(formula: int, start: int, stop: int, a: HostArray, b: HostArray)
     return result
 
 
+@compiled
+def span_counter(threads: int) -> HostArray:
+    """Return the counter of the spans that are taken. Each thread begins with the span of its own number."""
+    return np.full(1, threads, np.intp)
+
+
 @threaded
 def map_threaded(
-    formula: int, streaming: bool, threads: int, a: HostArray, b: HostArray, out: HostArray
+    formula: int, streaming: bool, threads: int, span: int, a: HostArray, b: HostArray, out: HostArray
 ) -> None:
+    taken = span_counter(threads)
     for thread in numba.prange(threads):
-        share = np.intp(thread)
-        map_span(formula, streaming, a.size * share // threads, a.size * (share + 1) // threads, a, b, out)
+        start = np.intp(thread) * span
+        while start < a.size:
+            map_span(formula, streaming, start, min(a.size, start + span), a, b, out)
+            start = claim(taken) * span
 
 
 @threaded
-def reduce_threaded(formula: int, threads: int, a: HostArray, b: HostArray) -> float:
-    result = 0.0
+def reduce_threaded(formula: int, threads: int, span: int, a: HostArray, b: HostArray) -> float:
+    taken, result = span_counter(threads), 0.0
     for thread in numba.prange(threads):
-        share = np.intp(thread)
-        result += reduce_span(formula, a.size * share // threads, a.size * (share + 1) // threads, a, b)
+        start = np.intp(thread) * span
+        while start < a.size:
+            result += reduce_span(formula, start, min(a.size, start + span), a, b)
+            start = claim(taken) * span
     return result
 
 
@@ -117,18 +131,20 @@ def operation(kernel: str, case: Case) -> Operation | SingleThreaded:
     (count,) = case.shape
     footprint = arrays * count * case.dtype.itemsize
     threads, streaming = common.threads_for(footprint), common.should_stream(footprint)
+    # Within the cache, each thread keeps to one span, which then stays in its own core's cache.
+    span = min(SPAN if streaming else count, -(-count // threads))
 
     # The kernels take two inputs. If there is only one, operands[0] and operands[-2] are both that input.
     def elementwise(*operands: HostArray) -> HostArray:
         if threads > 1:
-            map_threaded(formula, streaming, threads, operands[0], operands[-2], operands[-1])
+            map_threaded(formula, streaming, threads, span, operands[0], operands[-2], operands[-1])
         else:
             map_span(formula, streaming, 0, count, operands[0], operands[-2], operands[-1])
         return operands[-1]
 
     def reduction(*operands: HostArray) -> HostArray:
         if threads > 1:
-            operands[-1][()] = reduce_threaded(formula, threads, operands[0], operands[-2])
+            operands[-1][()] = reduce_threaded(formula, threads, span, operands[0], operands[-2])
         else:
             operands[-1][()] = reduce_span(formula, 0, count, operands[0], operands[-2])
         return operands[-1]

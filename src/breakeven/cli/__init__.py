@@ -36,7 +36,7 @@ def _root(
 
 def main() -> None:
     """Run the command and exit. SIGTERM and SIGHUP act like Ctrl-C, and bad input prints no traceback."""
-    for stop in (signal.SIGTERM, signal.SIGHUP):
+    for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(stop) == signal.SIG_DFL:  # a signal that nohup ignores stays ignored
             signal.signal(stop, signal.default_int_handler)
     # A terminal that cannot show µ or ± must not cost the user their summary.

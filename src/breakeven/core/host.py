@@ -15,6 +15,8 @@ from pathlib import Path
 import psutil
 
 ROOT = Path("/")
+# The largest case of a sweep needs up to 30 times the cache that it passes, and must leave memory to spare.
+MEMORY_PER_SWEPT_CACHE = 48
 
 THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
@@ -32,6 +34,7 @@ SPEED_SETTINGS = (
     "CUDA_VISIBLE_DEVICES",
     "CUPY_ACCELERATORS",
     "JAX_DISABLE_JIT",
+    "LIBTPU_INIT_ARGS",
     "MKL_ENABLE_INSTRUCTIONS",
     "NPY_DISABLE_CPU_FEATURES",
     "NUMBA_CPU_NAME",
@@ -43,6 +46,8 @@ SPEED_SETTINGS = (
     "ONEDNN_MAX_CPU_ISA",
     "OPENBLAS_CORETYPE",
     "OPENBLAS_L2_SIZE",
+    "PYTORCH_MPS_FAST_MATH",
+    "PYTORCH_MPS_PREFER_METAL",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
     "XLA_FLAGS",
 )
@@ -62,11 +67,22 @@ def _read(path: Path) -> str:
         return ""
 
 
+def _output_of(*command: str) -> str:
+    """Return what a system command prints, or an empty string if there is no such command."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"})
+    except OSError:
+        return ""
+    return done.stdout.strip()
+
+
 def _sysctl(key: str) -> str:
     """Return the value of a macOS sysctl key, or an empty string on any other system."""
-    if platform.system() != "Darwin":
-        return ""
-    return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True, check=False).stdout.strip()
+    return _output_of("sysctl", "-n", key) if platform.system() == "Darwin" else ""
+
+
+def _sysctl_number(key: str) -> int:
+    return int(text) if (text := _sysctl(key)).isdecimal() else 0
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
@@ -98,8 +114,11 @@ def system() -> str:
 
 @functools.cache
 def cpu_name() -> str:
-    model = re.search(r"^model name\s*: (.+)$", _read(ROOT / "proc/cpuinfo"), re.MULTILINE)
-    return model[1] if model else _sysctl("machdep.cpu.brand_string") or platform.machine()
+    """Return the CPU's model. On Arm, Linux gives only part numbers, which lscpu turns into names."""
+    if model := re.search(r"^model name\s*: (.+)$", _read(ROOT / "proc/cpuinfo"), re.MULTILINE):
+        return model[1]
+    models = re.findall(r"^\s*Model name:\s*(\w.*)$", _output_of("lscpu"), re.MULTILINE)
+    return " + ".join(models) or _sysctl("machdep.cpu.brand_string") or platform.machine()
 
 
 def visible_cores() -> int:
@@ -148,12 +167,21 @@ def caches() -> dict[int, list[int]]:
     return {level: list(found[level].values()) for level in sorted(found)}
 
 
+def _apple_cache_bytes() -> int:
+    """Return the total L2 cache of an Apple chip, in which each cluster of cores has its own."""
+    total = 0
+    for level in range(_sysctl_number("hw.nperflevels")):
+        keys = (f"hw.perflevel{level}.{key}" for key in ("l2cachesize", "physicalcpu", "cpusperl2"))
+        size, cores, cores_per_cluster = map(_sysctl_number, keys)
+        total += size * math.ceil(cores / (cores_per_cluster or cores or 1))
+    return total
+
+
 def cache_bytes() -> int | None:
     """Return the total size of the last-level caches of the visible cores, or None if it is unknown."""
     if levels := caches():
         return sum(levels[max(levels)])
-    sizes = map(_sysctl, ("hw.l3cachesize", "hw.perflevel0.l2cachesize"))
-    return next((int(size) for size in sizes if size.isdecimal() and int(size)), None)
+    return _sysctl_number("hw.l3cachesize") or _apple_cache_bytes() or None
 
 
 def native_dtypes() -> frozenset[str]:
@@ -168,6 +196,25 @@ def assumed_cache_bytes() -> int:
     Some virtual machines do not report their caches.
     """
     return cache_bytes() or 64 * 2**20
+
+
+def swept_cache_bytes() -> int:
+    """Return the cache size that the sweeps must pass, as far as the memory allows.
+
+    A small virtual machine reports the whole cache of its host.
+    """
+    return min(assumed_cache_bytes(), memory_bytes() // MEMORY_PER_SWEPT_CACHE)
+
+
+def memory_nodes() -> int:
+    """Return the number of NUMA nodes that hold the visible cores."""
+    folders = (ROOT / f"sys/devices/system/cpu/cpu{cpu}" for cpu in _cpus())
+    return len({node.name for folder in folders for node in folder.glob("node[0-9]*")})
+
+
+def is_memory_interleaved() -> bool:
+    """Return whether this process and its children spread their pages over the NUMA nodes."""
+    return " interleave" in _read(ROOT / "proc/self/numa_maps").partition("\n")[0]
 
 
 def memory_bytes() -> int:

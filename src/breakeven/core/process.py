@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
+from breakeven.core.errors import BadInput
+
 T = TypeVar("T")
 
 # Importing a framework from a cold network disk can take this long.
@@ -36,6 +38,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     """
 
     def __init__(self, environment: dict[str, str], files: Sequence[int] = ()) -> None:
+        if os.name != "posix":
+            raise BadInput("measuring needs Linux or macOS: on Windows, run breakeven under WSL")
         self._connection, worker_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
         self._is_frozen = False

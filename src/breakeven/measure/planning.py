@@ -121,7 +121,7 @@ def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
 
 def _host_limits(options: Options, accelerator_bytes: int = 0) -> SweepLimits:
     is_full = options.suite == "full"
-    return SweepLimits(is_full, host.assumed_cache_bytes(), accelerator_bytes, host.native_dtypes())
+    return SweepLimits(is_full, host.swept_cache_bytes(), accelerator_bytes, host.native_dtypes())
 
 
 def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:
@@ -143,7 +143,8 @@ def _device_limits(device: Device, options: Options) -> SweepLimits:
     if not device.target.is_accelerator:
         return _host_limits(options)
     memory = device.memory_bytes or ASSUMED_ACCELERATOR_BYTES
-    return SweepLimits(options.suite == "full", device.cache_bytes or LARGE_CACHE_BYTES, memory)
+    cache = device.cache_bytes or LARGE_CACHE_BYTES
+    return SweepLimits(options.suite == "full", cache, memory, has_cache=bool(device.cache_bytes))
 
 
 def _arm_scopes(arm: Arm, workload: Workload, impl: str) -> Sequence[str]:

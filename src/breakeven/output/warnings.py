@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import psutil
 
 from breakeven.core import host
+from breakeven.core.units import format_bytes
 from breakeven.measure.discovery import Missing
 
 HARMFUL_SETTINGS = {
@@ -26,7 +27,7 @@ BUSY_PERCENT = 30
 
 
 def about_machine() -> Iterator[str]:
-    """Yield a warning for each harmful setting, a CPU quota, an unknown cache size and a busy CPU."""
+    """Yield a warning for each harmful setting, and for whatever else keeps times from being true."""
     usable, visible = host.usable_cores(), host.visible_cores()
     for key, value in host.settings().items():
         if key in HARMFUL_SETTINGS and not (key in SWITCHES and value == "0"):
@@ -40,6 +41,16 @@ def about_machine() -> Iterator[str]:
         )
     if not host.cache_bytes():
         yield "the cache size is not reported, so the sweeps may not pass it. Add a larger --shape."
+    elif host.swept_cache_bytes() < host.assumed_cache_bytes():
+        yield (
+            f"the CPU reports {format_bytes(host.assumed_cache_bytes())} of cache, and there is too little "
+            "memory for arrays of four times that. The largest rates may come partly from the cache."
+        )
+    if (nodes := host.memory_nodes()) > 1 and not host.is_memory_interleaved():
+        yield (
+            f"this machine has {nodes} memory nodes, and the inputs will lie in one, as a plain program's do. "
+            "To measure the bandwidth of all: numactl --interleave=all breakeven run"
+        )
     if (busy := psutil.cpu_percent(interval=0.2)) > BUSY_PERCENT:
         yield f"other programs are using {busy:.0f}% of the CPU, which skews times. Stop them first."
 

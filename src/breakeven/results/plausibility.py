@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
 from breakeven.results.row import Row, identity_without
@@ -33,6 +34,8 @@ RATE_BY_DTYPE = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3
 
 # On a job longer than this, the host's time may be at most this many times the device's.
 LONG_JOB_S, MAX_HOST_OVER_DEVICE = 2e-3, 4
+# The user's own code can launch hundreds of kernels, each of which takes the host longer than the device.
+MAX_HOST_OVER_DEVICE_IN_USER_CODE = 100
 # A case with this many times the work of another must take at least this many times as long.
 MORE_WORK, MORE_TIME = 16, 1.25
 # Launch overhead cannot explain a time that is this many times the smallest case's. A CPU gets a fixed time
@@ -105,7 +108,9 @@ def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
         if reason := _above_ceiling_reason(point):
             yield point.row, reason
         host_s = host_times.get(any_scope(point.row), 0) if point.row.scope == "kernel" else 0
-        if host_s > max(LONG_JOB_S, MAX_HOST_OVER_DEVICE * point.seconds):
+        is_built_in = point.row.workload in workloads.counted()
+        factor = MAX_HOST_OVER_DEVICE if is_built_in else MAX_HOST_OVER_DEVICE_IN_USER_CODE
+        if host_s > max(LONG_JOB_S, factor * point.seconds):
             yield point.row, "the device's time is far below the host's on a long job"
     for members in series.values():
         if len(members) > 1 and _stops_growing(members):

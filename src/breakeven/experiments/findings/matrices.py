@@ -42,6 +42,13 @@ def _sparsity(device: DeviceRows) -> tuple[list[str], list[Chart]]:
         return [], []
     best = fastest(rows, lambda row: row.impl)
     gain = speed(best["compressed"], best["default"])
+    same_case = (row for row in device.resident("sparse") if row.case == rows[0].case)
+    called = fastest(same_case, lambda row: row.impl)
+    if rows[0].scope == "kernel":
+        gain += " on the device"
+        # Eager torch plans the sparse product anew in every call, which can cost more than it gains.
+        if called.keys() >= labels.keys():
+            gain += f", and {speed(called['compressed'], called['default'])} with the library's call included"
     chart = charts.by_name(rows[0].case, rows, lambda row: labels.get(row.impl, ""), labels.values())
     return [f"2:4 sparse {rows[0].dtype} weights against dense are {gain}"], [chart]
 

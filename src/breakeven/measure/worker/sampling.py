@@ -4,7 +4,6 @@ import contextlib
 import gc
 import itertools
 import math
-import resource
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,6 +86,8 @@ def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
 
 def _kernel_usage() -> tuple[int, float]:
     """Return this process's page faults so far, and its seconds in the operating system's kernel."""
+    import resource  # Windows lacks it, and must still be able to import this module
+
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_minflt, usage.ru_stime
 
