@@ -9,7 +9,7 @@ TPU :=
 -include .venv/choices.mk
 CHOICES := $(foreach name,CUDA TPU,$(if $(filter command,$(origin $(name))),'$(name) := $($(name))'))
 CUDA_EXTRA := $(addprefix cuda,$(filter 12 13,$(CUDA)))
-EXTRAS := $(strip torch jax numba dev $(CUDA_EXTRA) $(if $(filter 1,$(TPU)),tpu))
+EXTRAS := $(strip torch jax numba mlx dev $(CUDA_EXTRA) $(if $(filter 1,$(TPU)),tpu))
 # torch's default build is for CUDA 13. PyTorch's own index has the one for CUDA 12.
 TORCH_FOR_CUDA_12 ?= --index-url https://download.pytorch.org/whl/cu126 torch
 
@@ -22,10 +22,13 @@ INSTALLED := .venv/installed-$(subst $(space),-,$(EXTRAS))
 # Without a GPU, the tests still hold the simulator to the real cupy and compile with NVRTC.
 CUDA_CHECKS := $(if $(CUDA_EXTRA)$(filter-out Linux,$(shell uname)),,.venv/cuda-checks)
 
+# On Linux, only the tests get MLX's CPU build. It is too slow to be worth a user's time.
+MLX_CHECKS := $(if $(filter Linux,$(shell uname)),.venv/mlx-checks)
+
 FAST_TESTS := test_one_answer.py test_style.py release core workloads results costmodel placement comparison cli \
 	experiments/test_findings.py measure/test_options.py measure/worker/test_sampling.py output/test_summary.py
 
-.PHONY: setup run test test-fast lint coverage check-wheel check-device mutants peers
+.PHONY: setup run test test-fast lint coverage check-wheel check-device record-device mutants peers
 
 setup: $(INSTALLED)
 
@@ -43,6 +46,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 	rm -rf $@
 	$(PIP) --no-deps --target $@ cupy-cuda13x cuda-pathfinder nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt
 
+.venv/mlx-checks: $(INSTALLED)
+	rm -rf $@
+	$(PIP) --no-deps --target $@ mlx mlx-cpu
+
 # The example models' libraries, with a torch of their own.
 .venv/models: examples/models/requirements.txt $(INSTALLED)
 	$(PYTHON) -m venv $@
@@ -54,7 +61,7 @@ run: setup
 
 # The tests start hundreds of workers, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 # Sorted by their count of tests, the slowest files would start last.
-test: setup $(CUDA_CHECKS)
+test: setup $(CUDA_CHECKS) $(MLX_CHECKS)
 	rm -f .coverage .coverage.*
 	$(BIN)/python -m compileall -q src kernels tests/simulator
 	$(BIN)/coverage run -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
@@ -76,9 +83,12 @@ lint: setup
 check-wheel: setup
 	scripts/check-wheel.sh $(BIN)/python
 
-# Installs nothing, and so works offline.
+# These two install nothing, and so work offline.
 check-device:
 	@$(or $(wildcard $(BIN)/python),$(PYTHON)) tests/staging.py tests/check_device.py $(ARGS)
+
+record-device:
+	@$(or $(wildcard $(BIN)/python),$(PYTHON)) tests/staging.py tests/record_device.py $(ARGS)
 
 mutants: setup
 	@$(BIN)/python tests/mutants.py $(ARGS)

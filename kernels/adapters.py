@@ -70,6 +70,13 @@ def torch_compiled(backend: Backend, function: Callable[..., Array]) -> Operatio
     return operation
 
 
+def mlx_fused(formula: Callable[..., Array], backend: Backend, case: Case) -> Operation:
+    """Compile an elementwise formula of `xp` and the inputs into one MLX kernel that computes in float32."""
+    mx = backend.xp
+    fused = mx.compile(lambda *x: formula(mx, *(each.astype(mx.float32) for each in x)).astype(x[0].dtype))
+    return backend.as_operation(lambda xp, *inputs: fused(*inputs))
+
+
 def streamed(backend: Backend, case: Case, kernel: str) -> Operation | SingleThreaded:
     """Set up the tuned numba kernel of this name in `cpu.streams`."""
     from .cpu import streams

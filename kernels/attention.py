@@ -127,6 +127,10 @@ def _torch_default(backend: Backend, case: Case) -> Any:
     return (_torch if _is_emulated(backend, case) else _torch_fused)(backend, case)
 
 
+# On MPS, torch's attention may write the scores out whatever it is told, so it cannot be called fused.
+ATTENTION.implementations["torch:mps", "fused"] = None
+
+
 @ATTENTION.implement("jax:cuda", impl="fused")
 def _jax_cudnn(backend: Backend, case: Case) -> Operation:
     from jax import nn

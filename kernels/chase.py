@@ -16,7 +16,7 @@ from . import checks, cuda
 from .constants import MAX_INDEXED, NODE_ELEMENTS
 
 MIN_LOADS = 2**18
-# A longer call could pass the time limit on a TPU, whose memory has no cache that a short chain could stay in.
+# A longer call could pass the time limit on a TPU, which has no cache that a short chain could stay in.
 MAX_UNCACHED_STEPS = 2**18
 
 

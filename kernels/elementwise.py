@@ -18,7 +18,7 @@ from breakeven.core.cases import Case
 from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
-from .adapters import cupy_formula, generic, jitted, streamed, torch_compiled, widened
+from .adapters import cupy_formula, generic, jitted, mlx_fused, streamed, torch_compiled, widened
 from .constants import GELU_CUBIC, GELU_SCALE
 
 
@@ -38,7 +38,7 @@ def elementwise(
         inputs=lambda shape: [shape] * inputs,
         output=lambda shape: shape,
         flops=lambda shape: flops * shape[0],
-        sweep=lambda limits, dtype: sweeps.vectors(limits, dtype, inputs + 1, dense),
+        sweep=lambda limits, dtype: sweeps.vectors(limits, dtype, inputs + 1, dense, fills=dense),
         reference=reference,
         error_limit=lambda shape, dtype: checks.error_limit(dtype, transcendental=transcendental),
         parts=lambda shape: checks.leading_parts(shape, inputs),
@@ -85,6 +85,12 @@ COPY.implement("numpy")(lambda backend, case: SingleThreaded(backend.copy_in))
 COPY.implement("numba")(partial(streamed, kernel="copy"))
 COPY.implement("torch")(lambda backend, case: lambda x, out: out.copy_(x))
 COPY.implement("jax")(lambda backend, case: compiled(backend.xp.copy, inputs=1))
+# MLX's own copies share their memory with the original.
+COPY.implement("mlx")(lambda backend, case: backend.as_operation(lambda xp, x: x * 1))
+ADD.implement("mlx")(lambda backend, case: backend.as_operation(lambda xp, a, b: a + b))
+# On a CPU, MLX would need a C++ compiler to fuse these.
+TRIAD.implement("mlx:metal")(partial(mlx_fused, lambda xp, a, b: a + 3 * b))
+GELU.implement("mlx:metal")(partial(mlx_fused, _gelu))
 ADD.implement("numpy")(lambda backend, case: SingleThreaded(np.add))
 ADD.implement("numba")(partial(streamed, kernel="add"))
 ADD.implement("cupy")(lambda backend, case: backend.xp.add)

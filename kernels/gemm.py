@@ -33,7 +33,7 @@ def _sweep(limits: SweepLimits, dtype: DType) -> list[Shape]:
     skinny: list[Shape] = [(24, 1500, 24), (16, 1024, 1024), (1000, 20, 1000), (4096, 256, 256)]
     if large:
         skinny += [(1, 4096, 4096), (64, 4096, 4096), (3000, 700, 5000), (4096, 4096, 64)]
-    tall = sweeps.largest(limits, dtype, arrays=1) // 4096
+    tall = sweeps.largest(limits, dtype, arrays=1, is_brief=True) // 4096
     matrix_vector: list[Shape] = [(1024, 1024, 1), (tall, 4096, 1)]
     if limits.full:
         sides += [32, 96, 384, 768, 1536]
@@ -72,6 +72,7 @@ GEMM = ArrayWorkload(
     dtypes=DTYPES,
     quick_dtypes=(FLOAT32, BFLOAT16),
     typical_shape=(512, 512, 512),
+    draws_most_power=True,
 )
 generic(GEMM, lambda xp, a, b: a @ b)
 GEMM.implementations["numba", "default"] = None  # numba would only call the same BLAS as numpy
@@ -133,6 +134,9 @@ def _cupy(backend: Backend, case: Case) -> Operation:
 
 for name in cuda.GEMM_TILES:
     GEMM.implement("cupy", impl=name)(partial(cuda.gemm, name=name))
+
+
+GEMM.implement("mlx")(lambda backend, case: backend.as_operation(lambda xp, a, b: a @ b))
 
 
 @GEMM.implement("jax")

@@ -10,6 +10,7 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.cases import Case
+from breakeven.core.dtypes import FLOAT64
 from breakeven.workloads import ArrayWorkload, SingleThreaded
 
 from . import checks, cuda, sweeps
@@ -114,3 +115,15 @@ def _layernorm_torch(backend: Backend, case: Case) -> Operation:
     # torch's fused kernel cannot write to a given tensor.
     layer_norm, row = backend.xp.nn.functional.layer_norm, case.shape[1:]
     return lambda x, out: layer_norm(x, row, eps=LAYERNORM_EPSILON)
+
+
+@SOFTMAX.implement("mlx")
+def _softmax_mlx(backend: Backend, case: Case) -> Operation:
+    return backend.as_operation(lambda xp, x: xp.softmax(x, -1, precise=True))
+
+
+@LAYERNORM.implement("mlx")
+def _layernorm_mlx(backend: Backend, case: Case) -> Operation:
+    if case.dtype == FLOAT64:  # the fused kernel computes in float32
+        return backend.as_operation(layernorm)
+    return backend.as_operation(lambda xp, x: xp.fast.layer_norm(x, None, None, LAYERNORM_EPSILON))

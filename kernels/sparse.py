@@ -32,6 +32,7 @@ SPARSE = replace(
     dtypes=(BFLOAT16, FLOAT16, FLOAT32),
     quick_dtypes=(BFLOAT16,),
     typical_shape=None,
+    draws_most_power=False,
     in_suite=False,
     implementations={key: each for key, each in GEMM.implementations.items() if key[1] == "default"},
 )

@@ -9,21 +9,27 @@ from breakeven.workloads import SweepLimits
 
 # This is far beyond any accelerator's cache, and makes the cost of a launch negligible.
 ACCELERATOR_FOOTPRINT = 2**30
+# The quick suite goes that far only for its bandwidth figure. This is still four times an H100's cache.
+QUICK_ACCELERATOR_FOOTPRINT = 2**28
 ROW_LENGTH, SHORT_ROW_LENGTH = 1024, 64
 
 
-def largest(limits: SweepLimits, dtype: DType, arrays: int) -> int:
+def largest(limits: SweepLimits, dtype: DType, arrays: int, is_brief: bool = False) -> int:
     """Return the element count at which this many arrays are well past the cache, and fill an accelerator."""
-    footprint = max(
-        CACHE_MULTIPLE * limits.cache_bytes, min(ACCELERATOR_FOOTPRINT, limits.accelerator_bytes // 32)
-    )
+    filling = QUICK_ACCELERATOR_FOOTPRINT if is_brief and limits.is_quick_suite else ACCELERATOR_FOOTPRINT
+    footprint = max(CACHE_MULTIPLE * limits.cache_bytes, min(filling, limits.accelerator_bytes // 32))
     counts = (factor * 2**power for power in itertools.count(19) for factor in (2, 3))
     return next(count for count in counts if count * arrays * dtype.itemsize >= footprint)
 
 
-def vectors(limits: SweepLimits, dtype: DType, arrays: int, dense: bool = False) -> list[Shape]:
-    """Return the lengths for a workload of this many vectors. `dense` adds two lengths to a short sweep."""
-    top = largest(limits, dtype, arrays)
+def vectors(
+    limits: SweepLimits, dtype: DType, arrays: int, dense: bool = False, fills: bool = False
+) -> list[Shape]:
+    """Return the lengths for a workload of this many vectors.
+
+    `dense` adds two lengths to a short sweep, and `fills` takes even a short one to the largest footprint.
+    """
+    top = largest(limits, dtype, arrays, is_brief=not fills)
     if limits.full and dtype == FLOAT32:
         counts = {top, *(4**power for power in range(3, 20))}
     else:

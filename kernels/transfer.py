@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+from breakeven.backends.base import Backend
+from breakeven.core.arrays import Operation
+from breakeven.core.cases import Case
 from breakeven.workloads import ANY_LIBRARY, ArrayWorkload, Memory
 
 from . import sweeps
@@ -33,7 +36,24 @@ for library in ("numpy", "numba"):
     for pageable in (H2D, D2H):
         pageable.implement(library)(COPY.implementations[library, "default"])
 
-H2D.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)
+
+def _is_plain(backend: Backend) -> bool:
+    """Return whether a pageable transfer is the very call that a request makes. jax's copies always are.
+
+    Placement charges these times wherever data moves, and fresh pages can cost more than the link does.
+    """
+    return backend.target.is_accelerator and not backend.immutable
+
+
+@H2D.implement(ANY_LIBRARY)
+def _upload(backend: Backend, case: Case) -> Operation:
+    return (lambda host, out: backend.upload(host)) if _is_plain(backend) else backend.copy_in
+
+
+@D2H.implement(ANY_LIBRARY)
+def _download(backend: Backend, case: Case) -> Operation:
+    return (lambda array, out: backend.download(array)) if _is_plain(backend) else backend.copy_out
+
+
 H2D_PINNED.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_in)
-D2H.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_out)
 D2H_PINNED.implement(ANY_LIBRARY)(lambda backend, case: backend.copy_out_pinned)

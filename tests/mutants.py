@@ -22,6 +22,11 @@ ON_RANKING = "tests/results/test_ranking.py tests/test_one_answer.py tests/outpu
 ON_PLACEMENT = "tests/placement tests/cli -k not(simulated)"
 ON_GATE = "tests/comparison"
 ON_READER = "tests/results/test_result_files.py"
+ON_APPLE = "tests/backends/test_apple_and_amd.py"
+ON_PROFILER = "tests/backends/test_jax_profiler.py"
+ON_RUNS = "tests/measure/test_accelerator_runs.py"
+ON_STAGING = "tests/placement/test_staging.py"
+MLX, MPS, PROFILER = (f"backends/{name}.py" for name in ("mlx_backend", "torch_mps_backend", "jax_profiler"))
 ON_HOST = "tests/measure/worker/test_sampling.py tests/workloads/test_accuracy.py"
 
 # name: the file, a text that stands in it once, what replaces it, and the tests that should notice
@@ -29,7 +34,12 @@ MUTANTS = {
     "no wait on CUDA": (CUDA, "self.stream.synchronize()\n        return", "return", ON_CUPY),
     "no wait before reading the events": (CUDA, "backend.wait(result)", "pass", ON_TORCH),
     "no wait in resident": (SCOPES, "lambda: wait(launch())", "lambda: launch()", ON_CUPY),
-    "no wait for the inputs": (WORK, "self.backend.wait(self.place(host))", "self.place(host)", ON_CUPY),
+    "no wait for the inputs": (
+        WORK,
+        "self.backend.wait(self.place(self.hosts[at]))",
+        "self.place(self.hosts[at])",
+        ON_CUPY,
+    ),
     "no wait for a pinned download": (
         WORK,
         "np.asarray(backend.wait(result))",
@@ -73,9 +83,8 @@ MUTANTS = {
     "jax drops float64": (JAX, "dtype == FLOAT64", "False", ON_JAX),
     "request has no download": (
         SCOPES,
-        "host_sampler(call, seconds), seconds, budget))",
-        "host_sampler(lambda: bound.backend.wait(bound.launches("
-        "list(map(bound.place, bound.hosts)), bound.output())())), seconds, budget), lambda _: call())",
+        "call = bound.request()",
+        "call = lambda: bound.launches(list(map(bound.place, bound.hosts)), bound.output())()",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),
@@ -86,6 +95,97 @@ MUTANTS = {
     "cold finds a full cache": (POOL, "cold=True", "cold=False", ON_CUPY),
     "a step overtakes its upload": (PIPELINE, "backend.stream.wait_event(done)", "pass", OVERLAP),
     "a download overtakes its step": (PIPELINE, ", after=backend.record()", "", OVERLAP),
+    "device: a pinned request is not waited for": (WORK, "backend.wait(outputs)", "outputs", ON_CUPY),
+    "device: a pinned request uploads nothing": (WORK, "backend.copy_in(buffer, array)", "pass", ON_CUPY),
+    "device: a transfer is not the request's": (
+        "kernels/transfer.py",
+        "return backend.target.is_accelerator and",
+        "return False and",
+        ON_CUPY,
+    ),
+    "device: a pinned request is charged pageable transfers": (
+        "placement/cost.py",
+        "if profile.is_pinned else",
+        "if False else",
+        ON_CUPY,
+    ),
+    "device: the pinned row gives the verdict": (
+        "results/conditions.py",
+        "prefers_pinned and is_pinned",
+        "is_pinned",
+        ON_STAGING,
+    ),
+    "device: the sustained row is placed": (
+        "results/conditions.py",
+        "return not has(row, SUSTAINED),",
+        "return has(row, SUSTAINED),",
+        ON_STAGING,
+    ),
+    "device: a burst passes for sustained": ("measure/worker/load.py", "= 2.0, 0.5", "= 0.0, 0.1", ON_CUPY),
+    "device: energy is not per operation": (
+        "measure/worker/energy.py",
+        "self.seconds / repeat",
+        "self.seconds",
+        "tests/measure/worker/test_energy.py",
+    ),
+    "device: bfloat16 is summed in 16 bits": (
+        TORCH,
+        "bf16_reduced_precision_reduction = False",
+        "bf16_reduced_precision_reduction = True",
+        ON_TORCH,
+    ),
+    "device: float32 passes for tf32": ("measure/worker/state.py", "notes.append(NO_TF32)", "pass", ON_CUPY),
+    "device: the profiler's lines count twice": (PROFILER, "streams or lines", "plane.lines", ON_PROFILER),
+    "device: overlapping kernels count twice": (PROFILER, "max(start, covered_until)", "start", ON_PROFILER),
+    "device: lost events shorten the time": (
+        PROFILER,
+        "len(spans) < self.calls * self.repeat",
+        "False",
+        ON_PROFILER,
+    ),
+    "device: MLX runs only the last launch": (
+        MLX,
+        "mx.async_eval(result := function(*arrays))",
+        "result = function(*arrays)",
+        ON_APPLE,
+    ),
+    "device: no wait in MLX": (MLX, "mx.eval(result)", "pass", ON_APPLE),
+    "device: MLX's copy moves nothing": (
+        "kernels/elementwise.py",
+        "xp, x: x * 1",
+        "xp, x: xp.array(x)",
+        ON_APPLE,
+    ),
+    "device: Metal's rows run on the CPU": (
+        MLX,
+        "mx.gpu if target.is_accelerator else mx.cpu",
+        "mx.cpu",
+        ON_APPLE,
+    ),
+    "device: no wait on MPS": (
+        MPS,
+        "torch.mps.synchronize()",
+        "pass",
+        "tests/backends/test_contract.py -k mps",
+    ),
+    "device: a CPU that could win is spared": (
+        "measure/sparing.py",
+        "lost_before and hoped_s >= max(MIN_SPARED_S, MIN_LOSS * self._best_accelerator_s(sweep, job))",
+        "hoped_s >= MIN_SPARED_S",
+        ON_RUNS,
+    ),
+    "device: a twin's check is a candidate": (
+        "results/conditions.py",
+        " if TWIN_NOTE not in row.note]",
+        "]",
+        ON_RUNS,
+    ),
+    "device: a failing library is dropped in silence": (
+        "measure/discovery.py",
+        "if missing.is_installed:",
+        "if False:",
+        "tests/measure/test_discovery.py",
+    ),
     "no warm-up": ("measure/worker/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
     "the output is not poisoned": (
         SCOPES,

@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from breakeven.core.targets import Device
 
 TESTS = Path(__file__).parent
 SIMULATOR = TESTS / "simulator"
+# On Linux, `make test` puts MLX here, out of the product's sight.
+MLX_SET_ASIDE = Path(sys.prefix, "mlx-checks")
 
 
 @functools.cache
@@ -54,6 +57,7 @@ def _guarded(function, arguments):
 class Remote:
     device: Device
     simulated: bool = False
+    settings: dict = field(default_factory=dict)  # further environment variables
     workers: dict = field(default_factory=dict)
 
     def __str__(self):
@@ -69,9 +73,14 @@ class Remote:
         settings = registry.adapter(self.device.target).spec.environment_for(dtype)
         key = tuple(settings.items())
         if key not in self.workers:
-            path = python_path(TESTS, TESTS / "backends", TESTS / "kernels", *[SIMULATOR] * self.simulated)
+            folders = [TESTS, TESTS / "backends", TESTS / "kernels", MLX_SET_ASIDE]
+            if self.simulated:
+                folders.append(SIMULATOR)
+                settings |= {"SIMULATED_GPU": self.device.target.kind}
             shortcuts = stand_in_settings() if self.is_stand_in else {}
-            self.workers[key] = Worker(settings | shortcuts | {"PYTHONPATH": path})
+            self.workers[key] = Worker(
+                settings | shortcuts | self.settings | {"PYTHONPATH": python_path(*folders)}
+            )
             if "COVERAGE_RUN" in os.environ:
                 self.workers[key].call(_start_coverage)
         result, failure = self.workers[key].call(_guarded, function, (self.device.target, *arguments))

@@ -21,6 +21,33 @@ from staging import CHECKOUT
     ],
 )
 def test_the_builds_match_the_hardware(tmp_path, driver, capability, arguments, extras):
+    planned = plan_setup(tmp_path, driver, capability, arguments).stdout
+    assert f"[torch,jax,numba,mlx,{extras}" in planned and "mlx-cpu" not in planned
+    assert ("cu126" in planned) == ("cuda12" in extras)
+
+
+def test_blackwell_with_an_old_driver_is_refused_rather_than_given_a_torch_without_its_kernels(tmp_path):
+    done = plan_setup(tmp_path, "570.86.10", "10.0", [])
+    assert done.returncode and "driver 580" in done.stderr and "pip install" not in done.stdout
+
+
+def test_an_old_python_is_refused_and_its_environment_is_replaced(tmp_path):
+    (tmp_path / "venv/bin").mkdir(parents=True)
+    old, new = tmp_path / "venv/bin/python", tmp_path / "new"
+    for path, body in {
+        old: "exit 1",
+        old.with_name("pip"): "",
+        new: '[ "$1" = -c ] || touch "$3/made"',
+    }.items():
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+    script = CHECKOUT / "scripts/make-venv.sh"
+    assert b"Python 3.11" in subprocess.run([script, old, tmp_path / "venv"], capture_output=True).stderr
+    subprocess.run([script, new, tmp_path / "venv"], check=True)
+    assert [each.name for each in (tmp_path / "venv").iterdir()] == ["made"]
+
+
+def plan_setup(tmp_path, driver, capability, arguments):
     shutil.copytree(CHECKOUT / "scripts", tmp_path / "scripts")
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy(CHECKOUT / name, tmp_path)
@@ -32,8 +59,5 @@ def test_the_builds_match_the_hardware(tmp_path, driver, capability, arguments, 
     )
     (tmp_path / "nvidia-smi").chmod(0o755)
     environment = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-    planned = subprocess.check_output(
-        ["make", "-n", "setup", *arguments], cwd=tmp_path, env=environment, text=True
-    )
-    assert f"[torch,jax,numba,{extras}" in planned
-    assert ("cu126" in planned) == ("cuda12" in extras)
+    command = ["make", "-n", "setup", *arguments]
+    return subprocess.run(command, cwd=tmp_path, env=environment, text=True, capture_output=True)

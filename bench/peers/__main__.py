@@ -8,6 +8,7 @@ import clocks
 import clusters
 import comparing
 import costs
+import estimating
 import fusing
 import hardware
 import own_code
@@ -27,6 +28,7 @@ FIGURES = {
     "busy-wait": clocks.busy_wait,
     "add": clocks.small_add,
     "quick": sharpness.quick_suite,
+    "minutes": estimating.minutes,
     "full": costs.full_suite,
     "help": costs.help_page,
     "predict": placing.prediction,

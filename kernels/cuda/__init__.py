@@ -21,6 +21,8 @@ BLOCKS_PER_SM = 4
 # This keeps four 16-byte loads in flight.
 TERMS_PER_THREAD = 16
 GEMM_TILES = {"naive": 16, "tiled": 64}
+# These take about 0.2 s. Under WSL, Windows resets a GPU whose kernel runs for 2 s.
+MAX_CHASE_STEPS = 2**18
 
 
 def source(file: str) -> str:
@@ -115,6 +117,17 @@ def branch(backend: Any, case: Case) -> Operation:
 
 @_float32_only
 def chase(backend: Any, case: Case) -> Operation:
+    """Follow the chains in as many launches as keep each one short. Each goes on where the last ended."""
     (_, chains, steps), threads = case.shape, 2 * WARP
-    scalars = np.int64(chains), np.int32(steps), np.int32(NODE_ELEMENTS)
-    return _launcher(backend, "probes.cu", "chase", _blocks(chains, threads), threads, *scalars)
+    ends, legs = backend.xp.empty((chains,), np.int32), []
+    for done in range(0, steps, MAX_CHASE_STEPS):
+        scalars = np.int64(chains), np.int32(min(MAX_CHASE_STEPS, steps - done)), np.int32(NODE_ELEMENTS)
+        legs.append(_launcher(backend, "probes.cu", "chase", _blocks(chains, threads), threads, *scalars))
+
+    def follow(table: Array, starts: Array, out: Array) -> Array:
+        for leg in legs:
+            leg(table, starts, ends, out)
+            starts = ends
+        return out
+
+    return follow

@@ -62,10 +62,11 @@ extern "C" __global__ void branch(Index n, int steps, float a, float b, const fl
 }
 
 extern "C" __global__ void chase(Index chains, int steps, int node_elements, const int* table, const int* starts,
-                                 float* out) {
+                                 int* ends, float* out) {
     if (const Index i = thread_number(); i < chains) {
         int position = starts[i];
         for (int step = 0; step < steps; step++) position = table[position];
+        ends[i] = position;
         out[i] = float(position / node_elements);
     }
 }

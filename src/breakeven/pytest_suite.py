@@ -198,13 +198,16 @@ class Suite:
     def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
         """Return the experiment's rows, and the answer that they give."""
         wanted = self._jobs_of(experiment)
-        rows = list(map(self._measured(wanted).rows.__getitem__, wanted))
+        measured = self._measured(wanted).rows
+        rows = [measured[job] for job in wanted if job in measured]
         return rows, answers(rows, [experiment])[0]
 
     def report(self, benchmark: Any, name: str) -> Row:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
         job = self.jobs[name]
         recorder = self._measured([job])
+        if job in recorder.spared:
+            return recorder.spared[job]._replace(status="timeout", note="not tried: the CPU had clearly lost")
         row, samples = recorder.rows[job], recorder.samples[job]
         if row.can_win:
             benchmark.extra_info.update(row._asdict())

@@ -4,7 +4,7 @@ TENSORS = "numpy torch cupy jax"
 EVERY = f"{TENSORS} numba"
 EVERY_OR_GENERIC = f"{EVERY} *"
 ROW_WISE = {
-    "default": EVERY_OR_GENERIC,
+    "default": f"{EVERY_OR_GENERIC} mlx",
     "unfused": TENSORS,
     "compiled": "torch jax",
     "handwritten": "numba cupy torch",
@@ -15,31 +15,31 @@ HAVE_PINNED_MEMORY = ("cuda", "tpu")
 # workload -> impl -> the libraries, or single back ends, that have an implementation of their own.
 # `*` adds every other library through the generic implementation, and `-name` takes one out again.
 SUPPORT = {
-    "gemm": {"default": f"{TENSORS} * -numba", "naive": "cupy", "tiled": "cupy"},
+    "gemm": {"default": f"{TENSORS} mlx * -numba", "naive": "cupy", "tiled": "cupy"},
     "batched.gemm": {"default": "*"},
-    "elementwise.copy": {"default": EVERY_OR_GENERIC},
-    "elementwise.add": {"default": EVERY_OR_GENERIC},
-    "elementwise.triad": {"default": EVERY_OR_GENERIC, "handwritten": "cupy"},
-    "elementwise.gelu": {"default": EVERY_OR_GENERIC, "compiled": "torch"},
+    "elementwise.copy": {"default": f"{EVERY_OR_GENERIC} mlx"},
+    "elementwise.add": {"default": f"{EVERY_OR_GENERIC} mlx"},
+    "elementwise.triad": {"default": f"{EVERY_OR_GENERIC} mlx:metal", "handwritten": "cupy"},
+    "elementwise.gelu": {"default": f"{EVERY_OR_GENERIC} mlx:metal", "compiled": "torch"},
     "reduction.sum": {"default": EVERY_OR_GENERIC, "handwritten": "cupy"},
     "reduction.dot": {"default": EVERY_OR_GENERIC},
     "reduction.softmax": ROW_WISE,
     "reduction.layernorm": ROW_WISE,
     **{f"transfer.{name}": {"default": "numpy numba *"} for name in ("h2d", "d2h")},
-    "transfer.d2d": {"default": EVERY_OR_GENERIC},
+    "transfer.d2d": {"default": f"{EVERY_OR_GENERIC} mlx"},
     "transfer.h2d_pinned": PINNED,
     "transfer.d2h_pinned": PINNED,
     "launch": {"default": EVERY_OR_GENERIC},
     "peak.fma": {"default": "cupy numba jax:cpu jax:tpu"},
     "peak.read": {"default": "cupy numba", "l2": "cupy"},
-    "sparse": {"default": f"{TENSORS} * -numba", "compressed": "torch:cuda"},
+    "sparse": {"default": f"{TENSORS} mlx * -numba", "compressed": "torch:cuda"},
     "chain": {
         "default": EVERY,
         "unfused": TENSORS,
         "compiled": "torch cupy jax",
         "handwritten": "numba cupy",
     },
-    "attention": {"default": TENSORS, "unfused": TENSORS, "fused": "torch jax:cuda jax:tpu"},
+    "attention": {"default": TENSORS, "unfused": TENSORS, "fused": "torch -torch:mps jax:cuda jax:tpu"},
     **{f"gather.{name}": {"default": EVERY} for name in ("strided", "random")},
     **{f"branch.{name}": {"default": EVERY} for name in ("uniform", "warp", "random")},
     "chase": {"default": "cupy numba jax:tpu"},
@@ -66,7 +66,7 @@ MAY_BE_REFUSED = {
 
 
 def own_impls(workload, target):
-    impls = SUPPORT[workload].items()
+    impls = (each for each in SUPPORT[workload].items() if f"-{target.backend}" not in each[1].split())
     return {impl for impl, names in impls if {target.library, target.backend} & set(names.split())}
 
 

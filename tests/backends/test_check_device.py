@@ -1,7 +1,9 @@
+import time
+
 import check_device
 import pandas as pd
 import pytest
-from helpers import row
+from helpers import device, row
 from remote import SIMULATOR, TESTS
 
 CHECK = (TESTS / "staging.py", TESTS / "check_device.py")
@@ -13,8 +15,23 @@ def test_it_passes_on_the_simulated_device_and_writes_one_file(shell):
     assert done.returncode == 0, done.stdout + done.stderr
     (report,) = shell.folder.iterdir()
     said = report.read_text()
-    assert said.count("\npass ") == 7 and "against cupyx.profiler.benchmark" in said
+    assert said.count("\npass ") == 8 and "against cupyx.profiler.benchmark" in said
     assert "median_s" in said and "Simulated GPU 1" in said
+
+
+def test_a_run_that_is_cut_short_keeps_its_deadline_and_what_it_has_found(tmp_path, monkeypatch):
+    def hang(report, *arguments):
+        report.check(True, "before the hang")
+        time.sleep(60)
+
+    monkeypatch.setattr(check_device, "check_rows", hang)
+    monkeypatch.setattr(check_device, "check_sustained", lambda report, *arguments: 1 / 0)
+    report = check_device.Report(tmp_path / "report.txt")
+    check_device.run_checks(report, [device("torch:cuda:0")], 8, 8, time.monotonic() + 0.3)
+    verdicts = [
+        line[:4] for line in report.path.read_text().splitlines() if line[:4] in ("pass", "part", "FAIL")
+    ]
+    assert verdicts == ["pass", "part", "FAIL", "part"]
 
 
 def test_without_an_accelerator_it_says_so_and_fails(shell):

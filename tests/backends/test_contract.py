@@ -6,22 +6,25 @@ import gc
 import math
 import os
 import re
+import sys
 import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import awkward_shapes, case, device, job, measure, measure_peak_memory, own_job, trace
-from remote import Remote
+from remote import MLX_SET_ASIDE, Remote
 from support import HAVE_PINNED_MEMORY, MAY_BE_REFUSED, expected_impls, own_impls
 
 import breakeven as be
 from breakeven import workloads
 from breakeven.backends import registry
+from breakeven.backends.apple import apple_device
 from breakeven.backends.group import RankConfig
 from breakeven.backends.registry import TargetPattern
 from breakeven.core.cases import SCOPES, Case
 from breakeven.core.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
+from breakeven.core.targets import Target
 from breakeven.measure.discovery import choose, discover
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.collectives import LOOPBACK
@@ -64,7 +67,15 @@ def remotes():
         device("jax:cuda:1", unsupported_dtypes=on_cpu),
         device("jax:tpu:1", unsupported_dtypes=on_cpu | {"float64": "as on a TPU"}),
     ]
-    return [*map(Remote, discover().devices), *(Remote(each, simulated=True) for each in simulated)]
+    real = discover().devices
+    if not any(each.target.kind == "mps" for each in real):
+        simulated.append(apple_device(Target("torch", "mps"), "a device", 2**36, {}))
+    if MLX_SET_ASIDE.is_dir():
+        real.append(
+            device("mlx:cpu", unsupported_dtypes=dict.fromkeys(["tf32", "float8_e4m3", "int8"], "no"))
+        )
+        simulated.append(apple_device(Target("mlx", "metal"), "a device", 2**36, {}))
+    return [*map(Remote, real), *(Remote(each, simulated=True) for each in simulated)]
 
 
 def pytest_generate_tests(metafunc):
@@ -144,6 +155,7 @@ def test_every_dtype_is_right_at_awkward_sizes(there, workload):
         shapes = [(1, 1, 1), (33, 48, 80)] if dtype.max_magnitude else awkward_shapes(workload)
         shapes = shapes[-1:] if there.is_stand_in else shapes
         jobs += [job(Case(workload.name, shape, dtype), on, "request") for shape in shapes]
+        jobs.append(replace(jobs[-1], is_pinned=True))
         # The other scopes run the same operation, and each costs jax more compiling.
         jobs += [
             job(jobs[-1].case, on, x) for x in ("resident", "kernel") if dtype in (FLOAT32, BFLOAT16, INT8)
@@ -188,6 +200,8 @@ def late(backend, copy):
     """The copy, finished DELAY_S after its launch, in the way of this library."""
     if backend.target.kind == "cuda" and backend.target.library != "jax":
         return lambda x, out: backend.block(int(DELAY_S * 4e9)) or copy(x, out)  # no GPU runs at 4 GHz
+    if simulator := sys.modules.get("simulated_gpu"):
+        return lambda x, out: simulator.current.stream.enqueue(DELAY_S) or copy(x, out)
     if backend.immutable:
         return lambda x, out: Promise(copy(x, getattr(out, "array", out)))
     return lambda x, out: time.sleep(DELAY_S) or copy(x, out)
@@ -231,11 +245,11 @@ def bytes_held(backend):
         import jax
 
         return sum(array.nbytes for array in jax.live_arrays())
-    return (
-        xp.cuda.memory_reserved(target.index)
-        if target.library == "torch"
-        else xp.get_default_memory_pool().total_bytes()
-    )
+    if target.library == "mlx":
+        return xp.get_active_memory() + xp.get_cache_memory()
+    if target.library == "cupy":
+        return xp.get_default_memory_pool().total_bytes()
+    return xp.mps.driver_allocated_memory() if target.kind == "mps" else xp.cuda.memory_reserved(target.index)
 
 
 def allocate_and_free(target):
@@ -251,7 +265,7 @@ def allocate_and_free(target):
 
 
 def test_freed_memory_goes_back_to_the_device(there):
-    if there.device.target.kind not in ("cuda", "tpu"):
+    if there.device.target.kind not in ("cuda", "tpu", "mps", "metal"):
         pytest.skip("this test does not know how to read the memory pool of such a device")
     there(allocate_and_free)
 
@@ -259,9 +273,9 @@ def test_freed_memory_goes_back_to_the_device(there):
 def exhaust(target, count):
     backend = backend_of(target)
     try:
-        backend.wait(
-            backend.xp.zeros(count, backend.numpy_dtype) if backend.immutable else backend.empty((count,))
-        )
+        shape = (count // 2**23, 2**23)
+        array = backend.xp.zeros(shape, backend.numpy_dtype) if backend.immutable else backend.empty(shape)
+        backend.wait(backend.xp.contiguous(array) if target.library == "mlx" else array)
     except Exception as error:
         assert backend.is_out_of_memory(error), error
         return not backend.is_out_of_memory(ValueError("another fault"))
@@ -269,7 +283,9 @@ def exhaust(target, count):
 
 
 def test_running_out_of_memory_is_recognised(there):
-    if there.simulated and there.device.target.library != "jax":
+    if there.device.target.library == "mlx" and (there.simulated or not there.device.target.is_accelerator):
+        pytest.skip("on the CPU, MLX crashes when an allocation fails")
+    if there.simulated and there.device.target.library in ("torch", "cupy"):
         assert there(exhaust, 2**24)
     else:
         assert there(exhaust, 2**46)
@@ -281,8 +297,8 @@ def described(target):
 
 def test_the_device_describes_itself(there):
     (found,) = [each for each in there(described) if each.target == there.device.target]
-    assert ("float64" in found.unsupported_dtypes) == (found.target.kind == "tpu")
-    assert found.cache_bytes or found.target.kind != "cuda"
+    assert ("float64" in found.unsupported_dtypes) == (found.target.kind in ("tpu", "mps", "metal"))
+    assert found.cache_bytes or found.target.kind != "cuda" or "rocm" in found.versions
     assert found.name and found.target.library in found.versions and 0 < (found.memory_bytes or 1) < math.inf
 
 
@@ -320,13 +336,18 @@ def own_function(target):
         return hidden + x, xp.sum(hidden)
 
     jobs = [own_job(pair, str(target), scope, repeat=repeat) for scope in SCOPES for repeat in (1, 3)]
+    jobs += [replace(each, is_pinned=True) for each in jobs]
     uploads = [span for span in trace(jobs[0]) if (span.name, span.track) == ("upload", HOST)]
     return statuses(target, [each for each in jobs if not each.skip_reason]), len(uploads)
 
 
 def test_a_user_s_function_runs_in_every_scope_and_uploads_no_weights(there):
     outcomes, uploads = there(own_function)
-    assert len(outcomes) == (8 if there.device.target.is_accelerator else 6) and uploads == 1
+    has_clock = (
+        there.device.target.is_accelerator and registry.adapter(there.device.target).spec.has_device_clock
+    )
+    pinned = 2 if registry.adapter(there.device.target).spec.has_events else 0
+    assert len(outcomes) == (8 if has_clock else 6) + pinned and uploads == 1
     assert all(x[0] == "ok" or ("kernel" in name and is_sound(*x)) for name, x in outcomes.items()), outcomes
 
 
@@ -337,7 +358,9 @@ def own_model(target, dtype, has_weights):
     module = torch.nn.Sequential(*layers, torch.nn.GELU())
     net = be.model(module, {3: torch.randn(3, 16, 4, 4)})
     jobs = [own_job(net, str(target), scope, dtype.name) for scope in SCOPES]
-    return statuses(target, [x for x in jobs if not x.skip_reason]), torch.backends.cudnn.conv.fp32_precision
+    outcomes = statuses(target, [x for x in jobs if not x.skip_reason])
+    # Some models read the older flag, which raises if it disagrees with the newer one.
+    return outcomes, (torch.backends.cudnn.allow_tf32, torch.backends.cudnn.conv.fp32_precision)
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
@@ -350,7 +373,7 @@ def test_a_model_runs_in_every_scope(there, dtype):
     assert outcomes and all(
         x[0] == "ok" or ("kernel" in name and not has_clock and is_sound(*x)) for name, x in outcomes.items()
     ), outcomes
-    assert convolutions == "ieee" or there.device.target.kind != "cuda"
+    assert convolutions == (False, "ieee") or there.device.target.kind != "cuda"
 
 
 def in_one_process(target, meeting):

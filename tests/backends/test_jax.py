@@ -1,5 +1,6 @@
 """What jax would run on a TPU or a GPU, read from its lowered programs; and its device clock, on the CPU."""
 
+import os
 import re
 import time
 import types
@@ -162,9 +163,9 @@ def test_the_slope_is_the_work_without_the_launch(stepping, repeat):
     assert clock()[0] == pytest.approx(repeat * 1e-3)
 
 
-def test_a_time_that_is_largely_the_loop_s_own_is_noted_or_refused(stepping):
+def test_a_time_that_is_the_loop_s_is_noted_and_refused_if_it_is_largely_its_own(stepping):
     clock = jax_clock.LoopClock(stepping, [jnp.ones(4)], jnp.ones(4), 1, seconds=1.0)
-    assert clock.caveats(1e-3) == [] and "loop's own" in clock.caveats(5e-5)[0]
+    assert clock.caveats(1e-3) == [jax_clock.LOOP_NOTE]
     with pytest.raises(Unsupported, match="too short"):
         clock.caveats(1.5e-5)
 
@@ -239,3 +240,22 @@ def test_each_copy_and_each_loop_is_waited_for(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: now[-1])
     slope.short, slope.long = lambda *_: pending(2), lambda *_: pending(6)
     assert slope()[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "has_float8"),
+    [("TPU v4", False), ("TPU v5 lite", False), ("TPU v6 lite", True), ("TPU7x", True)],
+)
+def test_a_tpu_that_would_emulate_float8_refuses_it(monkeypatch, model, has_float8):
+    chip = types.SimpleNamespace(device_kind=model, memory_stats=dict)
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [chip])
+    assert (FLOAT8.name not in JaxTpu.devices()[0].unsupported_dtypes) == has_float8
+
+
+@pytest.mark.parametrize("chosen", [{}, {"TPU_VISIBLE_CHIPS": "2"}])
+def test_a_host_of_a_slice_keeps_to_its_own_chips_unless_the_user_has_chosen(monkeypatch, chosen):
+    monkeypatch.setattr(os, "environ", dict(chosen))
+    monkeypatch.setattr("breakeven.backends.jax_backend.tpu_chips", lambda: 4)
+    JaxTpu.import_library()
+    bounds = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1"}
+    assert os.environ == (chosen or bounds | {"TPU_VISIBLE_CHIPS": "0,1,2,3"})

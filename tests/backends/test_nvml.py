@@ -22,6 +22,10 @@ def refuse(*arguments):
             nvmlInit=dict,
             nvmlSystemGetDriverVersion=refuse,
             nvmlDeviceGetHandleByPciBusId=refuse,
+            nvmlDeviceGetCurrentClocksEventReasons=refuse,
+            nvmlDeviceGetClockInfo=refuse,
+            nvmlDeviceGetPowerUsage=refuse,
+            NVML_CLOCK_SM=1,
         ),
     ],
     ids=["not installed", "no driver", "not permitted"],
@@ -29,7 +33,7 @@ def refuse(*arguments):
 def test_what_cannot_be_read_is_left_out(monkeypatch, package):
     monkeypatch.setitem(sys.modules, "pynvml", package)
     monkeypatch.setattr(nvml, "_library", nvml._library.__wrapped__)
-    assert (nvml.versions(), nvml.throttling(0)) == ({}, [])
+    assert (nvml.versions(), nvml.sensors(0)) == ({}, (None, None, ()))
     assert "NVML" in powercap.skip_reason(lambda: nvml.energy_counter(0))
 
 

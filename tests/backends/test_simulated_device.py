@@ -5,15 +5,15 @@ import tempfile
 import numpy as np
 import pytest
 from conftest import Shell
-from helpers import HASTY, case, device, job, measure
+from helpers import HASTY, case, case_data, device, job, measure, own_job
 from remote import SIMULATOR, Remote
 from simulator import simulated_figures as true
 
 import breakeven as be
 from breakeven import workloads
 from breakeven.backends import registry
-from breakeven.core.dtypes import FLOAT32
-from breakeven.measure.worker.state import WorkerState
+from breakeven.core.dtypes import FLOAT32, TF32
+from breakeven.measure.worker.state import NO_TF32, WorkerState
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import ArrayStore
 
@@ -44,9 +44,24 @@ def rows(tmp_path_factory, library):
     )
 
 
+def download_s(size):
+    return size / true.FRESH_BYTES_PER_S + size / true.PAGEABLE_BYTES_PER_S
+
+
+def transfers_s(row, size):
+    """Return what two inputs and an output of this size add to a request."""
+    if "pinned" in row.params:
+        return 3 * size / true.PINNED_BYTES_PER_S
+    if "cupy" in row.target:  # the host stages the second input while the first is on its way
+        return size / true.STAGING_BYTES_PER_S + 2 * size / true.PINNED_BYTES_PER_S + download_s(size)
+    return 2 * size / true.PAGEABLE_BYTES_PER_S + download_s(size)
+
+
 def true_kernel_s(row):
-    if row.workload in ("transfer.h2d", "transfer.d2h"):
-        return 4 * COUNT / true.PAGEABLE_BYTES_PER_S
+    if row.workload == "transfer.d2h":
+        return download_s(4 * COUNT)
+    if row.workload == "transfer.h2d":
+        return 4 * COUNT / (true.PINNED_BYTES_PER_S if "cupy" in row.target else true.PAGEABLE_BYTES_PER_S)
     if row.workload.endswith("pinned"):
         return 4 * COUNT / true.PINNED_BYTES_PER_S
     on_the_first_device = {
@@ -64,16 +79,19 @@ def true_s(row):
         return row.repeat * kernel
     resident = launch + kernel + (row.repeat - 1) * max(launch, kernel)
     if row.scope == "resident":
-        return resident
+        is_staged = row.workload == "transfer.h2d" and "cupy" in row.target
+        return resident + (4 * COUNT / true.STAGING_BYTES_PER_S if is_staged else 0)
     if row.workload == "launch":
-        return (row.repeat + 2) * launch + 8 / true.PAGEABLE_BYTES_PER_S
-    request = resident + 12 * (SIDE**2 if row.workload == "gemm" else COUNT) / true.PAGEABLE_BYTES_PER_S
+        return (row.repeat + 2) * launch + (0 if "pinned" in row.params else download_s(4) + kernel)
+    request = resident + transfers_s(row, 4 * (SIDE**2 if row.workload == "gemm" else COUNT))
     return request + (true.START_S + true.COMPILE_S if row.scope == "cold" else 0)
 
 
 def assert_recovered(rows):
     assert len(rows) and set(rows.status) == {"ok"}, rows.note.tolist()
-    names = [(row.workload, row.dtype, row.target, row.scope, row.repeat) for row in rows.itertuples()]
+    names = [
+        (row.workload, row.dtype, row.target, row.scope, row.repeat, row.params) for row in rows.itertuples()
+    ]
     expected = dict(zip(names, map(true_s, rows.itertuples()), strict=True))
     for column in ("median_s", "min_s", "p95_s"):
         assert dict(zip(names, rows[column], strict=True)) == pytest.approx(expected, rel=0.02)
@@ -84,8 +102,35 @@ def test_the_true_figures_are_recovered_within_2_percent(rows, scope):
     assert_recovered(rows[rows.scope == scope])
 
 
+def test_each_request_is_measured_plainly_and_through_pinned_buffers(rows):
+    requests = rows[rows.scope == "request"]
+    assert requests.params.value_counts().to_dict() == {"": 12, "staging=pinned": 12}
+    assert not rows[rows.scope != "request"].params.any()
+
+
+@pytest.mark.parametrize("params", ["", "staging=pinned"])
+def test_placement_charges_the_transfers_that_the_request_paid(rows, library, params):
+    measured = rows[(rows.scope != "request") | (rows.params == params)]
+    step = be.Step("elementwise.triad", COUNT)
+    (candidate,) = be.Machine(measured).place(step, on=f"{library}:cuda:0").details
+    download = 4 * COUNT / true.PINNED_BYTES_PER_S if params else download_s(4 * COUNT)
+    assert candidate.params == params and candidate.parts.other < 0.01 * candidate.seconds
+    assert candidate.parts.download == pytest.approx(download, rel=0.07)
+
+
+def test_under_sustained_load_the_power_cap_shows_in_the_time_and_the_sensors(tmp_path_factory, library):
+    line = f"gemm --shape 200x200x200 --on {library}:cuda:0 --scope resident --passes 1"
+    rows = run(tmp_path_factory, f"{line} --param load=burst,sustained").set_index("params")
+    burst, sustained = rows.loc[""], rows.loc["load=sustained"]
+    assert burst.median_s == pytest.approx(2 * 200**3 / true.FLOPS_PER_S, rel=0.01) and not burst.note
+    assert sustained.median_s / burst.median_s == pytest.approx(true.POWER_CAP_SLOWNESS, rel=0.01)
+    assert (sustained.clock_mhz, sustained.power_watts) == (1200, true.BUSY_WATTS)
+    assert sustained.note == "throttled by power cap"
+
+
 def test_only_pageable_copies_get_plain_events_and_say_so(rows):
-    pageable = rows.workload.isin(["transfer.h2d", "transfer.d2h"]) & (rows.scope == "kernel")
+    is_staged = (rows.workload == "transfer.h2d") & rows.target.str.contains("cupy")
+    pageable = rows.workload.isin(["transfer.h2d", "transfer.d2h"]) & ~is_staged & (rows.scope == "kernel")
     assert rows.note.str.contains("includes the launches").equals(pageable)
 
 
@@ -187,3 +232,72 @@ def is_idle_with_inputs_in_place(target):
 
 def test_uploads_are_over_before_a_resident_clock_starts(there):
     assert there(is_idle_with_inputs_in_place)
+
+
+def status_and_notes(target, name, shape, dtype):
+    found = measure(job(case(name, shape, dtype), str(target)))
+    return found.status, [note for note in found.notes if note != "throttled by heat"]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_16_bit_product_is_summed_in_32_bits(there, dtype):
+    assert there(status_and_notes, "gemm", "7x4099x9", dtype) == ("ok", [])
+
+
+def test_a_tf32_row_that_ran_in_float32_says_so(there, library):
+    assert there(status_and_notes, "gemm", GEMM, "tf32", dtype=TF32) == ("ok", [])
+    notes = there(status_and_notes, "batched.gemm", "2x16x16x16", "tf32", dtype=TF32)[1]
+    assert notes == ([NO_TF32] if library == "cupy" else [])
+
+
+def softmax(xp, x, w):
+    powers = xp.exp(x - xp.max(x, axis=1, keepdims=True))
+    return powers / xp.sum(powers, axis=1, keepdims=True)
+
+
+ORDINARY = {
+    "scaled": lambda xp, x, w: 2 * x + 1,
+    "reflected": lambda xp, x, w: 1 / (1 + xp.exp(-x)),
+    "power": lambda xp, x, w: (x**2).sum(axis=0) ** 0.5,
+    "relu": lambda xp, x, w: xp.maximum(x @ w, 0),
+    "softmax": softmax,
+    "standardised": lambda xp, x, w: (x - x.mean(axis=0)) / xp.std(x, axis=0),
+    "where": lambda xp, x, w: xp.where(x > 0, x, 0.1 * x),
+    "clip": lambda xp, x, w: xp.clip(x, -1, 1),
+    "stencil": lambda xp, x, w: x[2:] - 2 * x[1:-1] + x[:-2],
+    "distances": lambda xp, x, w: xp.sum((x[:, None] - w[None]) ** 2, axis=2),
+    "einsum": lambda xp, x, w: xp.einsum("nd,de->ne", x, w),
+    "cumsum": lambda xp, x, w: xp.cumsum(x, axis=1),
+    "sort": lambda xp, x, w: xp.sort(x, axis=1),
+    "concatenate": lambda xp, x, w: xp.concatenate([x, w]),
+    "reshape": lambda xp, x, w: x.reshape(-1, 4).sum(axis=1),
+    "gram": lambda xp, x, w: x.T @ x + xp.eye(8, dtype=x.dtype),
+    "gather": lambda xp, x, w: w[xp.argmax(x, axis=1)],
+    "log": lambda xp, x, w: xp.log1p(abs(x)) - xp.sin(x),
+}
+
+
+def faults_of_ordinary_kernels(target):
+    faults = {}
+    for name, formula in ORDINARY.items():
+        own = be.workload(inputs={"x": "n d", "w": "d d"}, shapes="6x8", name=f"own_{name}")(formula)
+        if (found := measure(own_job(own, str(target)))).status != "ok":
+            faults[name] = found.notes
+    return faults
+
+
+def test_the_simulator_runs_ordinary_numpy_code(there):
+    assert there(faults_of_ordinary_kernels) == {}
+
+
+def statuses_of_a_function_that_returns_its_input(target):
+    own = be.workload(inputs={"x": "n n"}, shapes=[4], name="turned")(lambda xp, x: (x + x, x.T))
+    own.on(target.library)(lambda xp, x: (2 * x, x.T))
+    jobs = [own_job(own, str(target), "resident", impl=impl) for impl in ("handwritten", "default")]
+    with tempfile.TemporaryFile() as file:
+        worker, data = WorkerState(), case_data(file, jobs[0].case)
+        return [worker.first_turn(each, data, HASTY).status for each in jobs]
+
+
+def test_checking_a_hand_written_function_spoils_no_input_that_other_rows_share(there):
+    assert there(statuses_of_a_function_that_returns_its_input) == ["ok", "ok"]

@@ -155,7 +155,10 @@ def test_from_a_simulated_run_through_the_suggested_command_to_a_plan(shell):
     suggested = shlex.split(refusal.partition(": breakeven ")[2])
     assert shell.breakeven("", *suggested, "--passes", "1", "--out", "b.csv").returncode == 0
     plan = json.loads(shell.breakeven("place two.toml --results a.csv --results b.csv --json").stdout)
-    assert plan["seconds"] == pytest.approx(2 * (2 * 64**3 / 1e9 + 4 * 64**2 / 2e7), rel=0.03)
+    staged_upload_s, fresh_download_s = 4 * 64**2 * (1 / 1e8 + 1 / 5e7), 4 * 64**2 * (1 / 1e7 + 1 / 2e7)
+    assert plan["seconds"] == pytest.approx(
+        2 * 2 * 64**3 / 1e9 + staged_upload_s + fresh_download_s, rel=0.03
+    )
 
 
 @pytest.mark.parametrize(

@@ -70,3 +70,28 @@ def test_a_slow_setting_is_named_and_a_secret_is_not_recorded(files, monkeypatch
     said = " ".join(warnings.about_machine())
     assert "unset MKL_ENABLE_INSTRUCTIONS" in said and "unset OMP_NUM_THREADS" in said
     assert "secret" not in host.settings().values()
+
+
+def test_an_arm_cpu_has_its_own_name(files, monkeypatch):
+    files({"proc/cpuinfo": "processor: 0\nCPU part: 0xd4f"})
+    monkeypatch.setattr(host, "_output_of", lambda *command: "Vendor ID: ARM\n  Model name:   Neoverse-V2")
+    assert host.cpu_name.__wrapped__() == "Neoverse-V2"
+
+
+def test_every_cluster_s_cache_counts_on_an_apple_chip(files, monkeypatch):
+    levels = {"l2cachesize": (16 * 2**20, 4 * 2**20), "physicalcpu": (12, 4), "cpusperl2": (6, 4)}
+    keys = {f"hw.perflevel{at}.{key}": x for key, each in levels.items() for at, x in enumerate(each)}
+    monkeypatch.setattr(host, "_sysctl", lambda key: str((keys | {"hw.nperflevels": 2}).get(key, "")))
+    assert host.cache_bytes() == 36 * 2**20
+
+
+@pytest.mark.parametrize("policy", ["default", "interleave:0-1"])
+def test_two_sockets_are_warned_of_unless_memory_is_spread_over_both(files, policy):
+    files({f"sys/devices/system/cpu/cpu{cpu}/node{cpu // 24}/online": 1 for cpu in range(48)})
+    files({"proc/self/numa_maps": f"55d0 {policy} file=/usr/bin/python3"})
+    assert any("numactl" in each for each in warnings.about_machine()) == (policy == "default")
+
+
+def test_the_tpu_compiler_s_flags_are_recorded(monkeypatch):
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", "--xla_tpu_x=1")
+    assert host.settings()["LIBTPU_INIT_ARGS"] == "--xla_tpu_x=1"

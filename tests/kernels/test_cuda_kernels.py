@@ -102,3 +102,18 @@ def test_a_large_offset_costs_no_accuracy(there, name, offset):
         workload.reference(x.astype(float)),
     )
     assert np.linalg.norm(out - exact) <= workload.error_limit(each.shape, each.dtype) * np.linalg.norm(exact)
+
+
+def chase_in_legs(target):
+    import simulated_gpu as gpu
+
+    limit, cuda.MAX_CHASE_STEPS, before = cuda.MAX_CHASE_STEPS, 4, len(gpu.DEVICES[1].work)
+    try:
+        return fault(target, "", case("chase", "1000x3x9"), "default"), len(gpu.DEVICES[1].work) - before
+    finally:
+        cuda.MAX_CHASE_STEPS = limit
+
+
+def test_a_long_chase_is_split_into_short_launches(there):
+    poison_and_copies = 4
+    assert there(chase_in_legs) == (None, poison_and_copies + 3)

@@ -1,9 +1,11 @@
 import re
 
+import numba
 import numpy as np
 import pytest
 from breakeven.kernels.cpu import common, gelu, probes, rows, streams
 from helpers import case, job, measure
+from llvmlite import binding as llvm
 
 from breakeven import workloads
 from breakeven.core import host
@@ -135,3 +137,24 @@ def test_the_kernels_run_on_a_cpu_without_wide_vectors_or_fma(shell):
     shell.environment |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     done = shell.breakeven("run elementwise.gelu --shape 1023 --on numba --passes 1 --dtype fp32,fp16")
     assert done.returncode == 0 and re.search(r"numba:cpu +request +\d", done.stdout)
+
+
+@pytest.mark.parametrize("span", [1, 100, 4096])
+def test_threads_that_take_spans_in_turn_do_each_span_once(span):
+    a, b = np.random.default_rng(span).integers(9, size=(2, 10_007)).astype("float32")
+    streams.map_threaded(streams.ADD, True, 2, span, a, b, out := np.full_like(a, np.nan))
+    assert (out == a + b).all() and streams.reduce_threaded(streams.DOT, 2, span, a, b) == a @ b
+
+
+def test_on_arm_the_arithmetic_probe_s_loop_copies_no_register():
+    x = np.ones(96, "float32")
+    probe = numba.njit(probes.fma_six.py_func)
+    probe(0, 1, 0.5, 1.0, x, x)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    portable = re.sub(r'"(target-\w+|probe-stack)"="[^"]*"', "", probe.inspect_llvm(probe.signatures[0]))
+    module = llvm.parse_assembly(re.sub(r"@llvm\.x86\.", "@x86.", portable))  # in numba's reference counting
+    arm = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine(cpu="neoverse-v2", opt=3)
+    module.triple, module.data_layout = "aarch64-linux-gnu", str(arm.target_data)
+    loops = [block for block in arm.emit_assembly(module).split(".LBB") if block.count("fmla") >= 24]
+    assert loops and not [block for block in loops if re.search(r"mov\s+v", block.partition("b.ne")[0])]

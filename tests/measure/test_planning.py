@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from helpers import choices
 
@@ -25,6 +27,7 @@ def largest_footprints(planned):
 @pytest.mark.parametrize("cache_mib", [2, 32, 105, 768])
 def test_the_quick_suite_is_small_yet_passes_the_cache(monkeypatch, cache_mib):
     monkeypatch.setattr(host, "cache_bytes", lambda: cache_mib * 2**20)
+    monkeypatch.setattr(host, "memory_bytes", lambda: 2**37)
     planned = jobs(*CPUS)
     assert len(planned) == len({str(job) for job in planned}) <= 400
     assert {str(job.case) for job in planned if job.scope == "cold"} == {"gemm 512x512x512 float32"}
@@ -35,7 +38,8 @@ def test_the_quick_suite_is_small_yet_passes_the_cache(monkeypatch, cache_mib):
 def test_a_gpu_gets_sizes_that_fill_it_and_the_cpu_must_run_them_too():
     planned = jobs("numpy:cpu", "torch:cuda:0")
     assert set(largest_footprints(planned)) == {x.name for x in workloads.installed().values() if x.in_suite}
-    assert {name for name, size in largest_footprints(planned).items() if size < 2**30} == {"launch"}
+    assert {name for name, size in largest_footprints(planned).items() if size < 2**28} == {"launch"}
+    assert largest_footprints(planned)["elementwise.triad"] >= 2**30
     cases = [
         {job.case for job in planned if job.scope == "request" and job.requested == on}
         for on in ("numpy:cpu", "torch:cuda:0")
@@ -48,8 +52,12 @@ def test_accelerators_get_repeat_rows_and_one_request_checks_them_on_every_targe
     planned = jobs("numpy:cpu", "torch:cuda:0")
     repeated = [job for job in planned if job.repeat > 1]
     slopes = {(job.case, job.requested) for job in repeated if job.scope == "resident"}
-    assert slopes == {(job.case, "torch:cuda:0") for job in planned if job.scope == "request"}
-    assert [job.requested for job in repeated if job.scope != "resident"] == ["numpy:cpu", "torch:cuda:0"]
+    short = (job for job in planned if job.scope == "request" and job.runnable.is_short(job.case.shape))
+    assert slopes == {(job.case, "torch:cuda:0") for job in short}
+    assert [job.requested for job in repeated if job.scope != "resident" and not job.is_pinned] == [
+        "numpy:cpu",
+        "torch:cuda:0",
+    ]
     assert {job.repeat for job in jobs(*CPUS)} == {1}
 
 
@@ -157,3 +165,38 @@ def test_what_nobody_named_and_cannot_run_is_left_out():
 def test_counts_follow_stream_s_conventions(name, shape, flops, elements):
     workload = workloads.installed()[name]
     assert (workload.flops(shape), workload.elements_moved(shape)) == (flops, elements)
+
+
+def test_a_named_condition_goes_to_the_jobs_that_can_have_it_and_their_rivals_run_plainly():
+    options = {"workload": "launch", "repeat": 1, "params": {"staging": "pinned"}}
+    planned = jobs("numpy:cpu", "torch:cuda:0", "jax:cuda:0", **options)
+    requests = {(job.requested, job.is_pinned) for job in planned if job.scope == "request"}
+    assert requests == {("numpy:cpu", False), ("torch:cuda:0", True), ("jax:cuda:0", False)}
+    assert not any(job.skip_reason for job in planned)
+    assert [job.skip_reason for job in jobs("numpy:cpu", **options) if job.is_pinned] == [
+        "numpy:cpu cannot copy into pinned buffers that are reused"
+    ]
+
+
+def test_a_small_machine_that_reports_a_huge_cache_can_run_every_row(monkeypatch):
+    monkeypatch.setattr(host, "cache_bytes", lambda: 260 * 2**20)
+    monkeypatch.setattr(host, "memory_bytes", lambda: 8 * 2**30)
+    assert not any(job.memory_shortage(7 * 2**30) for job in jobs(*CPUS))
+
+
+def test_no_index_wraps_around_and_no_chase_outlasts_a_tpu_s_time_limit(monkeypatch):
+    monkeypatch.setattr(host, "swept_cache_bytes", lambda: 3 * 2**30)
+    indexed = [x for x in jobs("numba:cpu", suite="full") if x.workload.family in ("chase", "gather")]
+    assert max(job.case.shape[0] for job in indexed) == 2**30
+    tpu = [replace(x, device=replace(x.device, cache_bytes=None)) for x in choices("jax:tpu:0")]
+    chases = (x for x in plan(parse_options(suite="full"), tpu) if x.case.workload == "chase")
+    assert max(job.case.shape[2] for job in chases) < 2**18
+
+
+def test_in_the_whole_quick_suite_one_library_stands_for_its_device():
+    planned = [job for job in jobs("torch:cuda:0", "cupy:cuda:0") if job.case.workload == "gemm"]
+    assert {job.requested for job in planned if job.conditions} == {"torch:cuda:0"}
+    others = [job for job in planned if job.requested == "cupy:cuda:0" and job.case.dtype.name == "float32"]
+    assert [job.case.shape[0] for job in others if job.scope == "kernel"] == [16, 8192]
+    named = jobs("torch:cuda:0", "cupy:cuda:0", workload="gemm")
+    assert [job.requested for job in named].count("cupy:cuda:0") == len(named) / 2

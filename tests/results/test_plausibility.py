@@ -90,3 +90,13 @@ def test_every_run_is_checked(faulty_shell):
     line = "run faulty.steady --shape 64,4096 --on numpy --scope resident --passes 1 --out out.csv"
     assert "suspect: the time does not grow" in faulty_shell.breakeven(line).stdout
     assert be.load(faulty_shell.folder / "out.csv").suspect.all()
+
+
+@pytest.mark.parametrize(
+    ("workload", "kernel_s", "is_suspect"),
+    [("net", 6e-4, False), ("net", 6e-6, True), ("launch", 6e-4, True)],
+)
+def test_a_model_may_be_bound_by_its_many_launches(workload, kernel_s, is_suspect):
+    times = {"resident": 3.2e-3, "kernel": kernel_s}
+    rows = [row("torch:cuda:0", [x], "1", workload=workload, scope=scope) for scope, x in times.items()]
+    assert bool(flag_suspects(rows)[1].suspect) == is_suspect

@@ -2,13 +2,16 @@
 
 import ctypes
 import os
+import sys
 import time
 
+import simulated_figures as figures
 from simulated_calls import log, real
 from simulated_figures import CACHE_BYTES, ENERGY_TICK_S, MEMORY_BYTES, PCI_ADDRESSES
 
 log("pynvml.NVMLError")
-GPU_IDLE, SW_THERMAL_SLOWDOWN = 0x01, 0x20
+log("pynvml.NVML_CLOCK_SM")
+GPU_IDLE, SW_POWER_CAP, SW_THERMAL_SLOWDOWN, NVML_CLOCK_SM = 0x01, 0x04, 0x20, 1
 
 
 class NVMLError(Exception):
@@ -32,7 +35,23 @@ def nvmlDeviceGetHandleByPciBusId(address):
 
 @real("pynvml.nvmlDeviceGetCurrentClocksEventReasons")
 def nvmlDeviceGetCurrentClocksEventReasons(handle):
-    return [SW_THERMAL_SLOWDOWN, GPU_IDLE][handle]
+    return [SW_THERMAL_SLOWDOWN, GPU_IDLE][handle] | (SW_POWER_CAP if _is_capped(handle) else 0)
+
+
+def _is_capped(handle):
+    gpu = sys.modules.get("simulated_gpu")  # jax's stand-ins run on the real clock, without it
+    return gpu and gpu.DEVICES[PCI_ADDRESSES.index(sorted(PCI_ADDRESSES)[handle])].is_capped
+
+
+@real("pynvml.nvmlDeviceGetClockInfo")
+def nvmlDeviceGetClockInfo(handle, type):
+    assert type == NVML_CLOCK_SM
+    return round(figures.CLOCK_MHZ / (figures.POWER_CAP_SLOWNESS if _is_capped(handle) else 1))
+
+
+@real("pynvml.nvmlDeviceGetPowerUsage")
+def nvmlDeviceGetPowerUsage(handle):
+    return 1000 * (figures.BUSY_WATTS if _is_capped(handle) else figures.IDLE_WATTS)
 
 
 @real("pynvml.nvmlDeviceGetTotalEnergyConsumption")

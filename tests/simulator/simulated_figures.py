@@ -7,11 +7,15 @@ TF32_SPEED_UP = 4
 MEMORY_BYTES_PER_S = 2e8
 PAGEABLE_BYTES_PER_S = 2e7
 PINNED_BYTES_PER_S = 5e7
+FRESH_BYTES_PER_S = 1e7  # the host's first touch of the pages that a download allocates
+STAGING_BYTES_PER_S = 1e8  # the host's copy into cupy's own pinned buffer
 SLOWNESS = (1, 2)  # of each device's kernels
 CYCLES_PER_S = 2e9
 START_S = 0.3
 COMPILE_S = 0.1
 RAMP_S = 0.06  # kernels start at half speed, and reach full speed after this long
+# Kernels of at least HEAVY_S, run back to back for POWER_CAP_AFTER_S, reach the power cap and slow down.
+HEAVY_S, POWER_CAP_AFTER_S, POWER_CAP_SLOWNESS, CLOCK_MHZ = 0.01, 0.25, 1.25, 1500
 QUEUE_DEPTH = 1024
 
 MEMORY_BYTES = 2**28

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import simulated_figures as figures
 
+RECOVERY_S = 1e-3  # after this long at rest, a device is no longer at its power cap
+
 
 class Clock:
     now = 1.0
@@ -69,7 +71,9 @@ class Stream:
         seconds = max(
             figures.SHORTEST_KERNEL_S, flops / figures.FLOPS_PER_S, moved / figures.MEMORY_BYTES_PER_S
         )
-        self.enqueue(seconds * self.device.slowness(max(Clock.now, self.free_at)), action)
+        start = max(Clock.now, self.free_at)
+        seconds *= self.device.slowness(start)
+        self.enqueue(self.device.under_power_cap(start, seconds) if flops else seconds, action)
 
     def transfer(self, address, size, action, blocking=False):
         """Only a copy with pinned memory leaves the host free."""
@@ -102,6 +106,7 @@ class Device:
         self.active = self.stream  # where launches go
         self.used = self.reserved = self.peak = 0
         self.loaded, self.started, self.first_launch = set(), False, None
+        self.heavy_since = self.heavy_until = self.capped_until = 0.0
         self.work, self.busy_s = collections.deque(), 0.0  # (end, length) of what is not yet counted
 
     def joules(self, moment):
@@ -129,6 +134,22 @@ class Device:
     def slowness(self, moment):
         self.first_launch = self.first_launch or moment
         return figures.SLOWNESS[self.index] * max(1, 2 - (moment - self.first_launch) / figures.RAMP_S)
+
+    def under_power_cap(self, start, seconds):
+        """Return how long a product takes that would take `seconds` at the full clock speed."""
+        if seconds < figures.HEAVY_S:
+            return seconds
+        if start > self.heavy_until + RECOVERY_S:
+            self.heavy_since = start
+        if start - self.heavy_since > figures.POWER_CAP_AFTER_S:
+            seconds *= figures.POWER_CAP_SLOWNESS
+            self.capped_until = start + seconds
+        self.heavy_until = start + seconds
+        return seconds
+
+    @property
+    def is_capped(self):
+        return Clock.now <= self.capped_until + RECOVERY_S
 
     def allocate(self, owner, size, error):
         """From a pool, which keeps what is freed."""
@@ -197,6 +218,10 @@ def pin(owner, address, size):
         raise RuntimeError("CUDA error: OS call failed or operation not supported on this OS")
     _pinned[address] = size
     weakref.finalize(owner, _pinned.pop, address, None)
+
+
+def touch_fresh_pages(size):
+    Clock.now += size / figures.FRESH_BYTES_PER_S
 
 
 def is_pinned(address):

@@ -7,15 +7,21 @@ import copy
 import functools
 import inspect
 import math
+import os
 import types
 
 import simulated_figures as figures
 import simulated_gpu as gpu
 import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 real_empty, real_to = torch.empty, torch.Tensor.to
 RealEvent, RealStream = torch.cuda.Event, torch.cuda.Stream
-torch.version.cuda = "13.0"
+# The GPU is NVIDIA's unless this says rocm or mps. The device beneath behaves the same for all three.
+KIND = os.environ.get("SIMULATED_GPU", "cuda")
+DEVICE_TYPE = "mps" if KIND == "mps" else "cuda"
+torch.version.cuda = "13.0" if KIND == "cuda" else None
+torch.version.hip = "7.2.0" if KIND == "rocm" else None
 torch.backends.cuda.matmul.fp32_precision = "tf32"  # as many containers have it
 
 
@@ -44,6 +50,8 @@ def _device(device):
 
 class CudaTensor:
     def __init__(self, data, device):
+        if KIND == "mps" and data.dtype == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
         self.data, self.gpu, self.shape, self.dtype = data, device, data.shape, data.dtype
         device.allocate(self, data.nbytes, torch.OutOfMemoryError)
 
@@ -56,7 +64,13 @@ class CudaTensor:
         return view
 
     def __getitem__(self, index):
-        return self._view(self.data[index])
+        return (
+            _method("__getitem__")(self, index)
+            if isinstance(index, CudaTensor)
+            else self._view(self.data[index])
+        )
+
+    ndim = property(lambda self: self.data.ndim)
 
     def swapaxes(self, *axes):
         return self._view(self.data.swapaxes(*axes))
@@ -82,6 +96,8 @@ class CudaTensor:
         return host
 
     def cpu(self):
+        self.gpu.active.synchronize()
+        gpu.touch_fresh_pages(self.data.nbytes)
         return self.copy_to(torch.empty_like(self.data))
 
     @classmethod
@@ -89,50 +105,70 @@ class CudaTensor:
         keywords = dict(keywords or {})
         if function is torch.Tensor.copy_:
             return arguments[1].copy_to(arguments[0], **keywords)
-        inputs = [each for each in arguments if isinstance(each, CudaTensor)]
-        plain = [each.data if isinstance(each, CudaTensor) else each for each in arguments]
         given = keywords.pop("out", None)
-        if function is torch.topk:
-            return [cls.__torch_function__(part, kinds, arguments) for part in (top_values, top_columns)]
-        # Zeros, as an operand that is yet to be computed may serve as an index.
-        out = given or CudaTensor(torch.zeros_like(function(*plain, **keywords)), inputs[0].gpu)
-        if {each.gpu for each in inputs} != {out.gpu} or any(map(torch.is_tensor, arguments)):
+        operands = tree_leaves((arguments, keywords))
+        inputs = [each for each in operands if isinstance(each, CudaTensor)]
+        plain, keywords = tree_map_only(CudaTensor, lambda each: each.data, (arguments, keywords))
+        out = given
+        if given is None:
+            # Zeros, as an operand that is yet to be computed may serve as an index.
+            sample = function(*plain, **keywords)
+            out = tree_map(lambda each: CudaTensor(torch.zeros_like(each), inputs[0].gpu), sample)
+        outputs = tree_leaves(out)
+        if len({each.gpu for each in [*inputs, *outputs]}) > 1 or any(map(torch.is_tensor, operands)):
             raise RuntimeError("Expected all tensors to be on the same device")
         is_gemm = function is torch.mm
-        tf32 = is_gemm and out.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        is_product = is_gemm or function is torch.Tensor.__matmul__
+        matmul, dtype = torch.backends.cuda.matmul, outputs[0].dtype
+        tf32 = (
+            is_product
+            and dtype == torch.float32
+            and DEVICE_TYPE == "cuda"
+            and matmul.fp32_precision == "tf32"
+        )
+        sums_narrow = DEVICE_TYPE == "cuda" and {
+            torch.bfloat16: matmul.allow_bf16_reduced_precision_reduction,
+            torch.float16: matmul.allow_fp16_reduced_precision_reduction,
+        }.get(dtype)
 
         @torch.inference_mode(torch.is_inference_mode_enabled())  # as it was at the launch
         def compute():
-            operands = (
-                [torch.from_numpy(gpu.to_tf32(each.data.numpy())) for each in inputs] if tf32 else plain
-            )
-            if given:
-                function(*operands, **keywords, out=out.data)
+            values = [torch.from_numpy(gpu.to_tf32(each.data.numpy())) for each in inputs] if tf32 else plain
+            if is_gemm and sums_narrow:
+                out.data.copy_(sum(map(torch.outer, values[0].t(), values[1])))
+            elif given is not None:
+                function(*values, **keywords, out=out.data)
             else:
-                out.data.copy_(function(*operands, **keywords))
+                for each, result in zip(outputs, tree_leaves(function(*values, **keywords)), strict=True):
+                    each.data.copy_(result)
 
         flops = 2 * math.prod(inputs[0].shape) * out.shape[1] if is_gemm else 0
-        moved = 0 if is_gemm else sum(each.data.nbytes for each in [*inputs, out])
-        out.gpu.active.launch(
+        moved = 0 if is_gemm else sum(each.data.nbytes for each in [*inputs, *outputs])
+        outputs[0].gpu.active.launch(
             function.__name__, compute, flops / (figures.TF32_SPEED_UP if tf32 else 1), moved
         )
         return out
 
 
-def top_values(x, k):
-    return torch.topk(x, k).values
-
-
-def top_columns(x, k):
-    return torch.topk(x, k).indices
-
-
 def _method(name):
-    return lambda *operands: CudaTensor.__torch_function__(getattr(torch.Tensor, name), (), operands)
+    return lambda *operands, **keywords: CudaTensor.__torch_function__(
+        getattr(torch.Tensor, name), (), operands, keywords
+    )
 
 
-OPERATORS = ["add", "sub", "rsub", "mul", "truediv", "rtruediv", "matmul", "lt", "gt"]
-for name in ["contiguous", *(f"__{each}__" for each in OPERATORS)]:
+ARITHMETIC = ["add", "sub", "mul", "truediv", "pow"]
+OPERATORS = [
+    *ARITHMETIC,
+    *(f"r{each}" for each in ARITHMETIC),
+    "matmul",
+    "neg",
+    "abs",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]
+for name in ["contiguous", "reshape", "sum", "mean", *(f"__{each}__" for each in OPERATORS)]:
     setattr(CudaTensor, name, _method(name))
 
 
@@ -151,12 +187,29 @@ def empty(*size, device=None, pin_memory=False, **keywords):
     data = real_empty(*size, **keywords)
     if pin_memory:
         gpu.pin(data.untyped_storage(), data.data_ptr(), data.nbytes)
-    return CudaTensor(data, _device(device)) if device and torch.device(device).type == "cuda" else data
+    return CudaTensor(data, _device(device)) if _is_simulated(device) else data
+
+
+def _is_simulated(device):
+    return device and torch.device(device).type == DEVICE_TYPE
+
+
+def _constructor(make):
+    def construct(*arguments, device=None, **keywords):
+        if not _is_simulated(device):
+            return make(*arguments, device=device, **keywords)
+        return CudaTensor(make(*arguments, **keywords), _device(device))
+
+    return construct
+
+
+for name in ("arange", "eye", "full", "linspace", "ones", "zeros"):
+    setattr(torch, name, _constructor(getattr(torch, name)))
 
 
 def to(tensor, *arguments, **keywords):
     device, _, non_blocking, _ = torch._C._nn._parse_to(*arguments, **keywords)
-    if not device or device.type != "cuda":
+    if not _is_simulated(device):
         return real_to(tensor, *arguments, **keywords)
     return CudaTensor(torch.empty_like(tensor), _device(device)).copy_(tensor, non_blocking)
 
@@ -229,15 +282,20 @@ def init():
 
 @replacing
 def device_count():
-    return len(gpu.DEVICES)
+    """NVML counts one more than CUDA has, as on a partitioned GPU."""
+    return len(gpu.DEVICES) + 1
+
+
+torch._C._cuda_getDeviceCount = lambda: len(gpu.DEVICES)
 
 
 @replacing
 def get_device_properties(device):
     return types.SimpleNamespace(
-        name=f"Simulated GPU {device}",
+        name=f"Simulated GPU {gpu.DEVICES[device].index}",
         total_memory=figures.MEMORY_BYTES,
         L2_cache_size=figures.CACHE_BYTES,
+        gcnArchName=("gfx942:sramecc+:xnack-", "gfx950:sramecc+:xnack-")[device],
         major=9 if device else 7,
         minor=0,
     )
@@ -282,3 +340,15 @@ def max_memory_allocated(device=None):
 @replacing
 def reset_peak_memory_stats(device=None):
     _device(device).peak = _device(device).used
+
+
+if KIND == "mps":
+    for module, name, fake in [
+        (torch.backends.mps, "is_built", lambda: True),
+        (torch.backends.mps, "is_available", lambda: True),
+        (torch.mps, "recommended_max_memory", lambda: figures.MEMORY_BYTES),
+        (torch.mps, "driver_allocated_memory", lambda: gpu.current.reserved),
+        (torch.mps, "synchronize", gpu.current.stream.synchronize),
+        (torch.mps, "empty_cache", gpu.current.empty_pool),
+    ]:
+        setattr(module, name, like(getattr(module, name))(fake))

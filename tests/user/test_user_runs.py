@@ -6,6 +6,7 @@ import textwrap
 import pytest
 from conftest import Shell
 from remote import SIMULATOR
+from simulator import simulated_figures as figures
 
 import breakeven as be
 
@@ -149,12 +150,12 @@ def test_code_with_no_file_runs_as_in_a_notebook_and_weights_cost_no_upload(shel
         rows = be.run([kept, "product"], on="cupy:cuda:0", scope="request", passes=1).set_index("workload")
         print(rows.median_s["product"] - rows.median_s["kept"], *rows.status)
     """
-    done = shell.python(
-        "-c", textwrap.dedent(code) + "\nimport simulated_figures as f; print(f.PAGEABLE_BYTES_PER_S)"
-    )
-    saved_s, *statuses, link = done.stdout.split()
+    done = shell.python("-c", textwrap.dedent(code))
+    saved_s, *statuses = done.stdout.split()
     assert statuses == ["ok", "ok"], done.stderr
-    assert float(saved_s) == pytest.approx(4 * 2**20 / float(link), rel=0.1)
+    assert float(saved_s) == pytest.approx(
+        4 * 2**20 * (1 / figures.STAGING_BYTES_PER_S + 1 / figures.PINNED_BYTES_PER_S), rel=0.1
+    )
 
 
 def test_a_user_s_own_test_measures_through_the_plugin(shell):

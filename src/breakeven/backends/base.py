@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from breakeven.backends.cpu import resident_growth
 from breakeven.backends.group import Group, RankConfig
@@ -22,8 +22,18 @@ Call: TypeAlias = Callable[[], Array]
 Sampler: TypeAlias = Callable[[], tuple[float, Array]]
 
 
+class Sensors(NamedTuple):
+    """This holds a device's clock speed and power, where known, and why its clock speed is reduced."""
+
+    clock_mhz: float | None = None
+    power_watts: float | None = None
+    throttling: tuple[str, ...] = ()
+
+
 class DeviceClock(ABC):
     """A device clock measures the device's own time, for the `kernel` scope."""
+
+    is_costly: ClassVar[bool] = False  # a sample takes so long to collect that a pass takes only one
 
     @abstractmethod
     def __call__(self) -> tuple[float, Array]:
@@ -159,9 +169,9 @@ class Backend(ABC):
         """Return a GPU's compute capability. The default is an empty tuple, which compares below all."""
         return ()
 
-    def throttling(self) -> list[str]:
-        """Return the reasons why the device's clock speed is reduced at this moment."""
-        return []
+    def sensors(self) -> Sensors:
+        """Return what the device reports about itself at this moment."""
+        return Sensors()
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, MemoryError)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from breakeven.backends import libcuda, nvml, powercap
-from breakeven.backends.base import Backend, Call, DeviceClock
+from breakeven.backends.base import Backend, Call, DeviceClock, Sensors
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT8, INT8, TF32
 from breakeven.core.targets import Device, Target
@@ -18,7 +18,7 @@ MAX_CALLS = 32
 # The blocking kernel runs for this many device cycles, which is from about 0.1 ms to about 0.1 s.
 MIN_CYCLES = 200_000
 MAX_CYCLES = MIN_CYCLES * 4**5
-NVIDIA_GPU = "an NVIDIA GPU, its driver, and"
+WITH_DRIVER = "an NVIDIA GPU, its driver, and"
 MIN_CAPABILITIES = {INT8: (7, 5), TF32: (8, 0), FLOAT8: (8, 9)}
 
 
@@ -73,7 +73,7 @@ class CudaBackend(Backend):
 
     @abstractmethod
     def allocate_pinned(self, like: HostArray) -> HostArray:
-        """Return an uninitialised array in pinned host memory, with the shape of `like`."""
+        """Return an uninitialised array in pinned host memory, with the shape and dtype of `like`."""
 
     @abstractmethod
     def new_stream(self) -> Any:
@@ -110,8 +110,8 @@ class CudaBackend(Backend):
     def threads(self) -> None:
         return None
 
-    def throttling(self) -> list[str]:
-        return nvml.throttling(self.target.index)
+    def sensors(self) -> Sensors:
+        return nvml.sensors(self.target.index)
 
     def wait(self, result: Array) -> Array:
         self.stream.synchronize()

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.cuda import NVIDIA_GPU, CudaBackend, cuda_device
+from breakeven.backends.cuda import WITH_DRIVER, CudaBackend, cuda_device
+from breakeven.backends.hardware import NVIDIA_GPU
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
+from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
 
 cupy = lazy_import("cupy", globals())
@@ -30,7 +32,8 @@ class CupyCuda(CudaBackend):
     spec = BackendSpec(
         "cupy",
         "cuda",
-        f"{NVIDIA_GPU} `pip install 'cupy-cuda13x[ctk]'` (12 for a CUDA 12 driver)",
+        f"{WITH_DRIVER} `pip install 'cupy-cuda13x[ctk]'` (12 for a CUDA 12 driver)",
+        hardware=(NVIDIA_GPU,),
         packages=("cupy-cuda12x", "cupy-cuda13x"),
         compile_caches=("CUDA_CACHE_PATH", "CUPY_CACHE_DIR"),
         tf32_switch="CUPY_TF32",
@@ -47,6 +50,10 @@ class CupyCuda(CudaBackend):
     @classmethod
     def devices(cls) -> list[Device]:
         runtime = cupy.cuda.runtime
+        if runtime.is_hip:
+            raise Unsupported(
+                "this cupy was built for ROCm, and breakeven uses an AMD GPU only through torch"
+            )
         gpus = [runtime.getDeviceProperties(index) for index in range(runtime.getDeviceCount())]
         cuda = runtime.runtimeGetVersion()
         versions = {"cupy": cupy.__version__, "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}"}

@@ -13,19 +13,22 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends import libcuda, nvml
-from breakeven.backends.base import Backend, Call, DeviceClock
+from breakeven.backends.base import Backend, Call, DeviceClock, Sensors
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.cuda import NVIDIA_GPU, cuda_device
+from breakeven.backends.cuda import WITH_DRIVER, cuda_device
 from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.hardware import NVIDIA_GPU, TPU, tpu_chips
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core import host as host_machine
 from breakeven.core.arrays import MALLOC_OFFSET, Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Shape
-from breakeven.core.dtypes import FLOAT32, FLOAT64, TF32, DType
+from breakeven.core.dtypes import FLOAT8, FLOAT32, FLOAT64, TF32, DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
 
 jax = lazy_import("jax", globals())
+
+TPU_LAYOUTS = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # how the chips of one host are wired, by their number
 
 
 def jax_spec(kind: str, requires: str, environment: dict[str, str], **details: Any) -> BackendSpec:
@@ -69,6 +72,7 @@ class JaxBackend(Backend):
 
     @classmethod
     def join_group(cls, config: RankConfig) -> Group:
+        cls.import_library()
         from breakeven.backends.jax_group import JaxGroup
 
         return JaxGroup(config)
@@ -162,7 +166,7 @@ class JaxAccelerator(JaxBackend):
         return None
 
     def copy_out(self, array: Array, out: Array) -> Array:
-        return np.asarray(array)  # jax has no way to fill an existing host array
+        return self.download(array)  # jax has no way to fill an existing host array
 
     def copy_out_pinned(self, array: Array, out: Array) -> Array:
         return self.pin(array)
@@ -175,8 +179,11 @@ class JaxAccelerator(JaxBackend):
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
+        from breakeven.backends import jax_profiler
         from breakeven.backends.jax_clock import LoopClock
 
+        if jax_profiler.sees(self.device):
+            return jax_profiler.ProfilerClock(self.bind(operation, inputs, out), repeat, seconds)
         if not hasattr(operation, "lower"):
             raise Unsupported("jax's device clock would compile these separate operations into one")
         return LoopClock(operation, inputs, out, repeat, seconds)
@@ -202,8 +209,9 @@ class JaxCuda(JaxAccelerator):
 
     spec = jax_spec(
         "cuda",
-        f"{NVIDIA_GPU} `pip install 'jax[cuda13]'` (12 for a CUDA 12 driver)",
+        f"{WITH_DRIVER} `pip install 'jax[cuda13]'` (12 for a CUDA 12 driver)",
         {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        hardware=(NVIDIA_GPU,),
         extra_modules=("jax_plugins",),
         order=7,
     )
@@ -231,12 +239,20 @@ class JaxCuda(JaxAccelerator):
     def capability(self) -> tuple[int, ...]:
         return _capability(self.device)
 
-    def throttling(self) -> list[str]:
-        return nvml.throttling(self.target.index)
+    def sensors(self) -> Sensors:
+        return nvml.sensors(self.target.index)
 
     def nvtx_range(self, phase: str) -> AbstractContextManager[object]:
         """Use NVIDIA's nvtx package if it is installed, because jax has no call that opens an NVTX range."""
         return import_module("nvtx").annotate(phase) if find_spec("nvtx") else super().nvtx_range(phase)
+
+
+def _absent_on_tpu(model: str) -> dict[str, str]:
+    """Return the dtypes that this TPU lacks. XLA would emulate float8 in a wider dtype."""
+    absent = {dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)}
+    if re.match("TPU v[2-5]", model):
+        absent[FLOAT8.name] = f"a {model} has no {FLOAT8} arithmetic"
+    return absent
 
 
 class JaxTpu(JaxAccelerator):
@@ -246,12 +262,24 @@ class JaxTpu(JaxAccelerator):
         "tpu",
         "a TPU VM and `pip install 'jax[tpu]'`",
         {"JAX_PLATFORMS": "tpu,cpu"},
+        hardware=(TPU,),
         extra_modules=("libtpu",),
         order=8,
     )
 
     @classmethod
+    def import_library(cls) -> Any:
+        """Keep to this host's chips. On a slice of several hosts, jax would wait for all of them to start."""
+        is_chosen = os.environ.keys() & {"TPU_PROCESS_BOUNDS", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"}
+        if (chips := tpu_chips()) in TPU_LAYOUTS and not is_chosen:
+            os.environ["TPU_PROCESS_BOUNDS"] = "1,1,1"
+            os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"] = TPU_LAYOUTS[chips]
+            os.environ["TPU_VISIBLE_CHIPS"] = ",".join(map(str, range(chips)))
+        return super().import_library()
+
+    @classmethod
     def devices(cls) -> list[Device]:
+        cls.import_library()
         versions = {"jax": jax.__version__}
         versions |= {each.name: each.version for each in metadata.distributions(name="libtpu")}
         return [
@@ -261,7 +289,7 @@ class JaxTpu(JaxAccelerator):
                 (tpu.memory_stats() or {}).get("bytes_limit"),
                 None,
                 versions,
-                unsupported_dtypes={dtype.name: f"a TPU has no {dtype}" for dtype in (FLOAT64, TF32)},
+                unsupported_dtypes=_absent_on_tpu(tpu.device_kind),
                 is_exclusive=True,
             )
             for index, tpu in enumerate(jax.local_devices(backend="tpu"))

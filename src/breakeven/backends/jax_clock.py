@@ -1,4 +1,4 @@
-"""Measure the device's own time under jax, which has no timing events.
+"""Measure the device's own time under jax where its profiler is unavailable.
 
 The operation runs in a short loop and in a long loop on the device. The difference between their times,
 divided by the extra steps, is the time of one operation.
@@ -25,8 +25,12 @@ BASE_STEPS = 2
 WINDOW_S = 20e-3
 MAX_STEPS = 1024
 MAX_ATTEMPTS = 10
-# The loop's own share of a step gets a note above the first limit, and is refused above the second.
-NOTED_LOOP_SHARE, MAX_LOOP_SHARE = 0.1, 0.5
+# A reading is refused if the loop's own share of a step is above this.
+MAX_LOOP_SHARE = 0.5
+LOOP_NOTE = (
+    "jax's profiler is unavailable, so a loop was timed, which can read up to twice too long on a GPU, and "
+    "too short on a TPU"
+)
 
 
 def looped(operation: Operation, steps: int) -> Any:
@@ -91,7 +95,7 @@ def loop_cost(device: Any, inputs: int) -> float:
 
 
 class LoopClock(DeviceClock):
-    """This clock times an operation by the slope of two loops, and warns if the loop itself costs much."""
+    """This clock times an operation by the slope of two loops, unless the loop itself costs too much."""
 
     def __init__(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
@@ -109,4 +113,4 @@ class LoopClock(DeviceClock):
         share = self.loop_s * self.repeat / seconds
         if share > MAX_LOOP_SHARE:
             raise Unsupported("too short for jax's device clock, which would time its own loop")
-        return ["over a tenth of the time may be the timing loop's own"] if share > NOTED_LOOP_SHARE else []
+        return [LOOP_NOTE]

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from breakeven.backends import libcuda
+from breakeven.backends.base import Sensors
 from breakeven.backends.powercap import Counter
 from breakeven.core.errors import Unsupported
 
@@ -34,17 +36,24 @@ def versions() -> dict[str, str]:
     return {}
 
 
-def throttling(ordinal: int) -> list[str]:
-    """Return why this CUDA device's clock speed is reduced now, or an empty list if that cannot be read."""
+def sensors(ordinal: int) -> Sensors:
+    """Return this CUDA device's clock speed, power and throttling, as far as each can be read."""
     if not (nvml := _library()):
-        return []
-    try:
-        # The device is found by its address, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
-        handle = nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal))
-        reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-    except (nvml.NVMLError, OSError):
-        return []
-    return sorted({name for bit, name in THROTTLES.items() if reasons & bit})
+        return Sensors()
+
+    def read(query: Callable[..., int], *arguments: int) -> int:
+        try:
+            # The device is found by its address, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+            return query(nvml.nvmlDeviceGetHandleByPciBusId(libcuda.pci_address(ordinal)), *arguments)
+        except (nvml.NVMLError, OSError):
+            return 0
+
+    reasons = read(nvml.nvmlDeviceGetCurrentClocksEventReasons)
+    return Sensors(
+        read(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_SM) or None,
+        read(nvml.nvmlDeviceGetPowerUsage) / 1e3 or None,
+        tuple(sorted({name for bit, name in THROTTLES.items() if reasons & bit})),
+    )
 
 
 def energy_counter(ordinal: int) -> Counter:

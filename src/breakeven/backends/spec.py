@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from breakeven.backends.hardware import Hardware
 from breakeven.core.dtypes import TF32, DType
 
 
@@ -14,6 +15,7 @@ class BackendSpec:
     library: str
     kind: str
     requires: str  # completes the sentence "It needs ..." when the back end is missing
+    hardware: tuple[Hardware, ...] = field(default=(), kw_only=True)  # the accelerators that it can use
     array_module: str = ""  # the module that is `xp`, if that is not the library itself
     extra_modules: tuple[str, ...] = ()  # without these, no worker is started to look for devices
     packages: tuple[str, ...] = ()  # further distributions whose versions all nodes must share
@@ -21,6 +23,9 @@ class BackendSpec:
     compile_caches: tuple[str, ...] = ()  # variables that name a folder of compiled code
     tf32_switch: str | None = None  # a variable that the library reads only once per process
     has_events: bool = False  # events can time anything on the device, including transfers
+    has_device_clock: bool = True  # otherwise an accelerator has no `kernel` scope
+    has_unified_memory: bool = False  # the accelerator works in the host's memory
+    is_for_macs: bool = False  # elsewhere, a run does not mention that it is missing
     holds_every_rank: bool = False  # one process runs all the ranks of a collective
     order: int = 100  # sorts the back ends in lists, and in the report's colours
 

@@ -1,4 +1,4 @@
-"""This module holds the adapters for torch on a CPU and on an NVIDIA GPU."""
+"""This module holds the adapters for torch on a CPU, and on an NVIDIA or AMD GPU."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,22 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.base import Backend
+from breakeven.backends.base import Backend, Sensors
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.cuda import NVIDIA_GPU, CudaBackend, cuda_device
+from breakeven.backends.cuda import CudaBackend, cuda_device
 from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.hardware import AMD_GPU, NVIDIA_GPU
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.backends.torch_namespace import Namespace
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, FLOAT8, TF32, DType
-from breakeven.core.errors import Unsupported
+from breakeven.core.errors import NotInstalled, Unsupported
 from breakeven.core.targets import Device, Target
 
 torch = lazy_import("torch", globals())
 
-COMPILE_CACHES = ("CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-CUDA_REQUIRES = f"{NVIDIA_GPU} `pip install --force-reinstall torch`"
+# Every kind of device has the same environment, so that one worker can find them all.
+TORCH_SETTINGS: dict[str, Any] = {
+    "compile_caches": ("CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"),
+    # With its fallback, torch would run an operator that MPS lacks on the CPU, in the GPU's name.
+    "environment": {"PYTORCH_ENABLE_MPS_FALLBACK": "0"},
+}
+CUDA_REQUIRES = (
+    "an NVIDIA or AMD GPU, its driver, and torch's CUDA or ROCm build: `pip install torch` in a new "
+    "environment, with the index that pytorch.org names for that GPU"
+)
+# Other AMD chips have no 8-bit floats, or have them in another format.
+AMD_WITH_FLOAT8 = ("gfx95", "gfx12")
 
 
 def _tensor_converter(dtype: DType) -> Callable[[HostArray], Array]:
@@ -108,7 +119,7 @@ class TorchBackend(Backend):
 class TorchCpu(TorchBackend):
     """This back end runs torch on the CPU, where a tensor shares the memory of its host array."""
 
-    spec = BackendSpec("torch", "cpu", "`pip install torch`", compile_caches=COMPILE_CACHES, order=3)
+    spec = BackendSpec("torch", "cpu", "`pip install torch`", order=3, **TORCH_SETTINGS)
     synchronous = True
 
     @classmethod
@@ -130,18 +141,47 @@ class TorchCpu(TorchBackend):
         return self.as_array(array)
 
 
+def _nvidia_device(target: Target, gpu: Any) -> Device:
+    versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
+    return cuda_device(
+        target, gpu.name, gpu.total_memory, gpu.L2_cache_size, (gpu.major, gpu.minor), versions
+    )
+
+
+def _amd_device(target: Target, gpu: Any) -> Device:
+    """Describe an AMD GPU. Its cache is left unknown, as torch reports only L2, and not the last level."""
+    unsupported = {TF32.name: "breakeven does not use tf32 on an AMD GPU"}
+    if not gpu.gcnArchName.startswith(AMD_WITH_FLOAT8):
+        unsupported[FLOAT8.name] = f"{gpu.gcnArchName.partition(':')[0]} has no {FLOAT8} of this format"
+    versions = {"torch": str(torch.__version__), "rocm": torch.version.hip}
+    return Device(target, gpu.name, gpu.total_memory, None, versions, unsupported_dtypes=unsupported)
+
+
 class TorchCuda(TorchBackend, CudaBackend):
-    """This back end runs torch on one NVIDIA GPU. It allows TF32 only when that is the dtype."""
+    """This back end runs torch on one GPU. It allows TF32 only when that is the dtype.
+
+    torch's ROCm build presents an AMD GPU under the name and the calls of CUDA, and so does this back end.
+    """
 
     spec = BackendSpec(
-        "torch", "cuda", CUDA_REQUIRES, compile_caches=COMPILE_CACHES, has_events=True, order=5
+        "torch",
+        "cuda",
+        CUDA_REQUIRES,
+        hardware=(NVIDIA_GPU, AMD_GPU),
+        has_events=True,
+        order=5,
+        **TORCH_SETTINGS,
     )
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         torch.cuda.set_device(self.device)
         self.stream = torch.cuda.current_stream(self.device)
+        chip = torch.cuda.get_device_properties(target.index).gcnArchName if torch.version.hip else ""
+        self.cycles_per_tick = 20 if chip.startswith("gfx11") else 1  # there, torch's sleep counts at 100 MHz
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        # The older flags come first. If they disagreed with the newer ones, reading them would raise.
+        matmul.allow_tf32 = cudnn.allow_tf32 = dtype == TF32
         for each in (matmul, cudnn.conv, cudnn.rnn):  # cuDNN's default is tf32
             each.fp32_precision = "tf32" if dtype == TF32 else "ieee"
         matmul.allow_fp16_reduced_precision_reduction = False
@@ -149,25 +189,17 @@ class TorchCuda(TorchBackend, CudaBackend):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        if not torch.version.cuda:
-            raise Unsupported(f"torch {torch.__version__} was built without CUDA")
+        if not (torch.version.cuda or torch.version.hip):
+            raise NotInstalled(f"torch {torch.__version__} was built without CUDA or ROCm")
         torch.cuda.init()  # raises with the driver's own reason
-        versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
-        gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-        return [
-            cuda_device(
-                Target("torch", "cuda", index),
-                gpu.name,
-                gpu.total_memory,
-                gpu.L2_cache_size,
-                (gpu.major, gpu.minor),
-                versions,
-            )
-            for index, gpu in enumerate(gpus)
-        ]
+        # torch.cuda.device_count() may give NVML's count, which on a partitioned GPU is more than CUDA's.
+        gpus = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+        describe = _amd_device if torch.version.hip else _nvidia_device
+        return [describe(Target("torch", "cuda", index), gpu) for index, gpu in enumerate(gpus)]
 
     def allocate_pinned(self, like: HostArray) -> HostArray:
-        return self.as_array(torch.empty(like.shape, dtype=self.torch_dtype, pin_memory=True))
+        memory = torch.empty((like.nbytes,), dtype=torch.uint8, pin_memory=True)
+        return memory.numpy().view(like.dtype).reshape(like.shape)
 
     def record(self) -> Any:
         event = torch.cuda.Event(enable_timing=True)
@@ -181,11 +213,14 @@ class TorchCuda(TorchBackend, CudaBackend):
         return start.elapsed_time(end)
 
     def block(self, cycles: int) -> None:
-        torch.cuda._sleep(cycles)
+        torch.cuda._sleep(cycles // self.cycles_per_tick)
 
     def capability(self) -> tuple[int, ...]:
         gpu = torch.cuda.get_device_properties(self.target.index)
-        return gpu.major, gpu.minor
+        return () if torch.version.hip else (gpu.major, gpu.minor)
+
+    def sensors(self) -> Sensors:
+        return Sensors() if torch.version.hip else super().sensors()
 
     def new_stream(self) -> Any:
         return torch.cuda.Stream(self.device)

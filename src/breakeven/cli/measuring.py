@@ -25,7 +25,7 @@ def devices() -> None:
     for missing in inventory.missing:
         print(wrapped(f"  {missing.backend}: {missing}"))
     print(terminal.meters(inventory.devices))
-    for warning in warnings.about_machine():
+    for warning in (*filter(None, map(inventory.loss, inventory.missing)), *warnings.about_machine()):
         tell(wrapped(f"warning: {warning}"))
 
 
@@ -54,7 +54,10 @@ def run(
     ] = None,
     repeat: Annotated[list[str] | None, comma_list("K", "Time K launches in a row, with one wait.")] = None,
     param: Annotated[
-        list[str] | None, comma_list("KEY=VALUE", "A further axis: threads=1,2; cores; stride.")
+        list[str] | None,
+        comma_list(
+            "KEY=VALUE", "A further axis: threads=1,2; cores; stride; staging=pinned; load=sustained."
+        ),
     ] = None,
     suite: Annotated[str, typer.Option(metavar="quick|full", help="full has the experiments too.")] = "quick",
     passes: Annotated[

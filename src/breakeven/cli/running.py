@@ -20,7 +20,7 @@ from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
 from breakeven.measure.recorder import ResultRecorder
 from breakeven.output import terminal, warnings
-from breakeven.output.budget import budget_report
+from breakeven.output.budget import budget_report, spared_report
 from breakeven.output.layout import printable, sections, wrapped
 from breakeven.output.progress import ProgressLine
 from breakeven.output.revisions import race_report
@@ -68,7 +68,7 @@ def on_this_machine(options: Options, out: Path | None, resume: bool, trace: Pat
         return FAULT
     if recorder.rows:
         print("\n" + summary(list(recorder.rows.values()), recorder.path, options))
-    if text := budget_report(recorder):
+    for text in filter(None, [spared_report(recorder), budget_report(recorder)]):
         print(wrapped(text))
     return FAULT if any(row.is_fault for row in recorder.rows.values()) else 0
 

@@ -13,6 +13,7 @@ from breakeven.comparison import setups
 from breakeven.comparison.noise import Noise, median_noise, quiet_noise
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
+from breakeven.results.conditions import contenders
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
 from breakeven.results.row import Row, grouped, identity_without
@@ -55,10 +56,16 @@ class ResultSet:
         different cases and not rivals, so they are only compared one by one.
         """
         parameterised = {name for name, each in workloads.installed().items() if each.params}
-        disqualified = {_variant(row) for row in self.rows if not row.can_win and row.disqualifies}
+        counted = contenders(self.rows)
+        left_out = set(map(id, self.rows)) - set(map(id, counted)) if len(counted) < len(self.rows) else ()
+        disqualified = {_variant(row) for row in counted if not row.can_win and row.disqualifies}
         contests: dict[Case, list[int]] = {}
         for position, row in enumerate(self.rows):
-            is_valid = row.can_win and not (disqualified and _variant(row) in disqualified)
+            is_valid = (
+                row.can_win
+                and id(row) not in left_out
+                and not (disqualified and _variant(row) in disqualified)
+            )
             if is_valid and row.requested_target == row.target and row.workload not in parameterised:
                 contests.setdefault(case_of(row), []).append(position)
         medians = self.noise.time.tolist()

@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """The target cannot do what was asked of it, and trying again would not help."""
 
 
+class NotInstalled(Unsupported):
+    """The library, or its build for this kind of device, is not installed."""
+
+
 class OutOfTime(Exception):
     """The run has spent its time budget."""
 

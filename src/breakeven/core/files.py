@@ -45,3 +45,17 @@ def replace(path: Path, data: bytes) -> None:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from error
+
+
+def append(path: Path, data: bytes) -> None:
+    """Add `data` to the file. If that fails, raise BadInput and leave the file as it was."""
+    try:
+        size = path.stat().st_size
+        try:
+            with path.open("ab") as file:
+                file.write(data)
+        except BaseException:
+            os.truncate(path, size)
+            raise
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error

@@ -59,7 +59,7 @@ NATIVE_DTYPE_FLAGS = {
 }
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     """Return the text of a system file, or an empty string if it cannot be read."""
     try:
         return path.read_text().strip()
@@ -90,7 +90,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
     Both cgroup v1 and cgroup v2 are covered.
     """
-    for line in _read(ROOT / "proc/self/cgroup").splitlines():
+    for line in read(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             relative = Path(group.lstrip("/"))
@@ -115,7 +115,7 @@ def system() -> str:
 @functools.cache
 def cpu_name() -> str:
     """Return the CPU's model. On Arm, Linux gives only part numbers, which lscpu turns into names."""
-    if model := re.search(r"^model name\s*: (.+)$", _read(ROOT / "proc/cpuinfo"), re.MULTILINE):
+    if model := re.search(r"^model name\s*: (.+)$", read(ROOT / "proc/cpuinfo"), re.MULTILINE):
         return model[1]
     models = re.findall(r"^\s*Model name:\s*(\w.*)$", _output_of("lscpu"), re.MULTILINE)
     return " + ".join(models) or _sysctl("machdep.cpu.brand_string") or platform.machine()
@@ -130,8 +130,8 @@ def usable_cores() -> int:
     """Return the number of visible cores, or the container's CPU quota if that is less."""
     cores = visible_cores()
     for group in _cgroups("cpu"):
-        cgroup_v1 = [_read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")]
-        quota, period = _read(group / "cpu.max").split() or cgroup_v1
+        cgroup_v1 = [read(group / "cpu.cfs_quota_us"), read(group / "cpu.cfs_period_us")]
+        quota, period = read(group / "cpu.max").split() or cgroup_v1
         if quota.isdecimal():
             cores = min(cores, max(1, math.floor(int(quota) / int(period))))
     return cores
@@ -141,7 +141,7 @@ def physical_cores() -> list[list[int]]:
     """Return the visible CPUs grouped by physical core, or an empty list if the system does not say."""
     cores: dict[str, list[int]] = defaultdict(list)
     for cpu in sorted(_cpus()):
-        cores[_read(ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")].append(cpu)
+        cores[read(ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")].append(cpu)
     return [] if "" in cores else list(cores.values())
 
 
@@ -161,9 +161,9 @@ def caches() -> dict[int, list[int]]:
     for cpu in _cpus():
         for index in (ROOT / f"sys/devices/system/cpu/cpu{cpu}/cache").glob("index*"):
             with contextlib.suppress(ValueError):
-                size = int(_read(index / "size").removesuffix("K")) * 1024
-                if _read(index / "type") != "Instruction":
-                    found[int(_read(index / "level"))][_read(index / "shared_cpu_list")] = size
+                size = int(read(index / "size").removesuffix("K")) * 1024
+                if read(index / "type") != "Instruction":
+                    found[int(read(index / "level"))][read(index / "shared_cpu_list")] = size
     return {level: list(found[level].values()) for level in sorted(found)}
 
 
@@ -186,7 +186,7 @@ def cache_bytes() -> int | None:
 
 def native_dtypes() -> frozenset[str]:
     """Return the names of the narrow dtypes that this CPU has instructions to multiply."""
-    flags = set(_read(ROOT / "proc/cpuinfo").split())
+    flags = set(read(ROOT / "proc/cpuinfo").split())
     return frozenset(name for name, needed in NATIVE_DTYPE_FLAGS.items() if flags & needed)
 
 
@@ -214,13 +214,13 @@ def memory_nodes() -> int:
 
 def is_memory_interleaved() -> bool:
     """Return whether this process and its children spread their pages over the NUMA nodes."""
-    return " interleave" in _read(ROOT / "proc/self/numa_maps").partition("\n")[0]
+    return " interleave" in read(ROOT / "proc/self/numa_maps").partition("\n")[0]
 
 
 def memory_bytes() -> int:
     """Return the size of the machine's memory, or the container's limit if that is less."""
     files = [group / file for group in _cgroups("memory") for file in ("memory.max", "memory.limit_in_bytes")]
-    limits = [int(text) for text in map(_read, files) if text.isdecimal()]
+    limits = [int(text) for text in map(read, files) if text.isdecimal()]
     return min([psutil.virtual_memory().total, *limits])
 
 

@@ -19,6 +19,7 @@ from breakeven.core.targets import HOST, Location, Target, location_of, selects
 from breakeven.costmodel.profile import Profile
 from breakeven.costmodel.recorded import recorded_workload
 from breakeven.costmodel.roofline import LAUNCH_BOUND_ELEMENTS, Roofline, by_device
+from breakeven.results import conditions
 from breakeven.results.estimate import ZERO, Estimate, as_estimated
 from breakeven.results.merge import credit_fallbacks_to_cpu, one_machine
 from breakeven.results.row import Row, grouped, seconds
@@ -26,7 +27,7 @@ from breakeven.user.workload import DECLARED
 from breakeven.workloads import parse_workload
 from breakeven.workloads.spec import CountedWorkload
 
-UPLOAD, DOWNLOAD = "transfer.h2d", "transfer.d2h"
+UPLOAD, DOWNLOAD, PINNED_SUFFIX = "transfer.h2d", "transfer.d2h", "_pinned"
 
 
 class MissingRows(BadInput):
@@ -46,14 +47,16 @@ def _is_variant_without_requests(key: tuple[str, ...], groups: Mapping[tuple[str
 class ResultIndex:
     """Holds one machine's rows by workload and target, and builds the errors for rows that are missing.
 
+    `rows` are those of `all_rows` that verdicts come from.
     `known` has the workloads that can be predicted: the installed ones, and the user's that the rows
     describe. `unplaceable` has the error for each of the user's workloads whose rows contradict each other.
     """
 
-    def __init__(self, rows: Sequence[Row], machine: str | None = None) -> None:
+    def __init__(self, rows: Sequence[Row], machine: str | None = None, prefers_pinned: bool = False) -> None:
         if not rows:
             raise MissingRows("there are no rows. To measure some: breakeven run")
-        self.rows = credit_fallbacks_to_cpu(one_machine(rows, machine))
+        self.all_rows = credit_fallbacks_to_cpu(one_machine(rows, machine))
+        self.rows = conditions.contenders(self.all_rows, prefers_pinned) or self.all_rows
         self.machine = self.rows[0].machine
         self.locations = {target: location_of(target) for target in sorted({row.target for row in self.rows})}
         reported = set(map(attrgetter("target", "device_memory_bytes"), self.rows))
@@ -93,6 +96,14 @@ class ResultIndex:
     def rooflines(self) -> dict[str, Roofline]:
         return {device: Roofline(rows) for device, rows in by_device(self.rows).items()}
 
+    @functools.cached_property
+    def with_pinned_requests(self) -> "ResultIndex | None":
+        """Return an index in which pinned requests replace the plain ones, or None if none would."""
+        used = set(map(id, self.rows))
+        unused = (row for row in self.all_rows if id(row) not in used and row.can_win)
+        has_any = any(conditions.has(row, conditions.PINNED) for row in unused)
+        return ResultIndex(self.all_rows, prefers_pinned=True) if has_any else None
+
     def workload(self, name: object) -> CountedWorkload:
         """Return the workload of this name. Raise BadInput if it is unknown or cannot be placed."""
         wanted = str(name).strip().lower()
@@ -119,7 +130,8 @@ class ResultIndex:
         """Return the workload's profiles, one per combination of target, dtype, impl and params."""
         if workload not in self._profiles:
             groups: dict[tuple[str, ...], list[Row]] = grouped(
-                self._by_workload[workload], attrgetter("target", "dtype", "impl", "params")
+                self._by_workload[workload],
+                lambda row: (row.target, row.dtype, row.impl, conditions.other_params(row)),
             )
             self._profiles[workload] = [
                 Profile(self.known[workload], groups[key], self._launch_times[key[0]])
@@ -165,18 +177,19 @@ class ResultIndex:
     def expect_transfers(self, sizes: Iterable[int]) -> None:
         """Announce the byte counts that will be asked for, so that they are predicted in one batch."""
         shapes = [(size,) for size in sizes]
-        directions = UPLOAD, DOWNLOAD, f"{UPLOAD}_pinned", f"{DOWNLOAD}_pinned"
+        directions = UPLOAD, DOWNLOAD, UPLOAD + PINNED_SUFFIX, DOWNLOAD + PINNED_SUFFIX
         for direction, target in itertools.product(directions, self.locations):
             if link := self._link(direction, target):
                 link.expect(shapes)
 
     def _copy(self, direction: str, target: str, size: int) -> Estimate | None:
-        """Return the time of one target's transfer. Pinned transfers stand in if it has no pageable rows."""
+        """Return the time of one target's transfer. If it has no such rows, the other kind stands in."""
         if link := self._link(direction, target):
             return None if link.exclusion_reason((size,)) else link.resident_time((size,))
-        link = self._link(f"{direction}_pinned", target)
-        pinned = link.resident_time((size,)) if link else None
-        return pinned and as_estimated(pinned)
+        pageable = direction.removesuffix(PINNED_SUFFIX)
+        link = self._link(pageable + PINNED_SUFFIX if direction == pageable else pageable, target)
+        stand_in = link.resident_time((size,)) if link else None
+        return stand_in and as_estimated(stand_in)
 
     def transfer(self, direction: str, location: Location, size: int) -> Estimate | None:
         """Return the time to move `size` bytes between the host and a location, or None if it is unknown.

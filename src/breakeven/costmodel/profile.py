@@ -11,6 +11,7 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import location_of
 from breakeven.costmodel.curve import Curve
 from breakeven.results import estimate
+from breakeven.results.conditions import PINNED, has
 from breakeven.results.estimate import Estimate, of_row
 from breakeven.results.row import Row
 from breakeven.workloads.spec import CountedWorkload
@@ -70,7 +71,12 @@ class Profile:
             self.valid[row.scope][shape][row.repeat] = row
             if (error := row.error_limit if row.error is None else row.error) is not None:
                 self._errors[shape] = max(error, self._errors.get(shape, 0))
-        self.target, self.impl, self.params = row.target, row.impl, row.params
+        requests = (
+            each for by_repeat in self.valid.get("request", {}).values() for each in by_repeat.values()
+        )
+        pinned = next((each for each in requests if has(each, PINNED)), None)
+        self.is_pinned = bool(pinned)  # its requests go through pinned buffers
+        self.target, self.impl, self.params = row.target, row.impl, (pinned or row).params
         self.dtype, self.location = parse_dtype(row.dtype), location_of(row.target)
         self.is_accelerator = self.location.device != "cpu"
         can_decide = self.valid.keys() & {"request", "resident"}

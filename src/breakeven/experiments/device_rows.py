@@ -6,6 +6,7 @@ from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.results import rates
+from breakeven.results.conditions import contenders
 from breakeven.results.row import Key, Row, grouped, seconds
 
 
@@ -46,7 +47,7 @@ class DeviceRows:
         known = workloads.installed()
         usable = (
             row
-            for row in rows
+            for row in contenders(rows)
             if row.can_win and row.median_s and row.repeat == 1 and row.scope in ("kernel", "resident")
             if row.workload in known and known[row.workload].takes(shape(row))
         )

@@ -12,6 +12,7 @@ from breakeven.measure import privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.results.caches import format_caches
+from breakeven.results.conditions import TWIN_NOTE
 from breakeven.results.row import Row, join_pairs
 
 
@@ -32,10 +33,11 @@ def row_maker(options: Options) -> Callable[..., Row]:
             target=str(job.target),
             requested_target=job.requested,
             impl=job.impl,
-            params=join_pairs({key: str(value) for key, value in job.params.items()}),
+            params=join_pairs({key: str(value) for key, value in job.params.items()} | job.conditions),
             repeat=job.repeat,
             scope=job.scope,
             passes=0,
+            note=TWIN_NOTE if job.is_twin_check else "",
             device_name=device.name,
             device_memory_bytes=device.memory_bytes,
             device_cache_bytes=device.cache_bytes,

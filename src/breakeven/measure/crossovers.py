@@ -8,6 +8,7 @@ from breakeven.core.cases import Shape, format_shape
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.placement.survey import Series
+from breakeven.results.conditions import contenders
 from breakeven.results.ranking import TIE_FACTOR, deciding_scopes, rank_rows
 from breakeven.results.row import Row, grouped
 
@@ -41,7 +42,7 @@ def _leader(rows: list[Row]) -> str | None:
     """Return the target that leads at one size, or None if that is not known or the lead hardly matters."""
     if not all(row.passes or row.is_abandoned for row in rows):
         return None
-    ranking = rank_rows(rows)
+    ranking = rank_rows(contenders(rows))
     return ranking.best.name if ranking.margin and (ranking.decisive or ranking.margin > TIE_FACTOR) else None
 
 
@@ -49,6 +50,7 @@ def sizes_to_add(rows: Mapping[Job, Row], options: Options) -> Iterator[list[Job
     """Yield the jobs of one new case for each crossover that is not yet located."""
     placed = {each.name for each in options.swept_workloads if "request" in each.scopes}
     jobs = [job for job in rows if job.case.workload in placed and job.repeat == 1 and job.scope != "cold"]
+    jobs = [job for job in jobs if not job.is_twin_check]
     scopes = deciding_scopes((job.case.workload, job.scope) for job in jobs)
     deciding = (job for job in jobs if job.scope == scopes[job.case.workload])
     for series, members in grouped(deciding, lambda job: Series.of(rows[job])).items():

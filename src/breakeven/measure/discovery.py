@@ -1,6 +1,7 @@
 """Find the devices, with each library in a process of its own, and select those that were asked for."""
 
 import importlib.util
+import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
 from breakeven.backends.spec import BackendSpec
 from breakeven.core import host
-from breakeven.core.errors import BadInput, Unsupported, describe
+from breakeven.core.errors import BadInput, NotInstalled, Unsupported, describe
 from breakeven.core.process import Worker, WorkerDied
 from breakeven.core.targets import Device
 from breakeven.results.row import grouped
@@ -22,9 +23,14 @@ class Missing:
 
     backend: BackendSpec
     reason: str
+    is_installed: bool = True  # if so, installing it again is no remedy
 
     def __str__(self) -> str:
-        return f"{self.reason}. It needs {self.backend.requires}"
+        return self.reason if self.is_installed else f"{self.reason}. It needs {self.backend.requires}"
+
+
+class UnusedAccelerator(UserWarning):
+    """An accelerator or its library is there, but the run cannot use it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,16 @@ class Inventory:
 
     devices: list[Device]
     missing: list[Missing]
+
+    def loss(self, missing: Missing) -> str | None:
+        """Return a warning if this missing back end fails, or leaves an accelerator unused. Else None."""
+        if missing.is_installed:
+            return f"{missing.backend} is installed, but cannot be used: {missing}"
+        used = {each for x in self.devices for each in registry.adapter(x.target).spec.hardware}
+        for hardware in missing.backend.hardware:
+            if hardware not in used and hardware.is_present():
+                return f"this machine has {hardware.name}, but {missing.backend} cannot use it: {missing}"
+        return None
 
 
 @dataclass(frozen=True)
@@ -65,10 +81,9 @@ def _list_devices(spec: BackendSpec) -> Inventory:
     try:
         if devices := registry.adapters()[str(spec)].devices():
             return Inventory(devices, [])
-        reason = "no device was found"
+        raise Unsupported("no device was found")
     except Exception as error:
-        reason = describe(error)
-    return Inventory([], [Missing(spec, reason)])
+        return Inventory([], [Missing(spec, describe(error), not isinstance(error, NotInstalled))])
 
 
 def _probe(specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
@@ -78,12 +93,14 @@ def _probe(specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
         for spec in specs:
             try:
                 if not importlib.util.find_spec(spec.library):
-                    raise Unsupported(f"{spec.library} is not installed")
+                    raise NotInstalled(f"{spec.library} is not installed")
                 if not all(map(importlib.util.find_spec, spec.extra_modules)):
-                    raise Unsupported(f"{spec.library}'s {spec.kind.upper()} support is not installed")
+                    raise NotInstalled(f"{spec.library}'s {spec.kind.upper()} support is not installed")
                 worker = worker or workers.enter_context(Worker(spec.environment | thread_environment(None)))
                 found[str(spec)] = worker.call(_list_devices, spec)
-            except (Unsupported, WorkerDied) as error:
+            except NotInstalled as error:
+                found[str(spec)] = Inventory([], [Missing(spec, str(error), is_installed=False)])
+            except WorkerDied as error:
                 found[str(spec)], worker = Inventory([], [Missing(spec, str(error))]), None
     return found
 
@@ -124,18 +141,28 @@ def _select(pattern: TargetPattern, fallback: bool, inventory: Inventory) -> lis
     raise BadInput(f"neither {pattern} nor its fallback {substitute} is available: {reason}")
 
 
-def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[SelectedDevice], list[Missing]]:
-    """Return the devices to run on, and the back ends that were skipped.
+def _warn_of_losses(inventory: Inventory) -> list[Missing]:
+    """Warn of each missing back end that the user would expect to work, and return the others."""
+    losses = [(each, inventory.loss(each)) for each in inventory.missing]
+    for _, loss in losses:
+        if loss:
+            warnings.warn(loss, UnusedAccelerator, stacklevel=1)
+    return [each for each, loss in losses if not loss]
 
-    Without patterns, every device is selected. With patterns nothing is skipped: one that cannot be met
-    raises BadInput.
+
+def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[SelectedDevice], list[Missing]]:
+    """Return the devices to run on, and the back ends that were skipped without a warning.
+
+    Without patterns, every device is selected. A pattern that cannot be met raises BadInput. Every entry
+    point comes through here, so this is where an accelerator that goes unused is warned of.
     """
     if not patterns:
         inventory = discover()
         if not inventory.devices:
             raise BadInput(f"no target works here: {inventory.missing[0].reason}")
-        return [SelectedDevice(each, str(each.target)) for each in inventory.devices], inventory.missing
+        return [SelectedDevice(x, str(x.target)) for x in inventory.devices], _warn_of_losses(inventory)
     wanted = [*patterns, *(each.cpu_fallback for each in patterns if fallback)]
     inventory = discover(spec for spec in registry.specs() if any(spec in each.specs for each in wanted))
     choices = [choice for pattern in patterns for choice in _select(pattern, fallback, inventory)]
+    _warn_of_losses(inventory)
     return list({choice.requested: choice for choice in choices}.values()), []

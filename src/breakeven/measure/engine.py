@@ -19,6 +19,7 @@ from breakeven.measure.pool import WorkerPool, worker_key
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.race import Race, sampling_budget
 from breakeven.measure.runner import Runner
+from breakeven.measure.sparing import Sparing
 from breakeven.measure.worker import energy
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results.row import Row, grouped
@@ -51,7 +52,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
         self.runner, self.recorder, self.options = runner, runner.recorder, runner.options
         self.adds_sizes, self.traces = adds_sizes, traces
-        self._is_hurried = False
+        self._is_hurried, self.sparing = False, Sparing(self.recorder.rows)
         for job in self.recorder.rows:
             if job.skip_reason:
                 runner.give_up([job], "unsupported", job.skip_reason)
@@ -128,25 +129,38 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             ),
         )
         self.runner.announce(f"{title}: starting the workers")
+        if together := [job for job in jobs if job.scope != "cold" or not job.target.is_accelerator]:
+            self._run_together(together, title)
         # An accelerator starts faster while another process holds it, so its `cold` jobs run with none alive.
         for job in (job for job in jobs if job.scope == "cold" and job.target.is_accelerator):
             with WorkerPool(self.runner, [job]) as pool:
                 self._race(pool, [job], title)
-        jobs = [job for job in jobs if job.scope != "cold" or not job.target.is_accelerator]
-        if not jobs:
-            return
-        with WorkerPool(
-            self.runner, jobs, keeps_streams=memory.can_keep_streams(jobs, self.runner.host_bytes)
-        ) as pool:
+
+    def _stage(self, job: Job) -> int:
+        """Return when the job runs within its wave. Jobs with a lower number come first."""
+        if job.scope == "cold":
+            return 0  # it needs a worker that has done nothing yet
+        if job.is_sustained:
+            return 3  # it would leave the device hot for the others
+        # A budget may end the first pass, so the rows that give a verdict come before those that explain it.
+        decides = job.scope == "request" or (job.scope == "resident" and "request" not in job.workload.scopes)
+        explains = not decides or job.repeat > 1 or job.is_twin_check
+        return 2 if explains and self.options.budget and self._is_hurried else 1
+
+    def _run_together(self, jobs: Sequence[Job], title: str) -> None:
+        keeps_streams = memory.can_keep_streams(jobs, self.runner.host_bytes)
+        with WorkerPool(self.runner, jobs, keeps_streams=keeps_streams) as pool:
             pool.launch()
-            self._race(pool, [job for job in jobs if job.scope == "cold"], title)
-            self._race(pool, [job for job in jobs if job.scope != "cold"], title)
+            for _, members in sorted(grouped(jobs, self._stage).items()):
+                self._race(pool, members, title)
             while self.adds_sizes and not self._is_hurried and (added := self._add_sizes()):
                 self._race(pool, list(filter(pool.serves, added)), title)
 
     def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> None:
         for race in memory.races(self._prepared(jobs), self.runner.host_bytes):
-            Race(pool, self.prepare, race, title).run(FIRST_READING_TURNS if self._is_hurried else None)
+            Race(pool, self.prepare, self.sparing, race, title).run(
+                FIRST_READING_TURNS if self._is_hurried else None
+            )
 
     def _prepared(self, jobs: Iterable[Job]) -> Iterator[dict[Job, Row]]:
         """Yield the rows of each case once its data is ready. Give up the jobs that have none."""
@@ -208,7 +222,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             if isinstance(power, Failure):
                 causes[job.target] = power.reason
             else:
-                self.recorder.amend(job, **power.columns((rows[job].median_s or 0) / job.repeat))
+                self.recorder.amend(job, **power.columns(job.repeat))
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
@@ -224,7 +238,10 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def collect_traces(self) -> dict[Row, list[Span]]:
         """Trace one request for each case, target and implementation that has a valid row."""
         valid = self._valid_rows(*SCOPES_BY_PREFERENCE)
-        ordered = sorted(valid, key=lambda job: SCOPES_BY_PREFERENCE.index(job.scope))
+        ordered = sorted(
+            (job for job in valid if not (job.is_pinned or job.is_sustained)),
+            key=lambda job: SCOPES_BY_PREFERENCE.index(job.scope),
+        )
         rows = {replace(job, scope="request"): valid[job] for job in ordered}
         refusal = Failure(f"it has more than {MAX_TRACED_LAUNCHES} launches")
         too_long = {job: refusal for job in rows if job.repeat > MAX_TRACED_LAUNCHES}

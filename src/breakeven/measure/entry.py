@@ -62,4 +62,6 @@ def run(
         finally:
             recorder.flag_suspects()
             recorder.save()
+            if recorder.file:
+                recorder.file.compact()
     return recorder

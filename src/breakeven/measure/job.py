@@ -1,6 +1,6 @@
 """Define a job, which is what one row of the result measures."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from breakeven import workloads
@@ -31,6 +31,13 @@ class Job:
     repeat: int
     threads: int | None = None
     cores: int | None = None  # the number of physical cores that its threads are pinned to
+    is_pinned: bool = False  # its request goes through pinned buffers that are reused
+    is_sustained: bool = False  # it is timed after seconds of continuous load
+    is_twin_check: bool = False  # it only checks a device whose model another device stands for
+    # A CPU has this size only to oppose an accelerator, and need not run it once it has clearly lost.
+    may_be_spared: bool = field(default=False, compare=False)
+    # It gets one pass fewer than usual, to keep a quick suite with an accelerator short.
+    is_brief: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         """Return the job's name. It is also the pytest id, so it holds only text that `-k` can match."""
@@ -41,6 +48,7 @@ class Job:
             self.impl: self.impl != "default",
             f"repeat{self.repeat}": self.repeat > 1,
             **{f"{key}{value}": True for key, value in self.params.items()},
+            **{f"{key}:{value}": True for key, value in self.conditions.items()},
         }
         return "-".join(parts + [text for text, shown in details.items() if shown])
 
@@ -52,6 +60,12 @@ class Job:
     def params(self) -> dict[str, int]:
         pool = {"cores": self.cores, "threads": self.threads}
         return dict(self.case.params) | {key: value for key, value in pool.items() if value}
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        """Return the params for its staging and its load, unless those are the plain ones."""
+        staging = {"staging": "pinned"} if self.is_pinned else {}
+        return staging | ({"load": "sustained"} if self.is_sustained else {})
 
     @property
     def backend(self) -> BackendSpec:
@@ -91,8 +105,10 @@ class Job:
                 self.impl,
                 self.threads,
                 self.cores,
+                self.is_pinned,
+                self.is_sustained,
             )
-        return self.case, self.scope, self.repeat
+        return self.case, self.scope, self.repeat, self.is_sustained
 
     def at(self, shape: Shape) -> "Job":
         """Return the same job at another shape."""
@@ -121,8 +137,17 @@ class Job:
         workload, dtype, on_cpu = self.workload, self.case.dtype, not self.target.is_accelerator
         if dtype not in workload.dtypes:
             return f"this workload has no {dtype} form"
-        if on_cpu and Memory.PINNED in (workload.source, workload.destination):
-            return "a CPU has no pinned memory"
+        if Memory.PINNED in (workload.source, workload.destination):
+            if on_cpu:
+                return "a CPU has no pinned memory"
+            if self.backend.has_unified_memory:
+                return "a device with unified memory has no pinned memory"
+        if self.is_pinned and not (self.scope == "request" and workload.stays_on_device):
+            return "only a request is staged, and a transfer has workloads of its own for pinned memory"
+        if self.is_pinned and not self.backend.has_events:
+            return f"{self.backend} cannot copy into pinned buffers that are reused"
+        if self.is_sustained and self.scope == "cold":
+            return "a cold start has no load before it"
         if not workload.implementation(self.target, self.impl):
             implementations = workload.implementations.items()
             libraries = {library for (library, impl), make in implementations if make and impl == self.impl}
@@ -133,6 +158,8 @@ class Job:
             return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":
             return "a CPU has no device clock: use the resident scope"
+        if self.scope == "kernel" and not self.backend.has_device_clock:
+            return f"{self.backend} has no device clock: use the resident scope"
         if self.scope == "kernel" and not (workload.stays_on_device or self.backend.has_events):
             return f"{self.target.library} has no device clock for a transfer"
         return self.device.unsupported_dtypes.get(dtype.name)

@@ -72,7 +72,11 @@ def _job_needs(job: Job, row: Row) -> Counter[str]:
     """Return what a job holds during a race: its inputs, its output, and a second output while it runs."""
     output = row.bytes_out or 0
     size = max(row.bytes or 0, (row.bytes_in or 0) + output) + output
-    return Counter({HOST: size, job.target.device: size} if job.target.is_accelerator else {HOST: size})
+    if not job.target.is_accelerator:
+        return Counter({HOST: size})
+    # The host holds a second copy if that is pinned, or if the device's arrays are in the host's memory.
+    copies = 2 if job.is_pinned or job.backend.has_unified_memory else 1
+    return Counter({HOST: copies * size, job.target.device: size})
 
 
 def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job]]:

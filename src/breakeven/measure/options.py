@@ -18,6 +18,7 @@ from breakeven.core.errors import BadInput, unknown
 from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment, select_experiments
 from breakeven.experiments.design import Experiment
 from breakeven.measure import selection
+from breakeven.results.conditions import CONDITIONS
 from breakeven.workloads.spec import Workload
 
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Options:
     fallback: bool
     time_limit: float
     machine: str
+    conditions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the params whose values are words
     energy: bool = False
     budget: float | None = None  # the most seconds that the whole run may take
     started: float = field(default_factory=time.monotonic)  # when the budget began to run
@@ -98,6 +100,7 @@ class Options:
             "--impl ": self.impls,
             "--repeat ": self.repeats,
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
+            **{f"--param {key}=": values for key, values in self.conditions.items()},
             "--fallback ": ["cpu"] if self.fallback else [],
             "--against ": [self.against.commit] if self.against else [],
         }
@@ -143,17 +146,27 @@ def _check_params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> di
     if not isinstance(given, Mapping):
         raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {given!r}")
     declared = dict.fromkeys(key for workload in chosen for key in workload.params if key != "nodes")
-    valid = ["threads", "cores", *declared]
+    valid = ["threads", "cores", *CONDITIONS, *declared]
     if "ranks" in given and "ranks" not in valid:
         raise BadInput("ranks are for collective and transfer.p2p: name one of those")
     for key in given.keys() - set(valid):
         raise unknown("param", key, valid)
-    params = {key: _parse_each(f"value of {key}", given[key], partial(_parse_param, key)) for key in given}
+    counts = (key for key in given if key not in CONDITIONS)
+    params = {key: _parse_each(f"value of {key}", given[key], partial(_parse_param, key)) for key in counts}
     logical, physical = host.visible_cores(), len(host.physical_cores())
     for key, count, what in [("threads", logical, "cores"), ("cores", physical, "known cores")]:
         if (asked := max(params.get(key, ()), default=0)) > count:
             raise BadInput(f"{key}={asked} is more than this machine's {count} {what}")
     return {key: values for key, values in params.items() if values}
+
+
+def _parse_conditions(given: Mapping[str, Values]) -> dict[str, tuple[str, ...]]:
+    """Parse the params whose values are words, such as staging=pinned."""
+    found = {key: _parse_each(f"value of {key}", given.get(key), str.lower) for key in CONDITIONS}
+    for key, values in found.items():
+        for value in sorted(set(values) - set(CONDITIONS[key])):
+            raise unknown(f"value of {key}", value, CONDITIONS[key])
+    return {key: values for key, values in found.items() if values}
 
 
 def _parse_impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
@@ -262,6 +275,7 @@ def parse_options(
         impls=_parse_impls(impl, involved),
         repeats=_parse_each("repeat", repeat, partial(parse_count, "repeat")),
         params=_check_params(params or {}, involved),
+        conditions=_parse_conditions(params or {}),
         suite=suite,
         passes=None if passes is None else parse_count("passes", passes),
         fallback=fallback is not None,

@@ -10,14 +10,17 @@ from breakeven.core import host
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import BadInput
-from breakeven.core.targets import Device
+from breakeven.core.targets import Device, Target
 from breakeven.experiments.design import Arm
+from breakeven.measure import twins
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.distributed.jobs import collective_jobs
 from breakeven.measure.job import Job
 from breakeven.measure.memory import ASSUMED_ACCELERATOR_BYTES
 from breakeven.measure.options import Options
+from breakeven.results.conditions import CONDITIONS
 from breakeven.results.rates import LARGE_CACHE_BYTES
+from breakeven.results.row import grouped
 from breakeven.workloads.runnable import RunnableWorkload
 from breakeven.workloads.spec import SweepLimits, Workload
 
@@ -79,6 +82,8 @@ def _repeats(job: Job, options: Options, limits: SweepLimits) -> Sequence[int]:
     if options.repeats or options.scopes or "request" not in workload.scopes:
         return options.repeats or [1]
     gives_slope = job.scope == "resident" and job.target.is_accelerator
+    if workload.in_suite and not (limits.full or options.shapes or workload.is_short(case.shape)):
+        gives_slope = False  # the wait at the end is the same as in a short case, which shows it better
     is_typical = (case.shape, case.dtype) == (workload.typical_shape, workload.quick_dtypes[0])
     checks_slope = job.scope == "request" and limits.accelerator_bytes and is_typical
     if gives_slope or checks_slope:
@@ -86,11 +91,29 @@ def _repeats(job: Job, options: Options, limits: SweepLimits) -> Sequence[int]:
     return [1]
 
 
+def _under_conditions(job: Job, options: Options, pins: bool = False, loads: bool = False) -> Iterator[Job]:
+    """Yield the job under each staging and load that it is to be measured with.
+
+    Unless the user has named those, the job runs plainly, and also through pinned buffers if it `pins`, and
+    under sustained load if it `loads`. A job that cannot have a named condition runs plainly, as the rival of
+    those that can.
+    """
+    stagings = options.conditions.get("staging") or CONDITIONS["staging"][: 2 if pins else 1]
+    loadings = options.conditions.get("load") or CONDITIONS["load"][: 2 if loads else 1]
+    for staging, load in itertools.product(stagings, loadings):
+        variant = replace(job, is_pinned=staging == "pinned", is_sustained=load == "sustained")
+        if (variant.is_pinned or variant.is_sustained) and variant.skip_reason:
+            yield replace(job, is_sustained=variant.is_sustained and job.scope != "cold")
+            if not options.conditions:
+                continue  # otherwise its row says why, if no job can have the condition
+        yield variant
+
+
 def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
     """Leave out the jobs that cannot run, unless a value that the user named would then have no row.
 
-    Such a job is kept so that its row can say why it is unsupported. A CPU's `kernel` job is kept only if the
-    user named the scopes.
+    Such a job is kept so that its row can say why it is unsupported. Without a device clock, a `kernel` job
+    is kept only if the user named the scopes.
     """
     ordinary = [each for each in workloads.installed().values() if not each.has_ranks]
     incomplete_families = {each.family for each in ordinary if each not in options.workloads}
@@ -105,6 +128,8 @@ def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
         (options.scopes, lambda job: job.scope),
         (options.impls, lambda job: job.impl),
         (options.params.get("cores"), lambda job: job.cores),
+        (options.conditions.get("staging"), lambda job: job.is_pinned),
+        (options.conditions.get("load"), lambda job: job.is_sustained),
         (options.params.get("ranks"), lambda job: job.params.get("ranks")),
         (options.shapes, lambda job: job.is_distributed and (job.case.workload, job.case.shape)),
     ]
@@ -112,30 +137,74 @@ def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
     answered = [(value_of, set(map(value_of, possible))) for named, value_of in axes if named]
 
     def is_needed(job: Job) -> bool:
-        if job.scope == "kernel" and not (options.scopes or job.target.is_accelerator):
+        has_clock = job.target.is_accelerator and job.backend.has_device_clock
+        if job.scope == "kernel" and not (options.scopes or has_clock):
+            return False
+        if job.is_pinned and job.scope != "request" and "request" in (options.scopes or job.workload.scopes):
             return False
         return any(value_of(job) not in values for value_of, values in answered)
 
     return [job for job in jobs if not job.skip_reason or is_needed(job)]
 
 
-def _host_limits(options: Options, accelerator_bytes: int = 0) -> SweepLimits:
+def _host_limits(options: Options) -> SweepLimits:
     is_full = options.suite == "full"
-    return SweepLimits(is_full, host.swept_cache_bytes(), accelerator_bytes, host.native_dtypes())
+    return SweepLimits(is_full, host.swept_cache_bytes(), 0, host.native_dtypes())
+
+
+def _stand_for_their_devices(choices: Sequence[SelectedDevice], options: Options) -> set[Target]:
+    """Return the targets that get pinned requests, sustained load, and every `kernel` and repeated row.
+
+    Those say more of the device than of the library, so the whole quick suite uses one library per device.
+    The others get `kernel` and repeated rows only at the two ends of each sweep.
+    """
+    targets = [choice.device.target for choice in choices if choice.device.target.is_accelerator]
+    if options.scopes:
+        return set()
+    if options.workloads or options.suite == "full":
+        return set(targets)
+    return {members[0] for members in grouped(targets, lambda target: target.device).values()}
+
+
+def _is_brief(job: Job, options: Options, limits: SweepLimits) -> bool:
+    """Return whether the job is one of the quick suite's that cost much, or that a GPU times steadily."""
+    if options.suite == "full" or options.shapes or not (limits.accelerator_bytes and job.workload.in_suite):
+        return False
+    return not job.runnable.is_short(job.case.shape) or (job.target.is_accelerator and job.scope != "request")
+
+
+def _is_end_of_sweep(job: Job, options: Options, limits: SweepLimits) -> bool:
+    shapes = options.shapes or sorted(
+        job.runnable.suite_shapes(limits, job.case.dtype), key=job.runnable.size
+    )
+    return bool(options.shapes) or job.case.shape in (shapes[0], shapes[-1])
 
 
 def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:
     """Yield the jobs of the sweeps. Every target gets the same sizes, so that no GPU wins one unopposed."""
     accelerators = [choice.device for choice in choices if choice.device.target.is_accelerator]
     memories = [device.memory_bytes or ASSUMED_ACCELERATOR_BYTES for device in accelerators]
-    limits = _host_limits(options, min(memories, default=0))
+    host_limits, standing = _host_limits(options), _stand_for_their_devices(choices, options)
+    limits = replace(
+        host_limits, accelerator_bytes=min(memories, default=0), is_quick_suite=not host_limits.full
+    )
     for workload in (each for each in options.swept_workloads if isinstance(each, RunnableWorkload)):
         cases, impls = _cases(workload, options, limits), options.impls or workload.suite_impls()
         for (case, scope), choice, impl in itertools.product(cases, choices, impls):
             job = Job(case, choice.device, choice.requested, scope, impl, 1)
-            for repeat in _repeats(job, options, limits):
+            is_hosts = case.shape in (options.shapes or workload.suite_shapes(host_limits, case.dtype))
+            may_be_spared = not (is_hosts or job.target.is_accelerator)
+            job = replace(job, may_be_spared=may_be_spared, is_brief=_is_brief(job, options, limits))
+            pins = job.target in standing
+            loads = pins and scope == "resident" and not options.shapes
+            loads = loads and case.shape in workload.sustained_shapes(limits, case.dtype)
+            repeats = _repeats(job, options, limits)
+            if standing and not pins and scope != "request" and not _is_end_of_sweep(job, options, limits):
+                repeats = [] if scope == "kernel" else options.repeats or [1]
+            for repeat in repeats:
                 for threads, cores in _pools(job.device, options):
-                    yield replace(job, repeat=repeat, threads=threads, cores=cores)
+                    variant = replace(job, repeat=repeat, threads=threads, cores=cores)
+                    yield from _under_conditions(variant, options, pins, loads and repeat == 1)
 
 
 def _device_limits(device: Device, options: Options) -> SweepLimits:
@@ -187,9 +256,16 @@ def _revision_jobs(jobs: Sequence[Job], options: Options) -> Iterator[Job]:
 def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     """Return the jobs of the sweeps, experiments and collectives. Raise BadInput if none is left."""
     arms = [arm for experiment in options.selected_experiments for arm in experiment.arms]
-    experiment_jobs = (job for arm in arms for choice in choices for job in _arm_jobs(arm, choice, options))
-    planned = [*_suite_jobs(options, choices), *experiment_jobs, *collective_jobs(options, choices)]
-    wanted = list(dict.fromkeys(planned))
+    firsts = choices if options.on else twins.first_of_each_model(choices)
+    experiment_jobs = [job for arm in arms for choice in firsts for job in _arm_jobs(arm, choice, options)]
+    if options.conditions:
+        experiment_jobs = [each for job in experiment_jobs for each in _under_conditions(job, options)]
+    planned = [*_suite_jobs(options, firsts), *experiment_jobs]
+    planned += [
+        *twins.checks(planned, [x for x in choices if x not in firsts]),
+        *collective_jobs(options, choices),
+    ]
+    wanted = list({job: job for job in planned}.values())  # a job that an experiment needs is never spared
     if not (jobs := _drop_unrunnable(wanted, options)):
         cause = f": for {wanted[-1].case.workload}, {wanted[-1].skip_reason}" if wanted else ""
         raise BadInput(f"these options select nothing that can run{cause}")

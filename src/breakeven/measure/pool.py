@@ -4,14 +4,17 @@ import contextlib
 import os
 import random
 import shutil
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from breakeven.backends import registry
-from breakeven.core.process import Worker, WorkerDied
+from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure.discovery import thread_environment
 from breakeven.measure.job import Job
+from breakeven.measure.recorder import DID_NOT_START
 from breakeven.measure.runner import Runner, adoptions
 from breakeven.measure.worker import state
 from breakeven.measure.worker.state import Failure, WorkerState
@@ -22,6 +25,8 @@ T = TypeVar("T")
 COMPILE_CACHES = {name for spec in registry.specs() for name in spec.compile_caches}
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
+# A start can fail for a passing reason, as while a device's last owner is still letting go of it.
+MAX_STARTS, RESTART_PAUSE_S = 3, 1.0
 
 
 def _environment(job: Job) -> dict[str, str]:
@@ -69,7 +74,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         self._workers: dict[object, Worker] = {}
         self._starting: dict[object, int] = {}  # the number of answers that each starting worker still owes
         self._unused: set[object] = set()  # the workers that can still take a `cold` job
-        self._broken: dict[object, str] = {}  # why a worker did not start
+        self._broken: dict[object, list[str]] = defaultdict(list)  # why each start of a worker failed
         self._cpu = random.choice([*os.sched_getaffinity(0)]) if hasattr(os, "sched_getaffinity") else None
         point_caches(runner.folder, cold=False)
 
@@ -108,9 +113,11 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 for _ in range(answers):
                     self.runner.receive(self._workers[key])
                 self._workers[key].freeze()
+                self._broken[key].clear()
             except WorkerDied as error:
                 self._workers.pop(key).close()
-                self._broken[key] = str(error)
+                # A start that hangs is not tried again, as each try would take minutes.
+                self._broken[key] += [str(error)] * (MAX_STARTS if isinstance(error, WorkerTimedOut) else 1)
 
     def ask(self, job: Job, task: Callable[..., T], *arguments: Any, allowance_s: float = 0) -> T | Failure:
         """Have the job's worker call a method of its WorkerState. If it dies, raise WorkerDied."""
@@ -118,11 +125,13 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         self._wait_until_started()
         if is_cold and key not in self._unused:
             self.discard(job)
-        if key not in self._workers and key not in self._broken:
+        while key not in self._workers:
+            if len(failures := self._broken[key]) >= MAX_STARTS:
+                raise WorkerDied(f"{job.target.library} {DID_NOT_START}: {failures[-1]}")
+            if failures and job.target.is_accelerator:
+                time.sleep(RESTART_PAUSE_S)
             self.launch([job])
             self._wait_until_started()
-        if key in self._broken:
-            raise WorkerDied(f"{job.target.library} did not start: {self._broken[key]}")
         self._unused.discard(key)
         limit = (
             self.runner.options.time_limit + allowance_s + (COMPILER_START_S if job.impl == "compiled" else 0)

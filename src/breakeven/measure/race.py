@@ -18,6 +18,7 @@ from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.schedule import passes_owed
+from breakeven.measure.sparing import Sparing
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results import rates, turns
@@ -26,7 +27,9 @@ from breakeven.results.row import Row, grouped
 
 CPU_BUDGET = SamplingBudget(stretch_s=0.001, sampling_s=0.0004, rewarming_s=0.0004)
 # An idle accelerator takes tens of milliseconds to raise its clock.
-ACCELERATOR_BUDGET = SamplingBudget(stretch_s=0.02, sampling_s=0.002, rewarming_s=0.06, self_warming_s=0.5)
+ACCELERATOR_BUDGET = SamplingBudget(
+    stretch_s=0.002, waking_stretch_s=0.02, sampling_s=0.002, rewarming_s=0.06, self_warming_s=0.06
+)
 # No call can leave data that is far larger than the cache in it, so such a call needs only its threads awake.
 PAST_CACHE_SELF_WARMING_S = 0.002
 # A cache needs up to ten calls to take back the data that a rival has evicted. This is their pace together.
@@ -42,10 +45,12 @@ MAX_RECHECKED_BYTES = 2**22
 
 
 def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
-    """Return the budget of one turn. A CPU's warm-up also uses the best time of the row's earlier passes."""
+    """Return the budget of one turn. The warm-up also uses the best time of the row's earlier passes."""
+    budget = ACCELERATOR_BUDGET if job.target.is_accelerator else CPU_BUDGET
+    # A kernel's time says nothing of the host's, by which the warm-up begins.
+    budget = replace(budget, known_s=row.min_s or 0.0) if row and job.scope != "kernel" else budget
     if job.target.is_accelerator or not row:
-        return ACCELERATOR_BUDGET if job.target.is_accelerator else CPU_BUDGET
-    budget = replace(CPU_BUDGET, known_s=row.min_s or 0.0)
+        return budget
     if rates.is_past_cache(row):
         return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
     refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S
@@ -71,7 +76,10 @@ class Entrant:
 class Race:
     """A race gives each of its jobs one pass."""
 
-    def __init__(self, pool: WorkerPool, prepare: CasePreparer, jobs: Sequence[Job], title: str) -> None:
+    def __init__(
+        self, pool: WorkerPool, prepare: CasePreparer, sparing: Sparing, jobs: Sequence[Job], title: str
+    ) -> None:
+        self.sparing = sparing
         self.pool, self.runner, self.recorder = pool, pool.runner, pool.runner.recorder
         self.prepare, self.jobs, self.title, self.key = prepare, jobs, title, turns.new_key()
         self.deciding = deciding_scopes((job.case.workload, job.scope) for job in jobs)
@@ -89,16 +97,30 @@ class Race:
             turns_taken += 1
             for contest in contests:
                 self.runner.announce(f"{self.title}: {contest[0].job.case}")
-                for entrant in random.sample(contest, len(contest)):
-                    if not (entrant.is_done or self.recorder.rows[entrant.job].is_abandoned):
+                # Whether a CPU is spared depends on its rivals' times, so it goes last until that is decided.
+                for entrant in sorted(random.sample(contest, len(contest)), key=self._may_be_spared):
+                    if not (entrant.is_done or rows[entrant.job].is_abandoned or self._spare(entrant)):
                         self._take_turn(entrant)
                 self._retire(contest, turns_taken)
             contests = [contest for contest in contests if not all(each.is_done for each in contest)]
             random.shuffle(contests)
-        for job in memory.to_restart({job: rows[job] for job in self.jobs}):
+        for job in memory.to_restart({job: rows[job] for job in self.jobs if job in rows}):
             self.pool.discard(job)
         self.pool.release(self.jobs)
         self.recorder.update_rows()
+
+    def _may_be_spared(self, entrant: Entrant) -> bool:
+        return entrant.job.may_be_spared and not (entrant.is_done or self.recorder.rows[entrant.job].passes)
+
+    def _spare(self, entrant: Entrant) -> bool:
+        """Take the entrant out of the run if it is a CPU that has clearly lost, and return whether it was."""
+        if self._may_be_spared(entrant):
+            self.recorder.update_rows()
+            if self.sparing.has_lost(entrant.job):
+                self.recorder.spare(entrant.job)
+                self.runner.count_measurement()
+                entrant.is_done = True
+        return entrant.is_done
 
     def _share(self, entrant: Entrant, is_close: bool) -> tuple[int, float]:
         if self.runner.options.against:
@@ -116,7 +138,7 @@ class Race:
             max_turns, seconds = self._share(each, is_close=len(close) > 1 and each in close)
             later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
             has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
-            each.is_done |= has_had_enough or each.job.scope == "cold" or each.best_s == math.inf
+            each.is_done |= has_had_enough or each.best_s == math.inf
 
     def _take_turn(self, entrant: Entrant) -> None:
         job = entrant.job
@@ -129,6 +151,7 @@ class Race:
         if measurement.status == "ok":
             seconds = median(measurement.samples)
             entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
+            entrant.is_done = measurement.is_only_turn
             if was_set_up:
                 entrant.shortest_turn_s = min(entrant.shortest_turn_s, time.perf_counter() - start)
             return

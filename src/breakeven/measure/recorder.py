@@ -22,7 +22,8 @@ from breakeven.results.row import Row, identity_without
 
 # A resumed run must have the same values in these columns as the run that it completes.
 MUST_MATCH_ON_RESUME = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
-
+# This stands in the note of a row that failed through no fault of its own, and that a resume tries again.
+DID_NOT_START = "did not start"
 
 # Rows are saved this often, so that a run that is killed loses no more than the last two seconds.
 SAVE_INTERVAL_S = 0.9
@@ -42,12 +43,14 @@ class ResultRecorder:
         self.loss: RankLost | None = None  # why the run ended early
         self.is_out_of_time = self.is_traced = False
         self.left_out: list[Row] = []  # the rows that the budget left without a reading
+        self.spared: dict[Job, Row] = {}  # the blank rows of a CPU that had clearly lost at smaller sizes
         self._earlier: dict[Job, Row] = {}  # the rows that a resumed file already had
         self._turns: dict[Job, dict[str, list[TurnTime]]] = defaultdict(dict)  # by the key of their race
         self._by_case: dict[Case, list[Job]] = defaultdict(list)
         self._counts: dict[Case, dict[str, Any]] = {}
         self._stale: set[Job] = set()
         self._unsaved: dict[Job, None] = {}
+        self._unreserved: list[Row] = []  # the rows that have no place in the file yet
         self._saved_at = time.monotonic()
         self.add(jobs)
 
@@ -56,6 +59,7 @@ class ResultRecorder:
         for job in jobs:
             self.rows[job] = self._blank(job)._replace(**self._counts.get(job.case, {}))
             self._by_case[job.case].append(job)
+            self._unreserved.append(self.rows[job])
 
     def create(self, out: Path | None) -> None:
         """Start a result file at `out`, or else at a default path."""
@@ -82,12 +86,16 @@ class ResultRecorder:
             if problem := self._mismatch_reason(saved, job, extras):
                 raise BadInput(f"cannot resume {path}: {problem}")
             assert job
+            if saved.status == "failed" and f"{job.target.library} {DID_NOT_START}: " in saved.note:
+                saved = saved._replace(status="ok", note="")
             self._earlier[job] = saved
         if first := next(iter(self._earlier.values()), None):
             for job, row in self.rows.items():
                 self.rows[job] = row._replace(run_id=first.run_id, started_at=first.started_at)
             self.rows |= self._earlier
-        self.file = writer.ResultFile(path, self._earlier.values())
+        self.file = writer.ResultFile(
+            path, (x for x in self._earlier.values() if x.median_s or x.status != "ok")
+        )
 
     def _latest_default(self) -> Path | None:
         """Return this machine's newest default file that has these options.
@@ -129,6 +137,10 @@ class ResultRecorder:
     def record(self, job: Job, measurement: Measurement, race: str | None = None) -> None:
         """Add one turn to the job's row. Without the key of a `race`, the turn is a pass by itself."""
         row, race = self.rows[job], race or turns.new_key()
+        if measurement.sensors:
+            row = row._replace(
+                clock_mhz=measurement.sensors.clock_mhz, power_watts=measurement.sensors.power_watts
+            )
         if measurement.status != "ok" or measurement.notes or measurement.error is not None:
             notes = dict.fromkeys(
                 part for note in (row.note, *measurement.notes) for part in note.split("; ")
@@ -168,9 +180,15 @@ class ResultRecorder:
         self.update_rows()
         unsaved, self._unsaved = self._unsaved, {}
         if self.file and unsaved:
-            self.file.reserve(self.rows.values())
+            self.file.reserve(self._unreserved)
+            self._unreserved = []
             self.file.save(*(self.rows[job] for job in unsaved))
         self._saved_at = time.monotonic()
+
+    def spare(self, job: Job) -> None:
+        """Take a job out of the run. It gets no row in the file, so that placement estimates its time."""
+        self.spared[job] = self.rows.pop(job)
+        self._by_case[job.case].remove(job)
 
     def end_early(self) -> None:
         """Set aside the rows that have no reading. They stay out of the file, so that --resume adds them."""

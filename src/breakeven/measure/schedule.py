@@ -30,6 +30,8 @@ def passes_owed(job: Job, row: Row, options: Options) -> int:
         if (row.median_s or 0) > max_cold_s:
             return 0
     wanted = options.passes or (COLLECTIVE_PASSES if job.is_distributed else MIN_PASSES)
+    if job.is_brief and not options.passes:
+        wanted -= 1
     return max(0, wanted - (row.passes or 0))
 
 
@@ -62,11 +64,15 @@ def in_open_contests(rows: Mapping[Job, Row], options: Options) -> list[Job]:
     """Return the jobs whose further passes could still settle a contest in the deciding scope."""
     if options.against:
         return _unclear_against(options.against, rows)
-    timed = [job for job, row in rows.items() if row.can_win and row.median_s and not job.is_distributed]
+    timed = [job for job, row in rows.items() if row.can_win and row.median_s]
+    timed = [job for job in timed if not (job.is_distributed or job.is_twin_check)]
     scopes = deciding_scopes((job.case.workload, job.scope) for job in timed if job.scope != "cold")
     deciding = (job for job in timed if job.scope == scopes.get(job.case.workload))
     contests = grouped(deciding, lambda job: job.contest)
-    undecided = (_undecided(jobs, rows) for jobs in contests.values())
+    # A contest has two verdicts: that of plain requests, and that with the pinned ones too.
+    views = [*contests.values()]
+    views += [[x for x in jobs if not x.is_pinned] for jobs in views if any(x.is_pinned for x in jobs)]
+    undecided = (_undecided(jobs, rows) for jobs in views if jobs)
     return [
         job for jobs in undecided if any((rows[x].passes or 0) < MAX_PASSES for x in jobs) for job in jobs
     ]

@@ -1,4 +1,4 @@
-"""Say what a run's time budget left out."""
+"""Say what a run left out, because of its time budget or because a CPU had already lost."""
 
 from breakeven.core.units import plural
 from breakeven.measure import schedule
@@ -15,6 +15,20 @@ def _unread(recorder: ResultRecorder) -> str:
     if len(names) > MAX_NAMED_WORKLOADS:
         names[MAX_NAMED_WORKLOADS - 1 :] = [f"{len(names) - MAX_NAMED_WORKLOADS + 1} more workloads"]
     return f"{plural(len(recorder.left_out), 'row')} ({', '.join(names)})"
+
+
+def spared_report(recorder: ResultRecorder) -> str:
+    """Return a sentence on the sizes that the CPU was spared, or an empty string if there are none."""
+    if not (spared := sorted(recorder.spared.values(), key=lambda row: row.order)):
+        return ""
+    by_case = grouped(spared, lambda row: row.case)
+    cases = (
+        f"{case} on {', '.join(dict.fromkeys(x.target for x in rows))}" for case, rows in by_case.items()
+    )
+    return (
+        f"The CPU had clearly lost at smaller sizes, so these were not run, and their times are estimated: "
+        f"{'; '.join(cases)}. To measure one, name it with --shape."
+    )
 
 
 def budget_report(recorder: ResultRecorder) -> str:

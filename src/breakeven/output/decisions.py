@@ -158,7 +158,7 @@ def by_size(sizes: Sizes) -> str:
             if not x.decisive:
                 lines.append(f"    {OUTCOME_NOTES[x.outcome]} with {x.rival}")
     flips = _crossovers(sizes.crossovers) or "With one target or one size, nothing flips."
-    return sections([table(lines), flips])
+    return sections([table(lines), flips, paragraphs(sizes.notes)])
 
 
 def tally(counts: Tally, measure: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from breakeven.core.units import format_joules, format_rate, format_time, plural, three_digits
 from breakeven.experiments.findings import Answer, answers
 from breakeven.measure.options import Options
-from breakeven.output import decisions, distributed, models
+from breakeven.output import decisions, distributed, models, sustained
 from breakeven.output.decisions import row_time, worst_error
 from breakeven.output.layout import Lines, paragraphs, sections, table, wrapped
 from breakeven.placement.survey import Series, Survey
@@ -96,7 +96,9 @@ def _margin(rankings: Sequence[Ranking[Any]]) -> str:
     if not closest.margin:
         return "no rival gave a valid time"
     if closest.decisive:
-        return f"{three_digits(closest.margin)}x faster than {closest.closest_rival}"
+        basis = closest.rivals[0].score.basis
+        lead = f"{three_digits(closest.margin)}x faster than {closest.closest_rival}"
+        return lead if basis == "measured" else f"{lead} ({basis})"
     return f"{decisions.OUTCOME_NOTES[closest.outcome]}: {rival}"
 
 
@@ -152,6 +154,8 @@ def summary(rows: Sequence[Row], path: Path | None, options: Options, elsewhere:
         _every_row(measured) if 0 < len(measured) <= MAX_LISTED_ROWS else "",
         _winners(WINNERS_TITLE, winners),
         _winners(VARIANTS_TITLE, survey.within_targets(ranked)),
+        paragraphs(survey.staging_advice()),
+        paragraphs(sustained.sentences(survey.rows)),
         *model_tables.values(),
         distributed.collectives(collectives),
         _energy(rows),

@@ -48,7 +48,7 @@ def about_machine() -> Iterator[str]:
         )
     if (nodes := host.memory_nodes()) > 1 and not host.is_memory_interleaved():
         yield (
-            f"this machine has {nodes} memory nodes, and the inputs will lie in one, as a plain program's do. "
+            f"this machine has {nodes} memory nodes, and the inputs lie in one, as a plain program's do. "
             "To measure the bandwidth of all: numactl --interleave=all breakeven run"
         )
     if (busy := psutil.cpu_percent(interval=0.2)) > BUSY_PERCENT:
@@ -57,5 +57,5 @@ def about_machine() -> Iterator[str]:
 
 def before_run(missing: Iterable[Missing]) -> list[str]:
     """Return a line for each back end that is skipped, and for each warning about the machine."""
-    skipped = [f"skipped {each.backend}: {each}" for each in missing]
+    skipped = [f"skipped {each.backend}: {each}" for each in missing if not each.backend.is_for_macs]
     return [*skipped, *(f"warning: {each}" for each in about_machine())]

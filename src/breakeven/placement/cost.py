@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from breakeven.core.cases import Shape
 from breakeven.core.targets import Location
-from breakeven.costmodel.index import DOWNLOAD, UPLOAD, ResultIndex
+from breakeven.costmodel.index import DOWNLOAD, PINNED_SUFFIX, UPLOAD, ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS
 from breakeven.placement.question import PlacementOptions
@@ -36,6 +36,7 @@ class Transfers:
     def __init__(self, index: ResultIndex, profile: Profile, shape: Shape, options: PlacementOptions) -> None:
         self.upload = self.download = ZERO
         self.unknown: set[Location] = set()  # the locations whose transfers have no rows
+        self._suffix = PINNED_SUFFIX if profile.is_pinned else ""
         workload, itemsize, here = profile.workload, profile.dtype.itemsize, profile.location
         if not options.data_on.holds(here):
             for each in workload.moving(shape)[: 1 if options.resident_weights else None]:
@@ -45,7 +46,8 @@ class Transfers:
 
     def _move(self, index: ResultIndex, source: Location, destination: Location, size: int) -> None:
         """Add one copy of `size` bytes, which goes through the host."""
-        down, up = index.transfer(DOWNLOAD, source, size), index.transfer(UPLOAD, destination, size)
+        down = index.transfer(DOWNLOAD + self._suffix, source, size)
+        up = index.transfer(UPLOAD + self._suffix, destination, size)
         self.download, self.upload = total(self.download, down or ZERO), total(self.upload, up or ZERO)
         self.unknown |= {each for each, copy in [(source, down), (destination, up)] if not copy}
 

@@ -13,7 +13,7 @@ from breakeven.core.cases import Shape, comma_items, parse_count, parse_scope, s
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
-from breakeven.placement import operation, plan, prediction, regret, sizes, tracing
+from breakeven.placement import operation, plan, prediction, regret, sizes, staging, tracing
 from breakeven.placement.chain import Chain, check_chain
 from breakeven.placement.contest import Contest
 from breakeven.placement.mix import parse_mix, place_mix
@@ -191,7 +191,7 @@ class Machine:
         sweeps = sizes.sweeps(self._index, self._index.workload(work), dtype, count, options)
         ranges = [each for sweep in sweeps for each in sweep.ranges()]
         crossovers = [each for sweep in sweeps for each in sweep.crossovers()]
-        return Answer(sizes.Sizes(ranges, crossovers), title, options)
+        return Answer(sizes.Sizes(ranges, crossovers, staging.advice(sweeps)), title, options)
 
     def _is_plan_file(self, text: str) -> bool:
         is_workload = text.strip().lower() in self._index.known

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD
-from breakeven.placement import bounds, cold_start
+from breakeven.placement import bounds, cold_start, staging
 from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Cost, Parts
 from breakeven.results.estimate import Timed
@@ -85,6 +85,8 @@ def _reason(contest: Contest, break_even_repeat: int | None) -> str:
 def _notes(contest: Contest) -> Iterator[str]:
     """Yield what the answer had to assume, with the commands that would measure it."""
     step, options, command = contest.step, contest.options, contest.index.command
+    for win in staging.pinned_wins([contest]):
+        yield f"{win} {staging.REMEDY}"
     for cost in contest.best_costs:
         profile, target = cost.profile, cost.profile.target
         case = [step.workload], contest.shape, profile.dtype.name, [target]

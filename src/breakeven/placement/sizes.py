@@ -60,6 +60,7 @@ class Sizes:
 
     ranges: list[Range]
     crossovers: list[Crossover]
+    notes: list[str]
 
 
 def _basis(contests: Iterable[Contest]) -> str:

@@ -8,8 +8,10 @@ from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
+from breakeven.placement import staging
 from breakeven.placement.question import PlacementOptions
 from breakeven.placement.sizes import Sweep, sweeps
+from breakeven.results.conditions import contenders
 from breakeven.results.ranking import Ranking, Tally, deciding_scopes, rank_rows
 from breakeven.results.row import Row, grouped, join_pairs, label, split_pairs
 
@@ -49,7 +51,7 @@ class Survey:
             return order.get(row.workload, len(order)), row.workload, roundoff, row.order
 
         self.name, self.index = name, ResultIndex(rows)
-        self.rows = sorted(self.index.rows, key=position)
+        self.rows = sorted(self.index.all_rows, key=position)
         self.scopes = deciding_scopes((row.workload, row.scope) for row in self.rows)
         # An experiment's workload is reported in a finding and not placed, unless its requests were timed.
         probes = {name for name, each in workloads.installed().items() if not each.in_suite}
@@ -69,13 +71,17 @@ class Survey:
                 self.gaps.setdefault((name, dtype), str(error))
         return []
 
+    def staging_advice(self) -> list[str]:
+        """Return the sentences on the verdicts that pinned buffers would change."""
+        return staging.advice(self.sweeps)
+
     def tally(self) -> Tally:
         """Count the outcomes of all the placed cases that had more than one target."""
         return Tally.of(each for sweep in self.sweeps for each in sweep.rankings.values() if each.rivals)
 
     def _deciding_rows(self, names: Container[str]) -> dict[Series, list[Row]]:
         """Return the valid rows of these workloads by series, in the deciding scope and in `cold`."""
-        rows = (x for x in self.rows if x.can_win and x.workload in names)
+        rows = (x for x in contenders(self.rows) if x.can_win and x.workload in names)
         return grouped((x for x in rows if x.scope in (self.scopes[x.workload], "cold")), Series.of)
 
     def between_targets(self, names: Container[str]) -> Iterator[tuple[Series, dict[str, Ranking[Any]]]]:

@@ -47,12 +47,22 @@ def parse_table(table: Table) -> Sheet:
     return Sheet(rows, {name: column for name, column in found.items() if name not in COLUMNS})
 
 
+def _without_outdated(sheet: Sheet) -> Sheet:
+    """Drop each line that a later one of the same run replaces, as in a large run that was killed."""
+    last = {(row.run_id or at, row.identity): at for at, row in enumerate(sheet.rows)}
+    if len(last) == len(sheet.rows):
+        return sheet
+    extras = {name: [column[at] for at in last.values()] for name, column in sheet.extras.items()}
+    return Sheet([sheet.rows[at] for at in last.values()], extras)
+
+
 def read_sheet(path: Path) -> Sheet:
     """Read a CSV file, or the JSON that pytest-benchmark saves."""
     contents = decode(path)
     is_json = contents.raw[:100].decode(contents.encoding, "ignore").lstrip("\ufeff \t\r\n").startswith("{")
     table = benchmark_json.read_table(path, str(contents)) if is_json else read_table(path, contents)
-    return parse_table(table)
+    sheet = parse_table(table)
+    return _without_outdated(sheet) if "turns_s" in table.columns else sheet
 
 
 def check_external_rows(rows: list[Row]) -> list[Row]:

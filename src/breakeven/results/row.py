@@ -62,6 +62,8 @@ class Row(NamedTuple):
     ops_per_joule: float | None = None
     idle_watts: float | None = None
     energy_meters: str = ""
+    clock_mhz: float | None = None
+    power_watts: float | None = None
     threads: int | None = None
     device_name: str = ""
     device_memory_bytes: int | None = None

@@ -1,4 +1,4 @@
-"""Write result files. A file is written whole or not at all, and never over that of another run."""
+"""Write result files. A change is written whole or not at all, and never over that of another run."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from breakeven.results.cells import guard
 from breakeven.results.row import COLUMNS, Row
 
 DEFAULT_FOLDER = Path("results")
+MAX_REWRITTEN_BYTES = 2**20  # a file up to this size is rewritten whole at every save
 
 
 def _line(cells: Iterable[object]) -> bytes:
@@ -26,12 +27,17 @@ def _line(cells: Iterable[object]) -> bytes:
 
 
 class ResultFile:
-    """Keeps the rows of one run, and rewrites their file each time that some are saved."""
+    """Keeps the rows of one run, and brings their file up to date each time that some are saved.
+
+    Rewriting a large file every time would make the bytes written grow with the square of the rows. So
+    changed rows are appended to it, until they are as large as the rest. A reader takes a row's last line.
+    """
 
     def __init__(self, path: Path, rows: Iterable[Row] = ()) -> None:
         self.path = path
         self._destination = path.absolute()
         self._lines: dict[tuple[object, ...], bytes] = {}
+        self._compact_bytes = self._appended_bytes = 0
         self.save(*rows)
 
     def reserve(self, rows: Iterable[Row]) -> None:
@@ -41,9 +47,19 @@ class ResultFile:
 
     def save(self, *rows: Row) -> None:
         """Add or update these rows."""
-        for row in rows:
-            self._lines[row.identity] = _line(row)
-        files.replace(self._destination, b"".join([_line(COLUMNS), *self._lines.values()]))
+        changed = {row.identity: _line(row) for row in rows}
+        self._lines |= changed
+        self._appended_bytes += sum(map(len, changed.values()))
+        if max(MAX_REWRITTEN_BYTES, self._appended_bytes) < self._compact_bytes:
+            files.append(self._destination, b"".join(changed.values()))
+        else:
+            self.compact()
+
+    def compact(self) -> None:
+        """Rewrite the file with one line per row."""
+        contents = b"".join([_line(COLUMNS), *self._lines.values()])
+        files.replace(self._destination, contents)
+        self._compact_bytes, self._appended_bytes = len(contents), 0
 
 
 def _claim(path: Path) -> bool:

@@ -42,7 +42,7 @@ class UserOperation(BoundOperation):
             operation = _on_copies(operation, data.changed, backend.namespace().copy)
         super().__init__(backend, workload, operation, hosts, (), repeat)
         self.weights = {position: backend.wait(backend.upload(hosts[position])) for position in data.resident}
-        self.is_handwritten = is_handwritten
+        self.is_handwritten = self.may_change_inputs = is_handwritten
         self.output, self.fetch = lambda: None, self._fetch
 
     def _download(self, leaf: Any) -> Any:
@@ -55,6 +55,12 @@ class UserOperation(BoundOperation):
 
     def _fetch(self, result: Any) -> Any:
         return list(map(self._download, leaves(result)))
+
+    def outputs(self, result: Any) -> list[Array]:
+        return leaves(result)
+
+    def from_outputs(self, outputs: list[HostArray]) -> Any:
+        return outputs
 
     def reusable_output(self) -> None:
         return None

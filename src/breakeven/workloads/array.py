@@ -55,6 +55,7 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
     # Returns the parts to check, where the whole reference would take too much time or memory.
     parts: Callable[[Shape], list[Part] | None] = lambda shape: None
     full_cold: Shape | None = None  # a shape that gets a `cold` row in the full suite only
+    draws_most_power: bool = False  # the largest case of the sweep is also timed under sustained load
     is_copy: bool = False  # the output must be bit-exact, and must not be an alias of the input
 
     def columns(self, case: Case) -> dict[str, Any]:
@@ -76,6 +77,9 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
     def cold_shapes(self, named: list[Shape], dtype: DType, full: bool) -> list[Shape]:
         shape = self.typical_shape or (self.full_cold if full else None)
         return [shape] if shape and not named and dtype == self.quick_dtypes[0] else []
+
+    def sustained_shapes(self, limits: SweepLimits, dtype: DType) -> list[Shape]:
+        return [max(self.sweep(limits, dtype), key=self.flops)] if self.draws_most_power else []
 
     def suite_dtypes(self, named: list[Shape], full: bool) -> tuple[DType, ...]:
         """Leave out the quick suite's second dtype if the user names a shape, as they want that one case."""

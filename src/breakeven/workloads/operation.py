@@ -44,6 +44,7 @@ class BoundOperation:
     """
 
     fills_output = True  # the operation writes into the `out` that it is given
+    may_change_inputs = False
 
     def __init__(
         self,
@@ -59,6 +60,8 @@ class BoundOperation:
         self.is_single_threaded = isinstance(operation, SingleThreaded) and not backend.target.is_accelerator
         self.arrange = operation.arrange if isinstance(operation, Arranged) else None
         self.weights: dict[int, Array] = {}  # the inputs that stay on the device, by position
+        # The rows of one case may share their inputs on an accelerator, which are then uploaded only once.
+        self.uploads: dict[int, Array] | None = None
         self.stays_on_device = workload.stays_on_device
         self.ends_on_device = workload.destination == Memory.DEVICE
         self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
@@ -92,7 +95,11 @@ class BoundOperation:
 
     def inputs_in_place(self) -> list[Array]:
         """Return the inputs ready for a launch. Wait for the uploads, so that they are not timed later."""
-        inputs = self.placed(lambda host: self.backend.wait(self.place(host)))
+        uploads = {} if self.uploads is None else self.uploads
+        for at in self.moving:
+            if at not in uploads:
+                uploads[at] = self.backend.wait(self.place(self.hosts[at]))
+        inputs = [(self.weights | uploads)[at] for at in range(len(self.hosts))]
         return list(map(self.backend.wait, self.arrange(*inputs))) if self.arrange else inputs
 
     def reusable_output(self) -> Array:
@@ -133,6 +140,42 @@ class BoundOperation:
             for _ in times:
                 out = operation(*inputs, out)
             return self.fetch(out)
+
+        return request
+
+    def outputs(self, result: Any) -> list[Array]:
+        """Return the arrays and numbers that a result consists of."""
+        return [result]
+
+    def from_outputs(self, outputs: list[HostArray]) -> Any:
+        """Return what `fetch` would give for a result with these outputs."""
+        return outputs[0]
+
+    def pinned_request(self) -> Call:
+        """Return a request whose inputs and outputs lie in pinned buffers, as in a program that reuses them.
+
+        Every buffer starts as zeros, so that a copy which is left out or not waited for gives a wrong answer.
+        """
+        backend, arrange = self.backend, self.arrange or (lambda *same: same)
+        inputs = self.placed(lambda host: backend.wait(backend.upload(np.zeros(host.shape, host.dtype))))
+        uploads = [(backend.pin(self.hosts[at]), inputs[at]) for at in self.moving]
+        out = self.poisoned(self.reusable_output())
+        launch = None if self.arrange else self.launches(inputs, out)
+
+        def compute() -> Any:
+            for buffer, array in uploads:
+                backend.copy_in(buffer, array)
+            return launch() if launch else self.launches(arrange(*inputs), out)()
+
+        first = self.outputs(self.fetch(compute()))
+        buffers = [
+            backend.pin(np.zeros(x.shape, x.dtype)) if isinstance(x, np.ndarray) else None for x in first
+        ]
+
+        def request() -> Any:
+            pairs = zip(self.outputs(compute()), buffers, strict=True)
+            outputs = [x if buffer is None else backend.copy_out_pinned(x, buffer) for x, buffer in pairs]
+            return self.from_outputs(backend.wait(outputs))
 
         return request
 

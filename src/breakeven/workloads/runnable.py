@@ -38,6 +38,10 @@ class RunnableWorkload(Workload):
     def cold_shapes(self, named: list[Shape], dtype: DType, full: bool) -> list[Shape]:
         """Return the shapes that get a `cold` row. Each costs a process, so they are few."""
 
+    def sustained_shapes(self, limits: SweepLimits, dtype: DType) -> list[Shape]:
+        """Return the shapes that an accelerator also runs under sustained load. Each costs seconds."""
+        return []
+
     def suite_dtypes(self, named: list[Shape], full: bool) -> tuple[DType, ...]:
         """Return the dtypes that run when the user names none. `named` are the shapes that they named."""
         return self.dtypes if full else self.quick_dtypes

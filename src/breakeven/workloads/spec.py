@@ -33,6 +33,7 @@ class SweepLimits:
     cache_bytes: int  # the size of the host's last-level cache
     accelerator_bytes: int  # the memory of the smallest accelerator in the run; 0 without one
     native: frozenset[str] = frozenset()  # the narrow dtypes that the CPU has instructions to multiply
+    is_quick_suite: bool = False  # and not an experiment, which has only a few cases
     has_cache: bool = True  # false for a TPU, whose `cache_bytes` is only an assumed size
 
 

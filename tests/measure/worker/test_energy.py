@@ -60,7 +60,7 @@ def test_packages_and_memory_count_once_and_across_their_wrap(tree, monkeypatch)
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) > RANGE_UJ / 2
     found = meter.of(lambda: draw(10, 0.02))
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) < RANGE_UJ / 2
-    assert found == (pytest.approx(3 * 10), pytest.approx(3 * 2), "rapl")
+    assert found == (pytest.approx(3 * 10), pytest.approx(0.02), pytest.approx(3 * 2), "rapl")
 
 
 def test_a_coarse_counter_gives_the_power_for_any_length_of_call(monkeypatch):
@@ -76,7 +76,7 @@ def test_a_coarse_counter_gives_the_power_for_any_length_of_call(monkeypatch):
             clock.now += call_s
 
         found = energy.window([Counter("made up", joules, wrap, 2.0)], call)
-        assert found == pytest.approx([watts], rel=0.05)
+        assert found == (pytest.approx([watts], rel=0.05), pytest.approx(call_s))
 
 
 @pytest.mark.parametrize(
@@ -124,12 +124,13 @@ def test_a_run_recovers_the_simulated_gpu_s_power(shell):
     done = shell.breakeven(
         "run gemm --shape 200x200x200 --on cupy:cuda:0 --repeat 1,2 --passes 1 --energy --out a.csv"
     )
-    rows = be.load(shell.folder / "a.csv").set_index(["scope", "repeat"])
+    rows = be.load(shell.folder / "a.csv").query("params == ''").set_index(["scope", "repeat"])
     assert (
         done.returncode == 0 and "Operations/J" in done.stdout and rows.joules_per_op["kernel"].isna().all()
     )
     busy = rows.loc["resident"]
-    assert busy.joules_per_op.tolist() == pytest.approx([300 * 2 * 200**3 / 1e9] * 2, rel=0.04)
+    capped_s = 1.25 * 2 * 200**3 / 1e9  # the window is long enough to reach the power cap
+    assert busy.joules_per_op.tolist() == pytest.approx([300 * capped_s] * 2, rel=0.04)
     assert (busy.ops_per_joule * busy.joules_per_op).tolist() == pytest.approx([1, 1])
     assert busy.idle_watts.tolist() == pytest.approx([50, 50], rel=0.04) and set(busy.energy_meters) == {
         "nvml"

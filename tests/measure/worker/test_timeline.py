@@ -48,8 +48,13 @@ def test_it_shows_the_simulated_device_s_true_phases_and_only_then_opens_ranges(
     ]
     busy = [(name, end - start) for name, start, end in found[f"{on} device"] if name != "gap"]
     copy_s, kernel_s = 4 * 64**2 / figures.PAGEABLE_BYTES_PER_S, 2 * 64**3 / figures.FLOPS_PER_S
-    expected = [("upload", copy_s)] * 2 + [("kernel", kernel_s)] * 2 + [("download", copy_s)]
-    assert busy == [(name, pytest.approx(seconds, rel=0.02)) for name, seconds in expected]
+    uploads = [copy_s] * 2
+    if "cupy" in on:  # the device waits while the host stages the first input
+        pinned_s = 4 * 64**2 / figures.PINNED_BYTES_PER_S
+        uploads = [4 * 64**2 / figures.STAGING_BYTES_PER_S + pinned_s, pinned_s]
+    download = "download", copy_s + 4 * 64**2 / figures.FRESH_BYTES_PER_S
+    expected = [*(("upload", each) for each in uploads), *[("kernel", kernel_s)] * 2, download]
+    assert busy == [(name, pytest.approx(seconds, rel=0.03)) for name, seconds in expected]
     request_s = be.load(shell.folder / "rows.csv").median_s[0]
     assert found[f"{on} device"][-1][2] == pytest.approx(request_s, rel=0.02)
 

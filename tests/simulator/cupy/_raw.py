@@ -75,7 +75,9 @@ class RawKernel:
         def action():
             given = struct.pack("2q", blocks, threads) + b"".join(map(_packed, args))
             written = _run(self.code, self.name, os.environ.get("SIMULATOR_SANITIZE"), given)
-            arrays[-1].host[...] = np.frombuffer(written, arrays[-1].dtype).reshape(arrays[-1].shape)
+            for each in arrays:
+                contents, written = written[: each.host.nbytes], written[each.host.nbytes :]
+                each.host[...] = np.frombuffer(contents, each.dtype).reshape(each.shape)
 
         moved = sum(each.host.nbytes for each in arrays)
         return gpu.current.active.launch(self.name, action, moved=moved, cache="CUPY_CACHE_DIR")

@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import simulated_figures as figures
 import simulated_gpu as gpu
@@ -112,6 +113,9 @@ class PinnedMemoryPool:
 
 
 class runtime:
+    log("cupy.cuda.runtime.is_hip")
+    is_hip = os.environ.get("SIMULATED_GPU") == "rocm"
+
     @real("cupy.cuda.runtime.getDeviceCount")
     def getDeviceCount():
         return len(gpu.DEVICES)

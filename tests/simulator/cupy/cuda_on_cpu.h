@@ -1,5 +1,5 @@
 // Enough of CUDA to run a kernel with one CPU thread for each thread of a block. Blocks run in turn.
-// The launch comes on standard input, and the one array that is not const goes to standard output.
+// The launch comes on standard input, and the arrays go back on standard output.
 
 #include <assert.h>
 #include <math.h>
@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include <tuple>
+#include <vector>
 
 #define __global__
 #define __device__
@@ -35,8 +36,7 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return value;
 }
 
-static void* output;
-static size_t output_bytes;
+static std::vector<std::pair<void*, size_t>> arrays;
 
 inline void take(void* into, size_t bytes) {
     if (fread(into, 1, bytes, stdin) != bytes) abort();
@@ -54,7 +54,7 @@ template <class T> T argument() {
         void* memory;
         if (posix_memalign(&memory, 256, form.bytes)) abort();
         take(memory, form.bytes);
-        if (!std::is_const_v<Element>) output = memory, output_bytes = form.bytes;
+        arrays.push_back({memory, form.bytes});
         value = static_cast<T>(memory);
     } else {
         take(&value, sizeof value);
@@ -83,5 +83,7 @@ template <class... Parameters> int run(void (*given)(Parameters...)) {
     for (size_t i = 0; i < blockDim.x; i++)
         if (pthread_create(&threads[i], nullptr, work, reinterpret_cast<void*>(i))) abort();
     for (size_t i = 0; i < blockDim.x; i++) pthread_join(threads[i], nullptr);
-    return fwrite(output, 1, output_bytes, stdout) != output_bytes;
+    for (const auto& [memory, bytes] : arrays)
+        if (fwrite(memory, 1, bytes, stdout) != bytes) return 1;
+    return 0;
 }

@@ -156,6 +156,7 @@ class MultiNodeRun:
         faults = self.rendezvous.gather(any(row.is_fault for row in self.recorder.rows.values()))
         if self.recorder.file:
             self.share(is_urgent=True)
+            self.recorder.file.compact()
         return any(faults)
 
     def save_after_loss(self) -> Path | None:

@@ -53,11 +53,11 @@ class CounterReadings:
         return (after - before) / (end - start)
 
 
-def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[float]:
-    """Make the call over and over, and return the watts that each counter shows meanwhile."""
+def window(counters: Sequence[Counter], call: Callable[[], object]) -> tuple[list[float], float]:
+    """Make the call over and over. Return the watts that each counter shows, and the seconds per call."""
     readings = [CounterReadings(each, each.joules()) for each in counters]
     length, clock = max(each.window_s for each in counters), time.perf_counter
-    start, batch, counted_from = clock(), 1, math.inf
+    start, batch, counted_from, calls = clock(), 1, math.inf, 0
     while True:
         before = clock()
         for _ in range(batch):
@@ -65,25 +65,27 @@ def window(counters: Sequence[Counter], call: Callable[[], object]) -> list[floa
         now = clock()
         for each in readings:
             each.read(now - start)
+        calls += batch if now > counted_from else 0
         if now - counted_from >= length:
-            return [each.watts for each in readings]
+            return [each.watts for each in readings], (now - counted_from) / calls
         counted_from = min(counted_from, now if now - start >= LEAD_IN_S else math.inf)
         batch = max(1, round(batch * min(10, READING_INTERVAL_S / max(now - before, 1e-9))))
 
 
 class Power(NamedTuple):
-    """This holds the power under load and at rest, and the names of the meters that were read."""
+    """This holds the power under load and at rest, the time of a call, and the meters that were read."""
 
     watts: float
+    seconds: float
     idle_watts: float
     meters: str
 
-    def columns(self, seconds: float) -> dict[str, object]:
-        """Return the energy columns for an operation that takes `seconds`.
+    def columns(self, repeat: int) -> dict[str, object]:
+        """Return the energy columns for a call of `repeat` operations.
 
-        That time comes from the passes, which measure it better than one window does.
+        The time is the window's own. Under its continuous load, a device can be slower than in the passes.
         """
-        joules = self.watts * seconds
+        joules = self.watts * self.seconds / repeat
         return {
             "joules_per_op": joules,
             "ops_per_joule": 1 / joules,
@@ -102,7 +104,7 @@ class Meter:
         found = [nvml.energy_counter(target.index)] if target.is_accelerator else []
         with contextlib.suppress(Unsupported) if target.is_accelerator else contextlib.nullcontext():
             found += powercap.counters()
-        idle = window(found, lambda: time.sleep(READING_INTERVAL_S))
+        idle = window(found, lambda: time.sleep(READING_INTERVAL_S))[0]
         # Many machines have a memory counter that never advances. The first is the device's, and always kept.
         self.counters = [found[0], *itertools.compress(found[1:], idle[1:])]
         self.idle_watts = sum(idle)
@@ -110,9 +112,11 @@ class Meter:
     def of(self, call: Callable[[], object]) -> Power:
         """Measure the power draw of the call. Raise Unsupported if a counter does not advance."""
         call()  # the first call may compile
-        if not all(watts := window(self.counters, call)):
+        watts, seconds = window(self.counters, call)
+        if not all(watts):
             raise Unsupported(f"the {self.counters[watts.index(0)].meter} counter does not advance")
-        return Power(sum(watts), self.idle_watts, "+".join(dict.fromkeys(x.meter for x in self.counters)))
+        meters = "+".join(dict.fromkeys(each.meter for each in self.counters))
+        return Power(sum(watts), seconds, self.idle_watts, meters)
 
 
 # Idle power is read once per worker, before its first operation.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from breakeven.backends.base import Call, Sampler
+from breakeven.backends.base import Call, Sampler, Sensors
 from breakeven.core.arrays import Array
 
 # Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
@@ -40,6 +40,9 @@ class SamplingBudget:
     known_s: float = 0.0  # the call's best time in earlier passes, or 0
     rewarming_s: float = 0.0  # how long a call may need to regain its speed after a pause
     self_warming_s: float = LONG_CALL_S  # a pause can hardly slow a call that takes this long
+    waking_stretch_s: float = 0.0  # the length of a stretch if the device has been idle, if that is longer
+    is_overwriting_known: bool = False  # another row has shown that the operation writes all its output
+    is_sustained: bool = False  # the samples are taken after seconds of continuous load
 
 
 @contextlib.contextmanager
@@ -128,7 +131,9 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         now, result = _stretch(sampler, budget.stretch_s)
         is_doubted = stretch < doubted and now >= LONG_CALL_S and time.perf_counter() < allowance_ends
         stalled = 0 < STALLED * budget.known_s < now or (is_doubted and watch.is_paging())
-        is_settled = now >= SETTLED * before or now <= UP_TO_SPEED * budget.known_s
+        # A device that is still raising its clock is soon near its known time, yet not at it.
+        is_as_known = now <= UP_TO_SPEED * budget.known_s and not budget.waking_stretch_s
+        is_settled = now >= SETTLED * before or is_as_known
         if not stalled and (is_settled or now >= LONG_CALL_S):
             break
         before = now
@@ -141,6 +146,7 @@ class Turn(NamedTuple):
     samples: list[float]
     result: Array
     is_paging: bool
+    sensors: Sensors | None = None  # what the device reported under sustained load
 
 
 class TurnTaker:

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 from breakeven.backends.base import Sampler
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.errors import Unsupported
+from breakeven.measure.worker import load
 from breakeven.measure.worker.sampling import SamplingBudget, Turn, TurnTaker, host_sampler, warm_up
 from breakeven.workloads.accuracy import is_finite
 from breakeven.workloads.operation import BoundOperation
@@ -24,6 +26,14 @@ class Timer:
     take_turn: Callable[[], Turn]
     fetch: Callable[[Array], HostArray] = lambda result: result  # brings a timed result to the host
     notes: Callable[[Turn], list[str]] = lambda turn: []
+    has_one_turn: bool = False
+
+
+def _timer(bound: BoundOperation, sampler: Sampler, seconds: float, budget: SamplingBudget) -> Timer:
+    """Return the timer of a call that is warm, and takes about `seconds`."""
+    if budget.is_sustained:
+        return Timer(partial(load.sustained_turn, sampler, bound.backend.sensors), has_one_turn=True)
+    return Timer(TurnTaker(sampler, seconds, budget))
 
 
 def _resident_sampler(
@@ -48,10 +58,11 @@ def resident(bound: BoundOperation, budget: SamplingBudget) -> Timer:
 
     def notes(turn: Turn) -> list[str]:
         reused = bound.backend.immutable or turn.result is out or not bound.fills_output
-        return [] if reused else ["allocates its output on every call"]
+        is_transfer = bound.backend.target.is_accelerator and not bound.stays_on_device
+        return [] if reused or is_transfer else ["allocates its output on every call"]
 
     sampler = _resident_sampler(bound, inputs, out, seconds)
-    return Timer(TurnTaker(sampler, seconds, budget), bound.fetch, notes)
+    return replace(_timer(bound, sampler, seconds, budget), fetch=bound.fetch, notes=notes)
 
 
 def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
@@ -59,16 +70,26 @@ def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     # Warm up before the device clock holds the stream: a first launch loads code, and would wait for that.
     inputs, out, seconds = _warm_in_place(bound, budget)
     clock = bound.backend.device_clock(bound.operation, inputs, out, bound.repeat, seconds)
+    if clock.is_costly:
+        if budget.is_sustained:
+            raise Unsupported("starting jax's profiler would interrupt the load: use the resident scope")
+        seconds, result = clock()
+        return Timer(lambda: Turn([seconds], result, False), bound.fetch, has_one_turn=True)
     if seconds < SETTLES_WITHIN_S:
         seconds = warm_up(clock, budget)[0]  # again: the host's clock cannot see a short kernel speed up
         if not bound.backend.immutable:
             bound.poisoned(out)
-    return Timer(TurnTaker(clock, seconds, budget), bound.fetch, lambda x: clock.caveats(median(x.samples)))
+    timer = _timer(bound, clock, seconds, budget)
+    return replace(timer, fetch=bound.fetch, notes=lambda turn: clock.caveats(median(turn.samples)))
 
 
 def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time from host inputs to a host output: upload, allocation, launch and download."""
-    if bound.fills_output and not bound.backend.immutable and not budget.known_s:
+    if (
+        bound.fills_output
+        and not bound.backend.immutable
+        and not (budget.known_s or budget.is_overwriting_known)
+    ):
         # A request's output cannot be filled with NaN in the timed region, yet its memory may hold an
         # earlier row's right answer. So check once that the operation overwrites all of a NaN-filled one.
         trial = bound.fetch(bound.launches(bound.inputs_in_place(), bound.poisoned(bound.output()))())
@@ -78,13 +99,20 @@ def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
         del trial
     call = bound.request()
     seconds = warm_up(host_sampler(call), budget)[0]
-    return Timer(TurnTaker(host_sampler(call, seconds), seconds, budget))
+    return _timer(bound, host_sampler(call, seconds), seconds, budget)
 
 
-def whole_call(bound: BoundOperation, scope: str) -> Callable[[], object]:
+def pinned_request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
+    """Time from inputs in pinned buffers to an output in one. All buffers, the device's too, are reused."""
+    call = bound.pinned_request()
+    seconds = warm_up(host_sampler(call), budget)[0]
+    return _timer(bound, host_sampler(call, seconds), seconds, budget)
+
+
+def whole_call(bound: BoundOperation, scope: str, is_pinned: bool) -> Callable[[], object]:
     """Return the call that the `resident` or `request` scope times."""
     if scope == "request":
-        return bound.request()
+        return bound.pinned_request() if is_pinned else bound.request()
     if bound.caches_result:
         raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
     launch = bound.launches(bound.inputs_in_place(), bound.reusable_output())
@@ -96,7 +124,7 @@ def cold(set_up: Callable[[], BoundOperation]) -> Timer:
     start = time.perf_counter()
     output = set_up().request()()
     only_turn = Turn([time.perf_counter() - start], output, False)
-    return Timer(lambda: only_turn)
+    return Timer(lambda: only_turn, has_one_turn=True)
 
 
 WARM = {"kernel": kernel, "resident": resident, "request": request}

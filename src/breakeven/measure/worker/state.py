@@ -3,13 +3,15 @@
 import contextlib
 import gc
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from breakeven.backends import registry
-from breakeven.backends.base import Backend
-from breakeven.core.arrays import HostArray
+from breakeven.backends.base import Backend, Sensors
+from breakeven.core.arrays import Array, HostArray
+from breakeven.core.dtypes import TF32
 from breakeven.core.errors import Unsupported, describe
 from breakeven.measure.job import Job
 from breakeven.measure.worker import energy, layout, scopes, timeline
@@ -21,6 +23,12 @@ from breakeven.workloads.store import CaseData, StoredArray
 T = TypeVar("T")
 
 DEFAULT_GC_THRESHOLD = 700
+# An accelerator keeps its clock raised for at least this long after its last work.
+STAYS_AWAKE_S = 0.25
+# The error of a product in TF32 is about 3e-4.
+MIN_TF32_ERROR = 1e-5
+NO_TF32 = "its error is that of float32, so the library did not use TF32"
+UNIFIED_MEMORY = "the device shares the host's memory, so its uploads and downloads are copies within that"
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Measurement:
     error: float | None = None
     threads: int | None = None
     is_paging: bool = False  # most of the time went into taking fresh pages
+    is_only_turn: bool = False  # the job takes no further turn in this pass
+    sensors: Sensors | None = None  # what the device reported under sustained load
 
 
 @dataclass(frozen=True)
@@ -54,10 +64,14 @@ class WorkerState:
         self.displaced: dict[int, list[HostArray]] = {}  # by the job's number
         self.backend: Backend | None = None
         self.bound: BoundOperation | None = None
+        self.uploads: dict[object, dict[int, Array]] = {}  # the inputs on the device, by case and position
+        self.overwriting: set[object] = set()  # the operations that have filled a NaN-filled output
+        self.busy_at = -math.inf  # when the last turn ended
 
     def release(self) -> None:
         """Free everything that only the current race needed."""
         self.timers, self.padding, self.displaced, self.bound = {}, [], {}, None
+        self.uploads = {}
         self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
         if self.backend:
             self.backend.release()
@@ -77,7 +91,12 @@ class WorkerState:
     def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
         self.bound = job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat)
+        self._share_uploads(job, self.bound)
         return self.bound
+
+    def _share_uploads(self, job: Job, bound: BoundOperation) -> None:
+        if job.target.is_accelerator and bound.stays_on_device and not bound.may_change_inputs:
+            bound.uploads = self.uploads.setdefault(job.case, {})
 
     def _bind_alone(self, job: Job, data: CaseData) -> BoundOperation:
         self.release()
@@ -90,6 +109,15 @@ class WorkerState:
         with collector_paused(), registry.adapter(job.target).without_numpy():
             yield
 
+    def _adjusted(self, budget: SamplingBudget, job: Job) -> SamplingBudget:
+        """Return the budget with the job's load, and with a longer warm-up if the device has been idle."""
+        is_idle = time.perf_counter() - self.busy_at > STAYS_AWAKE_S
+        stretch_s = max(budget.stretch_s, budget.waking_stretch_s if is_idle else 0)
+        is_known = (job.case, job.impl) in self.overwriting
+        return replace(
+            budget, stretch_s=stretch_s, is_sustained=job.is_sustained, is_overwriting_known=is_known
+        )
+
     def _first_turn(
         self, number: int, job: Job, data: CaseData, budget: SamplingBudget, check: bool
     ) -> Measurement:
@@ -100,8 +128,10 @@ class WorkerState:
             else:
                 layout.settle_allocator()
                 self.padding += layout.padding()
-                timer = scopes.WARM[job.scope](self._bind(job, data, inputs), budget)
+                set_up = scopes.pinned_request if job.is_pinned else scopes.WARM[job.scope]
+                timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job))
             turn = timer.take_turn()
+        self.busy_at = time.perf_counter()
         assert self.bound
         bound = self.bound
         self.timers[number] = job, bound, timer
@@ -112,6 +142,12 @@ class WorkerState:
             output = timer.fetch(turn.result)
         verdict = bound.check(job.runnable.checker(data, inputs), output)
         notes = [*filter(None, [verdict.fault]), *measurement.notes, *verdict.notes]
+        if job.case.dtype == TF32 and not verdict.fault and (verdict.error or 0) < MIN_TF32_ERROR:
+            notes.append(NO_TF32)
+        if job.backend.has_unified_memory and (job.scope != "resident" or not bound.stays_on_device):
+            notes.append(UNIFIED_MEMORY)
+        if not verdict.fault and job.scope in ("kernel", "resident"):
+            self.overwriting.add((job.case, job.impl))
         status = "inaccurate" if verdict.fault else "ok"
         threads = 1 if bound.is_single_threaded else bound.backend.threads()
         return replace(measurement, status=status, notes=notes, error=verdict.error, threads=threads)
@@ -133,6 +169,7 @@ class WorkerState:
                 self.displaced[number] = layout.displacement(output_bytes)
             with self._timing(job):
                 turn = timer.take_turn()
+            self.busy_at = time.perf_counter()
             return _measurement(bound, timer, turn)
         except Exception as error:
             # The job ran in its first turn, so the library does not lack a feature.
@@ -167,20 +204,30 @@ class WorkerState:
         meter = energy.meter_of(job.target)
         with collector_paused():
             layout.settle_allocator()
-            return meter.of(scopes.whole_call(self._bind_alone(job, data), job.scope))
+            return meter.of(scopes.whole_call(self._bind_alone(job, data), job.scope, job.is_pinned))
 
     def trace(self, job: Job, data: CaseData, budget: SamplingBudget) -> list[Span]:
         """Return the phases of one request."""
         with collector_paused():
             layout.settle_allocator()
-            return timeline.trace(self._bind_alone(job, data), job.workload.source, budget)
+            return timeline.trace(
+                self._bind_alone(job, data), job.workload.source, self._adjusted(budget, job)
+            )
 
 
 def _measurement(bound: BoundOperation, timer: scopes.Timer, turn: Turn) -> Measurement:
     if min(turn.samples, default=1) <= 0:
         return Measurement("failed", ["the clock read no time at all"])
-    notes = timer.notes(turn) + [f"throttled by {reason}" for reason in bound.backend.throttling()]
-    return Measurement("ok", notes, turn.samples, is_paging=turn.is_paging)
+    reasons = (turn.sensors or bound.backend.sensors()).throttling
+    notes = timer.notes(turn) + [f"throttled by {reason}" for reason in reasons]
+    return Measurement(
+        "ok",
+        notes,
+        turn.samples,
+        is_paging=turn.is_paging,
+        is_only_turn=timer.has_one_turn,
+        sensors=turn.sensors,
+    )
 
 
 _state = WorkerState()

@@ -23,7 +23,7 @@ from breakeven.costmodel import roofline
 from breakeven.experiments.charts import Finding
 from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import answers
-from breakeven.output import comparison_text, decisions
+from breakeven.output import comparison_text, decisions, sustained
 from breakeven.output.layout import printable
 from breakeven.output.page import cost_plots, experiment_plots, row_plots, style
 from breakeven.output.page.canvas import SETTINGS, Plot
@@ -171,6 +171,7 @@ def render(machines: Sequence[ResultSet]) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         label=label,
         decisions=decisions,
+        sustained=sustained,
         rates=rates,
         units=units,
     )

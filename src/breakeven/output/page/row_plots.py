@@ -13,6 +13,7 @@ from breakeven.output.page.canvas import DASHES, INK, MAX_JOINED_POINTS, Canvas,
 from breakeven.output.page.style import Style
 from breakeven.placement.sizes import Crossover
 from breakeven.placement.survey import Series, Survey
+from breakeven.results.conditions import contenders
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row, grouped, label, seconds
 
@@ -24,7 +25,9 @@ CPU_COPY = "On a CPU this is a copy within memory, and small ones stay in the ca
 
 def _valid(survey: Survey) -> list[Row]:
     """Return the rows of single operations that can win, without those that only serve an experiment."""
-    return [x for x in survey.rows if x.can_win and x.repeat == 1 and x.workload not in survey.probes]
+    return [
+        x for x in contenders(survey.rows) if x.can_win and x.repeat == 1 and x.workload not in survey.probes
+    ]
 
 
 def _in_deciding_scope(rows: list[Row]) -> list[Row]:

@@ -1,0 +1,29 @@
+"""Say how much slower each device is under sustained load than in a short burst."""
+
+from collections.abc import Iterator, Sequence
+
+from breakeven.core.units import format_rate, three_digits
+from breakeven.experiments.phrases import speed
+from breakeven.output.decisions import row_time
+from breakeven.results import rates
+from breakeven.results.conditions import burst_and_sustained
+from breakeven.results.row import Row
+
+
+def _facts(row: Row) -> Iterator[str]:
+    yield row_time(row)
+    if flops := rates.flops_per_second(row):
+        yield format_rate(flops, "FLOP")
+    if row.clock_mhz:
+        yield f"{row.clock_mhz:.0f} MHz"
+    if row.power_watts:
+        yield f"{three_digits(row.power_watts)} W"
+
+
+def sentences(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield a sentence or two for each row that was timed under sustained load."""
+    for burst, row in burst_and_sustained(rows):
+        scope = "" if row.scope == "resident" else f" ({row.scope})"
+        comparison = f" A short burst is {speed(burst, row)}." if burst else ""
+        facts = ", ".join(_facts(row))
+        yield f"Under sustained load, {row.case}{scope} on {row.target}: {facts}.{comparison}"
