@@ -398,7 +398,7 @@ def run(machine, out=None, resume=False, **options):
         discovery: {"discover": discover},
         pool: {"Worker": worker, "point_caches": lambda folder, cold: None},
         preparer: {"Worker": worker},
-        layout: {"padding": list, "displacement": lambda size: []},
+        layout: {"padding": list, "trim_heap": list, "displacement": lambda size: []},
         sampling: {"_kernel_usage": lambda: (0, 0.0)},
         scopes: {"is_finite": functools.partial(_inspect, world)},
         type(workloads.find("gemm")): {"checker": lambda *arguments: None},

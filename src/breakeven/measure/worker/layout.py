@@ -1,5 +1,6 @@
 """Control where a job's arrays lie and where its thread runs, so that neither favours one rival."""
 
+import ctypes
 import functools
 import mmap
 import os
@@ -26,6 +27,12 @@ def settle_allocator() -> None:
     first, a request's page faults depend on which cases happened to run before it.
     """
     np.empty(MAX_HEAP_BLOCK_BYTES - 2**16, np.uint8)
+
+
+def trim_heap() -> None:
+    """Give the heap's free pages back to the system. Frozen workers would otherwise hoard gigabytes."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def padding() -> list[HostArray]:

@@ -75,6 +75,7 @@ class WorkerState:
         self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
         if self.backend:
             self.backend.release()
+        layout.trim_heap()
 
     def load(self, job: Job, data: CaseData) -> list[HostArray]:
         """Load the job's code, and return its inputs."""
