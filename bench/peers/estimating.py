@@ -7,6 +7,8 @@ from pathlib import Path
 
 from costs import CHECKOUT
 
+from breakeven.output.budget import budget_report
+
 
 def minutes():
     sys.path.append(str(CHECKOUT / "tests"))
@@ -21,9 +23,12 @@ def minutes():
         "a v5e with 8 chips": replace(H100_HOST, accelerator=v5e),
         "2 cores alone, to hold against `quick`": Host(2, 23 * GIB, 48 * 2**20, 150e9, 40e9, 20e9, 10e9),
     }
-    for name, host in hosts.items():
+    runs = [*((name, host, None) for name, host in hosts.items()), ("one H100, --budget 5m", H100_HOST, "5m")]
+    for name, host, budget in runs:
         with tempfile.TemporaryDirectory() as folder:
-            recorder, world = run(host, Path(folder, "rows.csv"))
+            recorder, world = run(host, Path(folder, "rows.csv"), budget=budget)
         rows = f"{len(recorder.rows)} rows, {len(recorder.spared)} spared"
         print(f"{name}, estimated: {world.now:.0f} s, {rows}, {world.bytes_written / 1e6:.0f} MB written")
+        if budget:
+            print(f"  {budget_report(recorder)}")
         print("  " + ", ".join(f"{cause} {x:.0f} s" for cause, x in world.spent.most_common()), flush=True)

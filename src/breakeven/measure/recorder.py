@@ -87,7 +87,7 @@ class ResultRecorder:
                 raise BadInput(f"cannot resume {path}: {problem}")
             assert job
             if saved.status == "failed" and f"{job.target.library} {DID_NOT_START}: " in saved.note:
-                saved = saved._replace(status="ok", note="")
+                saved = saved._replace(status="ok", note=self.rows[job].note)
             self._earlier[job] = saved
         if first := next(iter(self._earlier.values()), None):
             for job, row in self.rows.items():
