@@ -60,11 +60,12 @@ run: setup
 	@$(BIN)/breakeven run $(ARGS)
 
 # The tests start hundreds of workers, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
-# Sorted by their count of tests, the slowest files would start last.
+# Sorted by their count of tests, the slowest files would start last. A third process uses the time in
+# which others wait.
 test: setup $(CUDA_CHECKS) $(MLX_CHECKS)
 	rm -f .coverage .coverage.*
 	$(BIN)/python -m compileall -q src kernels tests/simulator
-	$(BIN)/coverage run -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/coverage run -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Everything that computes answers from rows, and the parts of the engine that need no worker.
 test-fast: setup

@@ -12,6 +12,13 @@ PLUGINS = Path(__file__).parent / "plugins"
 
 # A test run started in the background would pass on its deafness to Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Idle thread pools spin for a tenth of a second, in each of the hundreds of processes that the tests start.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", GOMP_SPINCOUNT="0")
+# These tests compute much and reach no back end, and measuring their coverage would double their time.
+WITHOUT_BACK_ENDS = (
+    *("cli", "comparison", "costmodel", "output", "placement", "release", "results"),
+    *("test_accelerator_runs.py", "test_one_answer.py", "test_planning.py", "test_schedule.py"),
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -25,6 +32,19 @@ def workers_without_coverage(request, monkeypatch):
     """Measuring coverage doubles a worker's start. Only the back ends' tests need it there."""
     if request.path.parent.name != "backends":
         monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def module_without_coverage(request):
+    tracer = sys.gettrace()
+    is_paused = "COVERAGE_RUN" in os.environ and {request.path.name, request.path.parent.name} & {
+        *WITHOUT_BACK_ENDS
+    }
+    if is_paused:
+        sys.settrace(None)
+    yield
+    if is_paused:
+        sys.settrace(tracer)
 
 
 class Shell:

@@ -120,12 +120,12 @@ def test_the_readme_shows_lines_that_the_committed_rows_give(number, name):
     assert set(shown.splitlines()) - set(printed) <= {"..."}
 
 
-def run_briefly(command, script):
+def run_briefly(command, script, on="torch:cpu"):
     """Each `breakeven` line of it, with one pass where it measures."""
     lines = [shlex.split(line, comments=True) for line in script.splitlines()]
     commands = [words[1:] for words in lines if words[:1] == ["breakeven"]]
     for words in commands:
-        brief = ["--passes", 1, "--dtype", "fp32", *["--on", "torch:cpu"] * ("--on" not in words)]
+        brief = ["--passes", 1, "--dtype", "fp32", *([] if "--on" in words else ["--on", on])]
         brief += ["--scope", "request"] * ("collective" not in words)
         done = command(*words, *brief * (words[0] == "run"))
         assert done.returncode == 0, (words, done.stderr)
@@ -145,7 +145,7 @@ def test_the_readme_s_examples_run(command, folder):
     assert function == (folder / "examples/score.py").read_text() and len(function.splitlines()) == 6
     # These take minutes, and have tests of their own.
     script = re.sub("breakeven run (experiment|collective).*", "", "".join(examples("../README.md", "sh")))
-    assert run_briefly(command, script) >= 6
+    assert run_briefly(command, script, on="numpy:cpu") >= 6
 
 
 def test_the_examples_of_one_s_own_code_run(command, folder, shell):

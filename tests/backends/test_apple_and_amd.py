@@ -5,13 +5,15 @@ import io
 
 import numpy as np
 import pytest
-from helpers import case, choices, device, job, measure
+import torch
+from helpers import case, choices, device, job, measure, measure_peak_memory
 from remote import MLX_SET_ASIDE, SIMULATOR, Remote
 
 import breakeven as be
 from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.core.dtypes import FLOAT32
+from breakeven.core.errors import NotInstalled, Unsupported
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
 from breakeven.measure.worker.state import UNIFIED_MEMORY
@@ -91,3 +93,23 @@ def test_torch_s_rocm_build_is_measured_and_cupy_s_is_refused_with_the_cause(she
     }
     assert rows.versions.str.contains("rocm=7").all() and not rows.note.any()
     assert "cupy was built for ROCm" in done.stderr and "pip install" not in done.stderr
+
+
+def memory_readings(target):
+    backend = registry.adapter(target)(target, FLOAT32)
+    refusal = RuntimeError("[metal::malloc] Attempting to allocate 9000000000000 bytes")
+    peak = measure_peak_memory(job(case("elementwise.add", 2**16), str(target)))
+    return peak // 2**18, backend.is_out_of_memory(refusal), backend.is_out_of_memory(ValueError("a shape"))
+
+
+def test_mlx_reads_a_call_s_memory_and_knows_when_it_runs_out(metal):
+    assert metal(memory_readings) == (1, True, False)
+
+
+@pytest.mark.parametrize(("is_built", "error"), [(False, NotInstalled), (True, Unsupported)])
+def test_mps_tells_a_build_without_it_from_a_mac_that_cannot_use_it(monkeypatch, is_built, error):
+    monkeypatch.setattr(torch.backends.mps, "is_built", lambda: is_built)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(Unsupported) as raised:
+        registry.adapters()["torch:mps"].devices()
+    assert raised.type is error

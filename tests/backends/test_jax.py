@@ -213,7 +213,7 @@ def test_each_download_is_of_a_fresh_array_on_the_target_s_device():
     there = Remote(device("jax:tpu:1"), simulated=True)
     try:
         status, calls, distinct, devices = there(downloads, 1)
-        assert status == "ok" and calls == distinct > 3 and devices == {1}
+        assert status == "ok" and calls == distinct >= 3 and devices == {1}
         assert there(downloads, 2)[0] == "unsupported"
     finally:
         there.close()

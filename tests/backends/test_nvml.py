@@ -38,7 +38,10 @@ def test_what_cannot_be_read_is_left_out(monkeypatch, package):
 
 
 def test_a_driver_s_error_is_not_taken_for_a_size(monkeypatch):
-    driver = types.SimpleNamespace(cuDeviceGet=lambda *_: 0, cuDeviceTotalMem_v2=lambda *_: 3)
+    driver = types.SimpleNamespace(
+        cuDeviceGet=lambda *_: 0, cuDeviceTotalMem_v2=lambda *_: 3, cuDeviceGetAttribute=lambda *_: 3
+    )
     monkeypatch.setattr("ctypes.CDLL", lambda name: driver)
     with pytest.raises(OSError, match="cuDeviceTotalMem_v2 failed"):
         libcuda.memory_bytes(0)
+    assert libcuda.is_exclusive(0)  # which is the safe assumption

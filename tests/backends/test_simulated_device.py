@@ -149,7 +149,8 @@ def test_throttling_is_recorded_for_the_right_device_though_nvml_counts_otherwis
 
 
 def test_every_pass_is_cold_and_only_cold_has_the_start_and_the_compiling(tmp_path_factory, library):
-    line = f"gemm --shape {GEMM} --on {library}:cuda:1 --scope cold,request --passes 2"
+    passes = 2 if library == "cupy" else 1  # only cupy keeps a compile cache on disk
+    line = f"gemm --shape {GEMM} --on {library}:cuda:1 --scope cold,request --passes {passes}"
     assert_recovered(run(tmp_path_factory, line))
 
 
