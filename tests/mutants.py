@@ -153,7 +153,7 @@ MUTANTS = {
     "device: MLX's copy moves nothing": (
         "kernels/elementwise.py",
         "xp, x: x * 1",
-        "xp, x: xp.array(x)",
+        "xp, x: xp.contiguous(x)",
         ON_APPLE,
     ),
     "device: Metal's rows run on the CPU": (

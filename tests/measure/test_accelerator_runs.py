@@ -80,8 +80,8 @@ def test_twins_get_a_short_check_that_names_a_slow_one_and_changes_no_verdict(tm
     assert printed(recorder).count(
         "Slower than its peers"
     ) == 1 and "peers: estimated, torch:cuda:2" in printed(recorder)
-    candidates = be.Machine(rows).place(be.Step("elementwise.triad", 1024)).candidates
-    assert set(candidates) == {"torch:cpu", "torch:cuda:0", "cupy:cuda:0"}
+    decision = be.Machine(rows).place(be.Step("elementwise.triad", 1024))
+    assert {*decision.candidates, *decision.left_out} == {"torch:cpu", "torch:cuda:0", "cupy:cuda:0"}
 
 
 def test_a_twin_that_is_named_is_measured_in_full():
