@@ -85,7 +85,7 @@ COPY.implement("numpy")(lambda backend, case: SingleThreaded(backend.copy_in))
 COPY.implement("numba")(partial(streamed, kernel="copy"))
 COPY.implement("torch")(lambda backend, case: lambda x, out: out.copy_(x))
 COPY.implement("jax")(lambda backend, case: compiled(backend.xp.copy, inputs=1))
-# MLX's own copies share their memory with the original.
+# Several of MLX's ways to copy only share the original's memory.
 COPY.implement("mlx")(lambda backend, case: backend.as_operation(lambda xp, x: x * 1))
 ADD.implement("mlx")(lambda backend, case: backend.as_operation(lambda xp, a, b: a + b))
 # On a CPU, MLX would need a C++ compiler to fuse these.

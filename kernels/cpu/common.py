@@ -22,6 +22,8 @@ THREADED_BYTES = 512 * 1024
 BLOCK_LINES = 1024
 # Prefetching this far ahead covers memory's latency, and crosses the page ends where the hardware stops.
 PREFETCH_LINES = 32
+# Prefetching in software speeds a plain stream up by a tenth on Intel's cores, and slows it as much on AMD's.
+PREFETCHES_STREAMS = platform.machine() == "x86_64" and not binding.get_host_cpu_name().startswith("znver")
 
 inlined = register_jitable(forceinline=True, error_model="numpy")
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")

@@ -11,8 +11,8 @@ from breakeven.workloads import SingleThreaded
 
 from . import common
 from .arithmetic import filled, maximum, total
-from .common import BLOCK_LINES, compiled, inlined, threaded, whole_lines
-from .simd import claim, fence, lanes_of, load, load_part, store, store_part, stream
+from .common import BLOCK_LINES, PREFETCH_LINES, PREFETCHES_STREAMS, compiled, inlined, threaded, whole_lines
+from .simd import claim, fence, lanes_of, load, load_part, prefetch, store, store_part, stream
 
 COPY, ADD, TRIAD, CHAIN, SUM, DOT = range(6)
 # Each name maps to its formula and the number of arrays that it reads or writes.
@@ -59,8 +59,10 @@ def map_span(
     first, last = whole_lines(out, start, stop)
     _map_part(formula, a, b, out, start, first - start)
     if streaming:
-        # The hardware prefetches this loop by itself. Software prefetches would cost a tenth of the rate.
         for i in range(first, last, lanes):
+            if PREFETCHES_STREAMS:
+                prefetch(a, i + PREFETCH_LINES * lanes)
+                prefetch(b, i + PREFETCH_LINES * lanes)
             stream(out, i, _combine(formula, load(a, i), load(b, i)))
         fence()
     else:
