@@ -111,7 +111,7 @@ def test_the_typed_file_opens(tmp_path):
     assert be.load(tmp_path / "typed.csv").median_s.tolist() == [0.0032]
 
 
-@pytest.mark.parametrize(("number", "name"), [(0, "epyc-avx2-2core.csv"), (1, "epyc-2core-score.csv")])
+@pytest.mark.parametrize(("number", "name"), [(0, "xeon-2core.csv"), (1, "xeon-2core-score.csv")])
 def test_the_readme_shows_lines_that_the_committed_rows_give(number, name):
     printed = (
         summary(read_rows(CHECKOUT / "results" / name)).replace("box.csv", f"results/{name}").splitlines()
@@ -144,7 +144,11 @@ def test_the_readme_s_examples_run(command, folder):
     function = example("../README.md", "python")
     assert function == (folder / "examples/score.py").read_text() and len(function.splitlines()) == 6
     # These take minutes, and have tests of their own.
-    script = re.sub("breakeven run (experiment|collective).*", "", "".join(examples("../README.md", "sh")))
+    script = re.sub(
+        "breakeven run (experiment|collective|.*--against|--budget).*",
+        "",
+        "".join(examples("../README.md", "sh")),
+    )
     assert run_briefly(command, script, on="numpy:cpu") >= 6
 
 

@@ -5,7 +5,7 @@ import pytest
 import breakeven
 
 FRAMEWORKS = {"torch", "jax", "cupy", "numba"}
-RESULTS = Path(__file__).parents[1] / "results/epyc-2core.csv"
+RESULTS = Path(__file__).parents[1] / "results/xeon-2core.csv"
 
 
 @pytest.mark.parametrize(

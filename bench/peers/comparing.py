@@ -83,7 +83,7 @@ def gate_errors():
 
 def _write_large(path, count, seed):
     """A real run's rows, every column filled, again and again under other repeat counts."""
-    real, generator = read_rows(Path(__file__).parents[2] / "results/epyc-2core.csv"), random.Random(seed)
+    real, generator = read_rows(Path(__file__).parents[2] / "results/xeon-2core.csv"), random.Random(seed)
     ResultFile(
         path,
         (

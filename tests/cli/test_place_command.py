@@ -113,7 +113,7 @@ def test_flags_override_a_plan_s_own_settings(place):
     "line", ["gemm", "gemm --shape 300x700x900 --repeat 9", "gemm --mix 8x8x8=1,99x9x9=2"]
 )
 def test_the_text_fits_100_columns(place, line):
-    done = place(f"{line} --max-error 0.1", results=CHECKOUT / "results/epyc-2core.csv")
+    done = place(f"{line} --max-error 0.1", results=CHECKOUT / "results/xeon-2core.csv")
     assert done.returncode == 0 and max(map(len, done.stdout.splitlines())) <= 100
 
 

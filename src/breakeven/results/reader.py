@@ -10,7 +10,7 @@ from breakeven.core.files import decode
 from breakeven.results import benchmark_json, plausibility
 from breakeven.results.columns import BadCell, read_column
 from breakeven.results.rates import with_bandwidths
-from breakeven.results.row import COLUMNS, REQUIRED, Row
+from breakeven.results.row import COLUMNS, REQUIRED, Row, identity_without
 from breakeven.results.table import Table, read_table
 
 
@@ -49,9 +49,9 @@ def parse_table(table: Table) -> Sheet:
 
 def _without_outdated(sheet: Sheet) -> Sheet:
     """Drop each line that a later one of the same run replaces, as in a large run that was killed."""
-    last = {(row.run_id or at, row.identity): at for at, row in enumerate(sheet.rows)}
-    if len(last) == len(sheet.rows):
+    if len(set(map(identity_without(), sheet.rows))) == len(sheet.rows):
         return sheet
+    last = {(row.run_id or at, row.identity): at for at, row in enumerate(sheet.rows)}
     extras = {name: [column[at] for at in last.values()] for name, column in sheet.extras.items()}
     return Sheet([sheet.rows[at] for at in last.values()], extras)
 
