@@ -119,7 +119,7 @@ def test_placement_charges_the_transfers_that_the_request_paid(rows, library, pa
 
 
 def test_under_sustained_load_the_power_cap_shows_in_the_time_and_the_sensors(tmp_path_factory, library):
-    line = f"gemm --shape 200x200x200 --on {library}:cuda:0 --scope resident --passes 1"
+    line = f"gemm --shape 200x200x200 --on {library}:cuda:0 --scope resident --passes 2"
     rows = run(tmp_path_factory, f"{line} --param load=burst,sustained").set_index("params")
     burst, sustained = rows.loc[""], rows.loc["load=sustained"]
     assert burst.median_s == pytest.approx(2 * 200**3 / true.FLOPS_PER_S, rel=0.01) and not burst.note

@@ -134,7 +134,7 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         # A device that is still raising its clock is soon near its known time, yet not at it.
         is_as_known = now <= UP_TO_SPEED * budget.known_s and not budget.waking_stretch_s
         is_settled = now >= SETTLED * before or is_as_known
-        if not stalled and (is_settled or now >= LONG_CALL_S):
+        if not stalled and (is_settled or now >= max(LONG_CALL_S, budget.self_warming_s)):
             break
         before = now
     return max(now, 1e-9), result
