@@ -83,8 +83,8 @@ MUTANTS = {
     "jax drops float64": (JAX, "dtype == FLOAT64", "False", ON_JAX),
     "request has no download": (
         SCOPES,
-        "call = bound.request()",
-        "call = lambda: bound.launches(list(map(bound.place, bound.hosts)), bound.output())()",
+        "bound, bound.request(), budget",
+        "bound, lambda: bound.launches(list(map(bound.place, bound.hosts)), bound.output())(), budget",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),

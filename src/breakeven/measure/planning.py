@@ -174,10 +174,11 @@ def _is_brief(job: Job, options: Options, limits: SweepLimits) -> bool:
 
 
 def _is_end_of_sweep(job: Job, options: Options, limits: SweepLimits) -> bool:
-    shapes = options.shapes or sorted(
-        job.runnable.suite_shapes(limits, job.case.dtype), key=job.runnable.size
-    )
-    return bool(options.shapes) or job.case.shape in (shapes[0], shapes[-1])
+    """Return whether the job has the smallest or the largest shape of its sweep. A named shape counts too."""
+    if options.shapes:
+        return True
+    shapes = sorted(job.runnable.suite_shapes(limits, job.case.dtype), key=job.runnable.size)
+    return job.case.shape in (shapes[0], shapes[-1])
 
 
 def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
-from breakeven.backends.base import Sampler
+from breakeven.backends.base import Call, Sampler
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.errors import Unsupported
 from breakeven.measure.worker import load
@@ -83,6 +83,11 @@ def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     return replace(timer, fetch=bound.fetch, notes=lambda turn: clock.caveats(median(turn.samples)))
 
 
+def _request_timer(bound: BoundOperation, call: Call, budget: SamplingBudget) -> Timer:
+    seconds = warm_up(host_sampler(call), budget)[0]
+    return _timer(bound, host_sampler(call, seconds), seconds, budget)
+
+
 def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time from host inputs to a host output: upload, allocation, launch and download."""
     if (
@@ -97,16 +102,12 @@ def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
             unfinished = Turn([], trial, False)
             return Timer(lambda: unfinished)
         del trial
-    call = bound.request()
-    seconds = warm_up(host_sampler(call), budget)[0]
-    return _timer(bound, host_sampler(call, seconds), seconds, budget)
+    return _request_timer(bound, bound.request(), budget)
 
 
 def pinned_request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time from inputs in pinned buffers to an output in one. All buffers, the device's too, are reused."""
-    call = bound.pinned_request()
-    seconds = warm_up(host_sampler(call), budget)[0]
-    return _timer(bound, host_sampler(call, seconds), seconds, budget)
+    return _request_timer(bound, bound.pinned_request(), budget)
 
 
 def whole_call(bound: BoundOperation, scope: str, is_pinned: bool) -> Callable[[], object]:
