@@ -16,9 +16,9 @@ import numpy as np
 
 from breakeven import measure, workloads
 from breakeven.backends import registry
-from breakeven.backends.base import Backend, DeviceClock
+from breakeven.backends.base import Backend, DeviceClock, TimedCall
 from breakeven.backends.cuda import MAX_CALLS, WINDOW_S
-from breakeven.core import host
+from breakeven.core import clock, host
 from breakeven.core.targets import Device, Target
 from breakeven.measure import discovery, pool, preparer
 from breakeven.measure.options import parse_options
@@ -140,7 +140,7 @@ class ModelBackend(Backend):
     def __init__(self, world, job):
         self.world, self.job, self.target, self.dtype = world, job, job.target, job.case.dtype
         self.numpy_dtype, self.immutable = self.dtype.result.numpy, job.target.library == "jax"
-        self.remarks = []
+        self.remarks, self.xp = [], None
         self.link = world.host.accelerator if job.target.is_accelerator else None
         self.cause = "calls on the accelerator" if self.link else "calls on the CPU"
 
@@ -188,10 +188,6 @@ class ModelBackend(Backend):
         self.world.spend("pinning", 1e-4 + host.nbytes / self.world.host.core_bandwidth)
         return host
 
-    def request(self, operation, hosts, shape):
-        call, size = super().request(operation, hosts, shape), self.empty(shape).nbytes
-        return call if self.link else lambda: self.world.touch(self.cause, size) or call()
-
     @functools.cached_property
     def kernel_s(self):
         workload, shape, machine = self.job.workload, self.job.case.shape, self.world.host
@@ -237,7 +233,18 @@ class ModelOperation(BoundOperation):
             self.backend.world.uploads[str(self.backend.target), self.backend.job.case] += 1
         return inputs
 
-    def check(self, checker, output):
+    def request(self):
+        backend, timed = self.backend, super().request()
+        if backend.link or self.repeat > 1 or not self.stays_on_device:
+            return timed
+        call, size = timed.prepare(), backend.empty(self.shape).nbytes
+        return TimedCall.of(lambda: backend.world.touch(backend.cause, size) or call())
+
+    @property
+    def takes_hosts(self):
+        return False  # the model charges jax's own upload in `upload`
+
+    def check(self, checker, output, again):
         self.backend.world.checks[self.backend.job] += 1
         _inspect(self.backend.world, output)
         return Verdict(error=1e-7, fault=None, notes=[])
@@ -285,11 +292,8 @@ class ModelState(state.WorkerState):
             self.world.spend("starting", DEVICE_START_S[job.target.library] * self.world.host.slowness)
         self._compile(job)
         self.backend, shape = ModelBackend(self.world, job), job.workload.output(job.case.shape)
-        self.bound = ModelOperation(
-            self.backend, job.workload, self.backend.operation, inputs, shape, job.repeat
-        )
-        self._share_uploads(job, self.bound)
-        return self.bound
+        bound = ModelOperation(self.backend, job.workload, self.backend.operation, inputs, shape, job.repeat)
+        return self._sharing_uploads(job, bound)
 
     def _timing(self, job, data):
         return contextlib.nullcontext()
@@ -394,6 +398,7 @@ def run(machine, out=None, resume=False, **options):
     worker = functools.partial(ModelWorker, world)
     replacements = {
         time: dict.fromkeys(["monotonic", "perf_counter"], lambda: world.now),
+        clock: {"now": lambda: world.now},
         host: {
             "cache_bytes": lambda: machine.cache_bytes,
             "memory_bytes": lambda: machine.memory_bytes,

@@ -12,6 +12,7 @@ import costs
 import estimating
 import fusing
 import hardware
+import own_calls
 import own_code
 import placing
 import racing
@@ -29,6 +30,8 @@ FIGURES = {
     "cuda": fusing.gpu_kernels,
     "busy-wait": clocks.busy_wait,
     "add": clocks.small_add,
+    "in-place": own_calls.in_place,
+    "own-calls": own_calls.not_in_place,
     "quick": sharpness.quick_suite,
     "minutes": estimating.minutes,
     "full": costs.full_suite,

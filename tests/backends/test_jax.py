@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 import types
 
 import jax
@@ -152,7 +151,7 @@ def stepping(monkeypatch):
         now[0] += 1e-3
         return x
 
-    monkeypatch.setattr(jax_clock, "time", types.SimpleNamespace(perf_counter=read))
+    monkeypatch.setattr(jax_clock, "clock", types.SimpleNamespace(now=read))
     monkeypatch.setattr(jax_clock, "loop_cost", lambda device, inputs: 1e-5)
     return compiled(lambda x: jax.pure_callback(step, x, x), inputs=1)
 
@@ -172,7 +171,7 @@ def test_a_time_that_is_the_loop_s_is_noted_and_refused_if_it_is_largely_its_own
 
 def test_a_slope_that_is_not_positive_is_no_time(monkeypatch):
     slope = jax_clock.Slope(compiled(jnp.sin, inputs=1), [jnp.ones(4)], jnp.ones(4), steps=4)
-    monkeypatch.setattr(time, "perf_counter", lambda: 1.0)
+    monkeypatch.setattr("breakeven.core.clock.now", lambda: 1.0)
     with pytest.raises(Unsupported, match="noise"):
         slope()
 
@@ -237,7 +236,7 @@ def test_each_copy_and_each_loop_is_waited_for(monkeypatch):
     backend.copy_out_pinned(jnp.ones(4), None)
     assert now == [0, 1, 2]
 
-    monkeypatch.setattr(time, "perf_counter", lambda: now[-1])
+    monkeypatch.setattr("breakeven.core.clock.now", lambda: now[-1])
     slope.short, slope.long = lambda *_: pending(2), lambda *_: pending(6)
     assert slope()[0] == 1
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 import real_cuda
-from helpers import case, device, job, measure, measure_peak_memory, trace
+from helpers import case, device, job, measure, measure_peak_memory, own_job, trace
+from own_code import of_x
 from remote import SIMULATOR, TESTS, Remote, python_path
 
 from breakeven import workloads
@@ -41,6 +42,7 @@ def use_everything(target, log):
             assert each.skip_reason or measure(each).status in ("ok", "unsupported"), each
     each = job(case("attention", "2x4x4"), str(target))
     assert measure_peak_memory(each) and trace(each)[0].name
+    assert measure(own_job(of_x(lambda x: x + 1), str(target), "resident")).status == "ok"
 
 
 def test_every_call_that_the_fakes_receive_fits_the_real_function(real, tmp_path):

@@ -315,7 +315,7 @@ def numpy_and_scipy_under_cupy(target):
 
     backend = registry.adapter(target)(target, FLOAT32)
     packages, matrix = backend.numpy_packages(), scipy.sparse.random(5, 7, 0.4, random_state=0)
-    assert packages["numpy"].newaxis is None and packages["numpy"].float32 is np.float32
+    assert packages["numpy"].newaxis is None and packages["numpy"].float32 == np.float32
     assert packages["numpy"].sqrt(4) == 2 and not isinstance(packages["numpy"].sqrt(4), cupy.ndarray)
     with pytest.raises(AttributeError, match=r"cupy has nothing like scipy\.optimize"):
         _ = packages["scipy"].optimize

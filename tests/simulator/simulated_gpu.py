@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import simulated_figures as figures
 
+from breakeven.core import clock
+
 RECOVERY_S = 1e-3  # after this long at rest, a device is no longer at its power cap
 
 
@@ -23,13 +25,14 @@ class Clock:
         return cls.now
 
 
-time.perf_counter = Clock.read
+time.perf_counter = clock.now = Clock.read
 
 
 class Stream:
     def __init__(self, device):
         self.device, self.free_at, self.queue = device, 0.0, collections.deque()
         self.recording = None
+        device.streams.append(self)
 
     def run_until(self, moment):
         Clock.now = max(Clock.now, moment)
@@ -102,12 +105,19 @@ class Event:
 
 class Device:
     def __init__(self, index):
-        self.index, self.stream = index, Stream(self)
+        self.index, self.streams = index, []
+        self.stream = Stream(self)
         self.active = self.stream  # where launches go
         self.used = self.reserved = self.peak = 0
         self.loaded, self.started, self.first_launch = set(), False, None
         self.heavy_since = self.heavy_until = self.capped_until = 0.0
         self.work, self.busy_s = collections.deque(), 0.0  # (end, length) of what is not yet counted
+
+    def synchronize(self):
+        """Do the work of all the streams, in the order in which it ends."""
+        while busy := [each for each in self.streams if each.queue]:
+            first = min(busy, key=lambda each: each.queue[0][0])
+            first.run_until(first.queue[0][0])
 
     def joules(self, moment):
         while self.work and self.work[0][0] <= moment:

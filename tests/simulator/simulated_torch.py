@@ -227,6 +227,11 @@ class Stream:
     def wait_event(self, event):
         self.queue.follow(event)
 
+    @like(RealStream.wait_stream)
+    def wait_stream(self, stream):
+        (event := gpu.Event()).mark(stream.queue)
+        self.queue.follow(event)
+
     @like(RealStream.query)
     def query(self):
         return self.queue.is_idle()
@@ -310,6 +315,11 @@ def set_device(device):
 @replacing
 def current_stream(device=None):
     return Stream(existing=_device(device).stream)
+
+
+@replacing
+def synchronize(device=None):
+    _device(device).synchronize()
 
 
 @replacing

@@ -38,5 +38,5 @@ def test_a_count_is_right_or_empty_or_marked(function, flops, note):
 
 
 def test_loops_of_jax_and_vectors_of_torch_are_counted():
-    assert count(lambda x: jax.lax.fori_loop(0, 5, lambda _, y: y * y, x), library="jax") == (5 * 96, "")
-    assert count(lambda x: (x @ x[0]).exp(), library="torch") == (2 * 96, counting.PARTIAL)
+    assert count(lambda x: jax.lax.fori_loop(0, 5, lambda _, y: y * y, x), library="jax")[:2] == (5 * 96, "")
+    assert count(lambda x: (x @ x[0]).exp(), library="torch")[:2] == (2 * 96, counting.PARTIAL)

@@ -101,7 +101,7 @@ def centring(xp, x):
 @pytest.mark.parametrize("scope", ["resident", "request", "cold"])
 def test_an_input_that_is_overwritten_is_fresh_in_every_call(scope):
     found = outcomes(of_x(centring), scope=scope, repeat=3)
-    assert all(each.status == "ok" and "given a copy" in each.notes[0] for each in found)
+    assert [(each.status, each.notes) for each in found] == [("ok", [])] * 3
 
 
 def test_widening_and_printing_are_noted_and_narrowing_cannot_win():
@@ -131,7 +131,7 @@ def counting_calls():
         (lambda xp, x: (each + 1 for each in x), "returns a generator"),
         (lambda xp, x: "done", "returns a str"),
         (lambda xp, x: torch.from_numpy(x) + 1, "returns a torch.Tensor"),
-        (lambda xp, x: xp.log(x), "holds NaN"),
+        (lambda xp, x: xp.log(-1 - x * x), "holds only NaN"),
         (lambda xp, x: x * np.random.rand(8), "another answer on the same inputs"),
         (lambda xp, x: x + random.random(), "another answer on the same inputs"),
         (counting_calls(), "another answer on the same inputs"),
@@ -171,7 +171,7 @@ def test_indices_count_by_the_share_that_differ():
         (lambda xp, x: (x * 2)[:1], "inaccurate"),
         (lambda xp, x: x * math.nan, "inaccurate"),
         (lambda xp, x: None, "inaccurate"),
-        (lambda xp, x: x.mul_(2), "inaccurate"),
+        (lambda xp, x: x.mul_(2), "ok"),
         (remembering(), "inaccurate"),
         (lambda xp, x, out=torch.empty(32, 8): xp.add(x, x, out=out), "ok"),  # noqa: B008
         (lambda xp, x: x.numpy() * 2, "unsupported"),
@@ -181,7 +181,7 @@ def test_indices_count_by_the_share_that_differ():
 def test_a_handwritten_implementation_is_held_to_the_plain_function(written, status):
     double = of_x(lambda xp, x: x * 2)
     double.on("torch")(written)
-    assert measure(own_job(double, "torch:cpu", "cold", impl="handwritten")).status == status
+    assert measure(own_job(double, "torch:cpu", impl="handwritten")).status == status
 
 
 def test_the_user_s_own_arrays_keep_their_values_and_whole_numbers_their_dtype():

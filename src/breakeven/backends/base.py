@@ -23,6 +23,37 @@ Call: TypeAlias = Callable[[], Array]
 Sampler: TypeAlias = Callable[[], tuple[float, Array]]
 
 
+class TimedCall(NamedTuple):
+    """This is what a clock times. `prepare` is the step outside the clock, and returns the call within it."""
+
+    prepare: Callable[[], Call]
+    is_repeatable: bool = False  # one preparation serves any number of calls
+    steps: int = 1  # a sample is the sum of this many calls, each with its own preparation
+
+    @classmethod
+    def of(cls, call: Call) -> "TimedCall":
+        """Return a timed call that needs no preparation."""
+        return cls(lambda: call, is_repeatable=True)
+
+    def run(self) -> Array:
+        """Do the work of one sample, without a clock."""
+        for _ in range(self.steps):
+            result = self.prepare()()
+        return result
+
+
+def repeated(call: Call, times: int) -> Call:
+    """Return a call that makes this one so many times, and gives its last result."""
+    earlier = range(times - 1)
+
+    def calls() -> Array:
+        for _ in earlier:
+            call()
+        return call()
+
+    return calls if earlier else call
+
+
 class Sensors(NamedTuple):
     """This holds a device's clock speed and power, where known, and why its clock speed is reduced."""
 
@@ -58,8 +89,10 @@ class Backend(ABC):
     spec: ClassVar[BackendSpec]
     synchronous: ClassVar[bool] = False  # a call returns only when its result is ready
     immutable: ClassVar[bool] = False  # an operation returns a new array, and `empty` returns None
+    shares_host_memory: ClassVar[bool] = False  # `upload` and `download` give aliases, and never copies
     caches_downloads: ClassVar[bool] = False  # an array's second download is free
     keeps_freed_memory: ClassVar[bool] = False  # `release` cannot give the device's memory back
+    has_own_threads = False  # on a CPU, its work on an array leaves the parts in several cores' caches
 
     def __init__(self, target: Target, dtype: DType) -> None:
         self.xp = self.import_library()
@@ -91,6 +124,10 @@ class Backend(ABC):
     @abstractmethod
     def wait(self, result: Array) -> Array:
         """Return `result` once it, and all the work before it, is done."""
+
+    def wait_for_device(self, result: Array) -> Array:
+        """Wait as `wait` does, and also for any queue of the device that the user's code has opened."""
+        return self.wait(result)
 
     @abstractmethod
     def empty(self, shape: Shape) -> Array:
@@ -128,6 +165,14 @@ class Backend(ABC):
         """Fill the array with NaN and wait, so that any element that is not written later shows."""
         array[...] = math.nan
         return self.wait(array)
+
+    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+        """Multiply this part of the array by the factor, and return the array.
+
+        The library does it, and so leaves the values in the caches where its own earlier step would have.
+        """
+        array[part] *= factor
+        return array
 
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a pure function of this library's arrays in the form that users run, such as jitted."""
@@ -176,6 +221,11 @@ class Backend(ABC):
         """Return the sparse matrix that consists of these arrays, without copying them."""
         raise Unsupported(f"{cls.spec.library} has no sparse matrices")
 
+    @functools.cached_property
+    def array_classes(self) -> tuple[type, ...]:
+        """Return the classes of the library's own arrays. Any other could put work off until it is read."""
+        return (type(self.empty((0,))),)
+
     def holds(self, array: Array) -> bool:
         """Return whether this output lies on the back end's own device."""
         return True
@@ -196,11 +246,6 @@ class Backend(ABC):
     def bind(self, operation: Operation, inputs: Sequence[Array], out: Array) -> Call:
         """Return a call that launches the operation, reusing `out` each time."""
         return functools.partial(operation, *inputs, out)
-
-    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        """Return a call that uploads the host arrays, runs the operation and downloads the result."""
-        upload, empty, download = self.upload, self.empty, self.download
-        return lambda: download(operation(*map(upload, hosts), empty(shape)))
 
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float

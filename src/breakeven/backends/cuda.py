@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from breakeven.backends import libcuda, nvml, powercap
-from breakeven.backends.base import Backend, Call, DeviceClock, Sensors
+from breakeven.backends.base import Backend, DeviceClock, Sensors, TimedCall, repeated
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT8, INT8, TF32
 from breakeven.core.targets import Device, Target
@@ -123,8 +123,14 @@ class CudaBackend(Backend):
     def device_clock(
         self, operation: Operation, inputs: Sequence[Array], out: Array, repeat: int, seconds: float
     ) -> DeviceClock:
-        calls = max(1, min(int(WINDOW_S / seconds), MAX_CALLS // repeat))
-        return EventClock(self, self.bind(operation, inputs, out), calls, repeat)
+        calls = calls_between_events(repeat, seconds)
+        launches = repeated(self.bind(operation, inputs, out), calls * repeat)
+        return EventClock(self, TimedCall.of(launches), calls)
+
+
+def calls_between_events(repeat: int, seconds: float) -> int:
+    """Return how many calls share a pair of events, if `repeat` launches take `seconds`."""
+    return max(1, min(int(WINDOW_S / seconds), MAX_CALLS // repeat))
 
 
 class EventClock(DeviceClock):
@@ -135,19 +141,20 @@ class EventClock(DeviceClock):
     blocking kernel. From then on it is timed with plain events, which include the launches.
     """
 
-    def __init__(self, backend: CudaBackend, launch: Call, calls: int, repeat: int) -> None:
-        self.backend, self.launch, self.calls, self.repeat = backend, launch, calls, repeat
+    def __init__(self, backend: CudaBackend, launches: TimedCall, calls: int) -> None:
+        """`launches` queues the work of this many `calls`, without waiting."""
+        self.backend, self.launches, self.calls = backend, launches, calls
         self.cycles = MIN_CYCLES
 
     def __call__(self) -> tuple[float, Array]:
         backend = self.backend
         while True:
+            launch = self.launches.prepare()
             blocked = self.cycles <= MAX_CYCLES
             if blocked:
                 backend.block(self.cycles)
             start = backend.record()
-            for _ in range(self.calls * self.repeat):
-                result = self.launch()
+            result = launch()
             end = backend.record()
             overtaken = blocked and backend.has_passed(start)
             backend.wait(result)

@@ -1,8 +1,10 @@
 """This module is the adapter for cupy, which runs only on NVIDIA GPUs."""
 
+import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -43,7 +45,7 @@ class _Numpy:
 
     def __getattr__(self, name: str) -> Any:
         if common.is_host_name(name):
-            return getattr(np, name)
+            return common.host_value(name)
         found = function = getattr(cupy, name)
         if name in common.SCALAR_FUNCTIONS or isinstance(vars(np).get(name), np.ufunc):
 
@@ -55,6 +57,12 @@ class _Numpy:
             vars(found).update({x: getattr(function, x) for x in methods if hasattr(function, x)})
         setattr(self, name, found)  # cached, because the next look-up is timed
         return found
+
+
+@functools.cache
+def _timing() -> SimpleNamespace:
+    """Return the calls that a time depends on, as they were before the user's code ran."""
+    return SimpleNamespace(Event=cupy.cuda.Event, elapsed_time=cupy.cuda.get_elapsed_time)
 
 
 class CupyCuda(CudaBackend):
@@ -74,9 +82,15 @@ class CupyCuda(CudaBackend):
 
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
-        cupy.cuda.Device(target.index).use()
+        self.device = cupy.cuda.Device(target.index)
+        self.device.use()
         self.stream = cupy.cuda.get_current_stream(target.index)
         self.blocker = cupy.RawKernel(BLOCK_SOURCE, "block")
+
+    @classmethod
+    def import_library(cls) -> Any:
+        _timing()
+        return super().import_library()
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -132,8 +146,12 @@ class CupyCuda(CudaBackend):
     def allocate_pinned(self, like: HostArray) -> HostArray:
         return cupyx.empty_pinned(like.shape, like.dtype)
 
+    def wait_for_device(self, result: Array) -> Array:
+        self.device.synchronize()
+        return result
+
     def record(self) -> Any:
-        event = cupy.cuda.Event()
+        event = _timing().Event()
         event.record(self.stream)
         return event
 
@@ -141,7 +159,7 @@ class CupyCuda(CudaBackend):
         return event.done
 
     def milliseconds(self, start: Any, end: Any) -> float:
-        return cupy.cuda.get_elapsed_time(start, end)
+        return _timing().elapsed_time(start, end)
 
     def block(self, cycles: int) -> None:
         self.blocker((1,), (1,), (np.int64(cycles),))

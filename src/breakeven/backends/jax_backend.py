@@ -108,6 +108,13 @@ class JaxBackend(Backend):
     def poison(self, array: Array) -> Array:
         return self.wait(_poisoning_program()(array))
 
+    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+        return array * factor  # changing only a part would copy all of it too
+
+    @functools.cached_property
+    def array_classes(self) -> tuple[type, ...]:
+        return (type(self.upload(np.empty(0, bool))),)
+
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(function)
 
@@ -138,7 +145,7 @@ class JaxBackend(Backend):
         program, self._is_traced = jax.jit(pure := on_mutable_arrays(operation)), True
         try:
             with limited_unrolling():
-                program.trace(*hosts, None)
+                program.trace(*hosts)
             if not hosts:
                 self.remarks.append(
                     "it takes no array, so jax may have done part of the work while compiling"
@@ -180,10 +187,6 @@ class JaxBackend(Backend):
             return out
 
         return launch
-
-    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        """Let the jitted function upload its own arguments, which is several times faster than device_put."""
-        return lambda: np.asarray(operation(*hosts, None))
 
     @staticmethod
     def is_out_of_memory(error: Exception) -> bool:
@@ -247,7 +250,7 @@ class JaxAccelerator(JaxBackend):
 
         if jax_profiler.sees(self.device):
             return jax_profiler.ProfilerClock(self.bind(operation, inputs, out), repeat, seconds)
-        if not hasattr(operation, "lower"):
+        if not any(hasattr(each, "lower") for each in (operation, getattr(operation, "__wrapped__", None))):
             raise Unsupported("jax's device clock would compile these separate operations into one")
         return LoopClock(operation, inputs, out, repeat, seconds)
 

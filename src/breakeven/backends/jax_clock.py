@@ -5,7 +5,6 @@ divided by the extra steps, is the time of one operation.
 """
 
 import functools
-import time
 from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from breakeven.backends.base import DeviceClock
+from breakeven.core import clock
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.errors import Unsupported
 
@@ -70,9 +70,9 @@ class Slope:
         )
 
     def _time(self, program: Callable[..., Array]) -> tuple[float, Array]:
-        start = time.perf_counter()
+        start = clock.now()
         result = jax.block_until_ready(program(*self.arguments))
-        return time.perf_counter() - start, result
+        return clock.now() - start, result
 
     def __call__(self) -> tuple[float, Array]:
         for _ in range(MAX_ATTEMPTS):

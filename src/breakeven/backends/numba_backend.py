@@ -27,13 +27,14 @@ def _compiled(function: Callable[..., Any], takes_xp: bool) -> Any:
     The wrapper is compiled too, because only compiled code can pass a module to compiled code. The cache on
     disk belongs to this run, so it is never stale.
     """
-    from breakeven.translation import numba_extensions  # noqa: F401
+    from breakeven.translation import numba_casts, numba_extensions  # noqa: F401
 
     # Loading from the cache imports each function's module, and numba gives a missing module this name.
     sys.modules.setdefault("<dynamic>", types.ModuleType("<dynamic>"))
     if numba.extending.is_jitted(function) and not takes_xp:
         return function
     for helper in helpers(function):
+        numba_casts.USERS_FUNCTIONS.add(helper)
         _make_callable(helper)
     wrapper = (lambda *arrays: function(np, *arrays)) if takes_xp else (lambda *arrays: function(*arrays))
     return numba.njit(wrapper, cache=bool(numba.config.CACHE_DIR), error_model="numpy")
@@ -43,6 +44,17 @@ def _compiled(function: Callable[..., Any], takes_xp: bool) -> Any:
 def _make_callable(function: Callable[..., Any]) -> None:
     """Let compiled code call this plain function. A division by zero then gives infinity, as in numpy."""
     numba.extending.register_jitable(error_model="numpy")(function)
+
+
+@functools.cache
+def _parallel_scaling() -> Any:
+    prange = numba.prange
+
+    def scale(x: Any, factor: Any) -> None:
+        for i in prange(x.size):
+            x[i] *= factor
+
+    return numba.njit(scale, parallel=True)
 
 
 def _compile_error_reason(message: str) -> str:
@@ -96,8 +108,15 @@ class NumbaCpu(NumpyCpu):
 
     def native(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compile the function, unless it is a plain one that calls compiled ones."""
-        calls_compiled = any(map(numba.extending.is_jitted, reach(function).values))
-        return function if calls_compiled else self.translated(function, False)
+        compiled = list(filter(numba.extending.is_jitted, reach(function).values))
+        self.has_own_threads = any(each.targetoptions.get("parallel") for each in compiled)
+        return function if compiled else self.translated(function, False)
+
+    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+        if not (array[part].flags.c_contiguous and array.dtype.char in "fd"):
+            return super().scaled(array, part, factor)
+        _parallel_scaling()(array[part].reshape(-1), array.dtype.type(factor))
+        return array
 
     def as_operation(self, formula: Callable[..., Any]) -> Operation:
         call = self.translated(formula, True)

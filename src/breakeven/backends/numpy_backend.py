@@ -2,16 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import threadpoolctl
 
-from breakeven.backends.base import Backend, Call
+from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.spec import BackendSpec
-from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout, empty_at
+from breakeven.core.arrays import Array, HostArray, SparseLayout, empty_at
 from breakeven.core.cases import Shape
 from breakeven.core.targets import Device
 
@@ -26,7 +26,8 @@ class NumpyCpu(Backend):
     """This back end runs numpy, whose arrays are host arrays, so that uploads and downloads do nothing."""
 
     spec = BackendSpec("numpy", "cpu", "`pip install numpy`", order=1)
-    synchronous = True
+    synchronous = shares_host_memory = True
+    array_classes = (np.ndarray, np.matrix, np.ma.MaskedArray, np.memmap, np.recarray)
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -67,8 +68,3 @@ class NumpyCpu(Backend):
 
         parts = (arrays[0], arrays[1:]) if layout.format == "coo" else arrays
         return getattr(scipy.sparse, layout.scipy_class)(parts, layout.shape)
-
-    def request(self, operation: Operation, hosts: Sequence[HostArray], shape: Shape) -> Call:
-        """Leave out the calls to upload and download, which would cost as much as a small operation."""
-        launch, dtype = functools.partial(operation, *hosts), self.numpy_dtype
-        return lambda: launch(np.empty(shape, dtype))

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class TorchBackend(Backend):
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         self.device = self.start_device()
+        self._device_type = torch.device(self.device).type
         self.torch_dtype = getattr(torch, dtype.result.storage)
         torch.backends.cuda.enable_math_sdp(True)  # an earlier job may have switched it off
         self.as_tensor = _tensor_converter(dtype) if dtype in (BFLOAT16, FLOAT8) else torch.from_numpy
@@ -93,6 +95,11 @@ class TorchBackend(Backend):
 
     def empty(self, shape: Shape) -> Array:
         return torch.empty(shape, dtype=self.torch_dtype, device=self.device)
+
+    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+        with torch.no_grad():  # the user's code may have asked for the array's gradient
+            torch.mul(view := array[part], factor, out=view)
+        return array
 
     def namespace(self) -> Any:
         from breakeven.translation.torch_namespace import Namespace
@@ -140,8 +147,12 @@ class TorchBackend(Backend):
             )
         return getattr(torch, f"sparse_{layout.format}_tensor")(second, first, values, layout.shape)
 
+    @functools.cached_property
+    def array_classes(self) -> tuple[type, ...]:
+        return type(self.empty((0,))), torch.nn.Parameter
+
     def holds(self, array: Array) -> bool:
-        return torch.overrides.is_tensor_like(array) and array.device.type == torch.device(self.device).type
+        return array.device.type == self._device_type
 
     @classmethod
     @contextmanager
@@ -173,7 +184,7 @@ class TorchCpu(TorchBackend):
     """This back end runs torch on the CPU, where a tensor shares the memory of its host array."""
 
     spec = BackendSpec("torch", "cpu", "`pip install torch`", order=3, **TORCH_SETTINGS)
-    synchronous = True
+    synchronous = shares_host_memory = has_own_threads = True
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -192,6 +203,13 @@ class TorchCpu(TorchBackend):
 
     def download(self, array: Array) -> HostArray:
         return self.as_array(array)
+
+
+@functools.cache
+def _cuda_timing() -> SimpleNamespace:
+    """Return the calls that a time depends on, as they were before the user's code ran."""
+    methods = {name: getattr(torch.cuda.Event, name) for name in ("record", "query", "elapsed_time")}
+    return SimpleNamespace(Event=torch.cuda.Event, synchronize=torch.cuda.synchronize, **methods)
 
 
 def _nvidia_device(target: Target, gpu: Any) -> Device:
@@ -229,7 +247,7 @@ class TorchCuda(TorchBackend, CudaBackend):
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, dtype)
         torch.cuda.set_device(self.device)
-        self.stream = torch.cuda.current_stream(self.device)
+        self.stream, self._timing = torch.cuda.current_stream(self.device), _cuda_timing()
         chip = torch.cuda.get_device_properties(target.index).gcnArchName if torch.version.hip else ""
         self.cycles_per_tick = 20 if chip.startswith("gfx11") else 1  # there, torch's sleep counts at 100 MHz
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
@@ -239,6 +257,11 @@ class TorchCuda(TorchBackend, CudaBackend):
             each.fp32_precision = "tf32" if dtype == TF32 else "ieee"
         matmul.allow_fp16_reduced_precision_reduction = False
         matmul.allow_bf16_reduced_precision_reduction = False
+
+    @classmethod
+    def import_library(cls) -> Any:
+        _cuda_timing()
+        return super().import_library()
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -254,16 +277,20 @@ class TorchCuda(TorchBackend, CudaBackend):
         memory = torch.empty((like.nbytes,), dtype=torch.uint8, pin_memory=True)
         return memory.numpy().view(like.dtype).reshape(like.shape)
 
+    def wait_for_device(self, result: Array) -> Array:
+        self._timing.synchronize(self.device)
+        return result
+
     def record(self) -> Any:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(self.stream)
+        event = self._timing.Event(enable_timing=True)
+        self._timing.record(event, self.stream)
         return event
 
     def has_passed(self, event: Any) -> bool:
-        return event.query()
+        return self._timing.query(event)
 
     def milliseconds(self, start: Any, end: Any) -> float:
-        return start.elapsed_time(end)
+        return self._timing.elapsed_time(start, end)
 
     def block(self, cycles: int) -> None:
         torch.cuda._sleep(cycles // self.cycles_per_tick)

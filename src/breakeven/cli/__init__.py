@@ -12,9 +12,8 @@ import typer
 from breakeven.cli import measuring, placing, reporting
 from breakeven.cli.common import BAD_INPUT, FAULT, examples, tell
 from breakeven.cli.streams import forgiving_streams
-from breakeven.core.errors import BadInput, abridged
+from breakeven.core.errors import BadInput, abridged, printable
 from breakeven.core.version import __version__
-from breakeven.output.layout import printable
 
 GC_THRESHOLD = 2_000_000  # new objects between collections; rows have no reference cycles to collect
 

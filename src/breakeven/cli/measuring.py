@@ -123,6 +123,10 @@ def run(
             "Race the functions and models in FILE.py against those of this git revision, such as main.",
         ),
     ] = None,
+    build: Annotated[
+        str | None,
+        single("COMMAND", 'With --against, first run this in the root of each side, as in "pip install .".'),
+    ] = None,
     fail_above: Annotated[
         str | None,
         single("5%", "With --against, exit with status 1 if a row is clearly more than this much slower."),
@@ -171,7 +175,8 @@ def run(
 ) -> None:
     """Measure the work on every target, say which wins at which sizes, and save the rows as CSV."""
     given = options_of(
-        locals(), besides=("workloads", "param", "out", "resume", "trace", "against", "fail_above", "details")
+        locals(),
+        besides=("workloads", "param", "out", "resume", "trace", "against", "build", "fail_above", "details"),
     )
     started = time.monotonic()  # a budget includes the imports
     from breakeven.cli import running
@@ -190,10 +195,12 @@ def run(
         if resume or is_launched():
             raise BadInput("--against goes with neither --resume nor torchrun")
         threshold = DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
-        race = racing(workloads or [], against, threshold, time_limit, parse)
+        race = racing(workloads or [], against, build, threshold, time_limit, parse)
         raise typer.Exit(
             running.against_revision(race, fail_above is not None, out_path, trace_path, details)
         )
+    if build is not None:
+        raise BadInput("--build needs --against REVISION")
     if fail_above is not None:
         raise BadInput(
             "--fail-above needs --against REVISION. To gate two result files, use `breakeven compare`"

@@ -98,9 +98,13 @@ def compare(
         print_json(document | {"ranking": comparison_json.ranked(rankings)})
     else:
         paired = itertools.zip_longest(comparisons, gates)
-        blocks = [block for pair in paired for block in comparison_text.blocks(*pair)]
+        blocks = [block for pair in paired for block in comparison_text.blocks(*pair, bool(others[1:]))]
         ranking = list(comparison_text.ranked(rankings, options.rank_by)) if rankings else []
-        blocks = [*blocks, *ranking] if gates else [*ranking, *blocks]
+        blocks = (
+            [*comparison_text.all_gates(comparisons, gates), *blocks, *ranking]
+            if gates
+            else [*ranking, *blocks]
+        )
         print(as_markdown(blocks) if markdown else as_text(blocks, details))
     if not all(each.passed for each in gates):
         raise typer.Exit(FAULT)
@@ -118,9 +122,9 @@ def report(
 ) -> None:
     """Write the verdicts, interactive plots and rows as one HTML page that opens offline."""
     from breakeven.comparison import result_sets
+    from breakeven.core.errors import printable
     from breakeven.output import run_summary
     from breakeven.output.blocks import as_text
-    from breakeven.output.layout import printable
     from breakeven.output.page import document
     from breakeven.results.writer import parse_path
 

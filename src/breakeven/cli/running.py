@@ -11,9 +11,8 @@ import typer
 from breakeven import measure
 from breakeven.cli.common import FAULT, INTERRUPTED, tell
 from breakeven.comparison import revisions
-from breakeven.core.errors import RankLost
+from breakeven.core.errors import RankLost, printable
 from breakeven.measure import schedule
-from breakeven.measure.against import CheckoutBroken
 from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
 from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
@@ -22,11 +21,13 @@ from breakeven.measure.recorder import ResultRecorder
 from breakeven.output import terminal, warnings
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.budget import budget_report, spared_report
-from breakeven.output.layout import printable, wrapped
+from breakeven.output.layout import wrapped
 from breakeven.output.progress import ProgressLine
 from breakeven.output.renting import outlook
 from breakeven.output.revisions import race_report
 from breakeven.output.run_summary import after_run, summary
+from breakeven.revisions.review import review
+from breakeven.revisions.sides import CheckoutBroken
 
 
 def _measure(
@@ -92,16 +93,17 @@ def against_revision(
     """
     try:
         with race as options:
+            assert options.against
             recorder = _measure(options, bool(out), out, False, trace)
+            seen = review(options.against.sides)
     except CheckoutBroken as error:
         print(wrapped(f"This checkout no longer runs, although the revision does: {error}"))
         return FAULT
-    assert options.against
     if recorder.loss:
         tell(printable(f"error: {recorder.loss}."))
         return FAULT
     changes = list(revisions.changes(recorder.rows.values(), options.against.threshold))
-    report = race_report(changes, options.against, len(recorder.left_out))
+    report = race_report(changes, options.against, seen, len(recorder.left_out))
     print(as_text([*report, Block(budget_report(recorder)), Block(f"Wrote {out}." if out else "")], details))
     is_broken = options.against.removed or any(each.verdict == revisions.BROKEN for each in changes)
     fails_gate = revisions.fails_gate(changes, len(recorder.left_out))

@@ -15,6 +15,7 @@ import numpy as np
 from breakeven.comparison.noise import Array, Contrast, numbered, pools, t_quantile
 from breakeven.comparison.pairs import Comparison, Pairs
 from breakeven.comparison.result_sets import case_of
+from breakeven.results import means
 from breakeven.results.row import Row, grouped, label
 
 # These are the probabilities that each of the three searches raises a false alarm.
@@ -28,6 +29,8 @@ UNEQUAL_RESPONSE = 0.35
 # The passes of a short run may all see one state of the machine. Up to this many rows, a row may be off by
 # the whole typical deviation of a pass. With more rows, it may be off by less.
 SHORT_RUN_ROWS = 10
+# A busy neighbour on the same core can raise a mean over its median by this much.
+RARE_CALLS_GROWTH = 2
 
 
 class Failure(NamedTuple):
@@ -78,6 +81,15 @@ def _faults(comparison: Comparison) -> Iterator[Failure]:
         Failure(_label(x), None, ": ".join(filter(None, [f"became {x.status}", x.note]))) for x in rows
     )
     yield from (Failure(_label(x), None, f"became suspect: {x.suspect}") for x in suspects)
+
+
+def _rare_slowdowns(pairs: Pairs, threshold: float) -> Iterator[Failure]:
+    """Yield the rows of the user's code whose rare slow calls have grown, in every one of several passes."""
+    for before, after, *_ in (pair for pair in pairs.all if pair.after.inputs and pair.ratio):
+        old, new = means.tails(before), means.tails(after)
+        is_clear = old and new[1:] and min(new) > RARE_CALLS_GROWTH * max(old)
+        if is_clear and (ratio := (after.mean_s or 0) / (before.mean_s or math.inf)) > 1 + threshold:
+            yield Failure(f"{_label(after)}, by its mean", ratio, "slower")
 
 
 class _SlowdownSearch:
@@ -179,6 +191,7 @@ def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate
         shares = {pairs.by_quiet_time: 1 - MEDIAN_SHARE, pairs.by_median: MEDIAN_SHARE}
     searches = [_SlowdownSearch(pairs, contrast, share / comparisons) for contrast, share in shares.items()]
     slower = [each for x in searches for each in (*x.by_target(), *x.by_case(), *x.by_row())]
+    slower += _rare_slowdowns(pairs, threshold)
     failures += [same[0] for same in grouped(slower, lambda each: each.what).values()]
     shifts = np.min([each.visible for each in searches], axis=0)
     visible = np.maximum(threshold, np.expm1(np.minimum(shifts[np.isfinite(shifts)], 100)))

@@ -14,14 +14,13 @@ from breakeven.comparison.noise import Noise, median_noise, quiet_noise
 from breakeven.core.errors import BadInput
 from breakeven.core.files import user_path
 from breakeven.costmodel.index import ResultIndex
-from breakeven.results.conditions import contenders
+from breakeven.results.conditions import contenders, eligible
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
 from breakeven.results.row import Row, grouped, identity_without
 
 Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 case_of = identity_without("machine", "target", "requested_target", "impl", "params")
-_variant = identity_without("scope", "repeat")
 
 
 @dataclass
@@ -57,16 +56,11 @@ class ResultSet:
         different cases and not rivals, so they are only compared one by one.
         """
         parameterised = {name for name, each in workloads.installed().items() if each.params}
-        counted = contenders(self.rows)
+        counted = eligible(contenders(self.rows))
         left_out = set(map(id, self.rows)) - set(map(id, counted)) if len(counted) < len(self.rows) else ()
-        disqualified = {_variant(row) for row in counted if not row.can_win and row.disqualifies}
         contests: dict[Case, list[int]] = {}
         for position, row in enumerate(self.rows):
-            is_valid = (
-                row.can_win
-                and id(row) not in left_out
-                and not (disqualified and _variant(row) in disqualified)
-            )
+            is_valid = id(row) not in left_out
             if is_valid and row.requested_target == row.target and row.workload not in parameterised:
                 contests.setdefault(case_of(row), []).append(position)
         medians = self.noise.time.tolist()

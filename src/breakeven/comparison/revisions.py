@@ -1,8 +1,10 @@
 """Judge the checkout's rows against a git revision's, from the rounds in which they ran side by side."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
+from breakeven.results import means
 from breakeven.results.estimate import of_row, ratio, ratio_interval
 from breakeven.results.row import Row, identity_without
 
@@ -10,12 +12,14 @@ from breakeven.results.row import Row, identity_without
 FALSE_ALARMS = 0.02
 # A row needs no more passes once it is, with this confidence, no slower than the threshold allows.
 CLEARING_COVERAGE = 0.8
-BROKEN, SLOWER, UNCLEAR, FASTER, NO_SLOWER, NEW = VERDICTS = (
+BROKEN, SLOWER, NOT_RUN, UNCLEAR, FASTER, NO_SLOWER, SAME_CODE, NEW = VERDICTS = (
     "broken",
     "slower",
+    "not run",
     "unclear",
     "faster",
     "no slower",
+    "same code",
     "new",
 )
 
@@ -30,6 +34,7 @@ class Change(NamedTuple):
     low: float | None = None  # the ends of the 95% interval
     high: float | None = None
     visible: float | None = None  # the least slowdown that would have been called one
+    is_by_mean: bool = False  # the times are means, because rare slow calls decide
 
     @property
     def is_unjudged(self) -> bool:
@@ -48,7 +53,7 @@ def fails_gate(changes: Sequence[Change], rows_left_out: int) -> bool:
     A slow row uses the budget up, so a row without a reading must not pass.
     """
     is_incomplete = rows_left_out or not any(x.ratio for x in changes) or any(x.is_unjudged for x in changes)
-    return bool(is_incomplete) or any(x.verdict == SLOWER for x in changes)
+    return bool(is_incomplete) or any(x.verdict in (SLOWER, NOT_RUN) for x in changes)
 
 
 def _timed(row: Row, before: Row, threshold: float, rows: int) -> Change:
@@ -65,6 +70,16 @@ def _timed(row: Row, before: Row, threshold: float, rows: int) -> Change:
     return Change(row, before, verdict, found, low, high, max(threshold, found / surely_above - 1))
 
 
+def _with_rare_calls(row: Row, before: Row, threshold: float, rows: int) -> Change:
+    """Compare the medians, and the means if slow calls have raised one side's far more than the other's."""
+    change = _timed(row, before, threshold, rows)
+    ours, theirs = (fmean(means.tails(each) or [1]) for each in (row, before))
+    if change.verdict == SLOWER or ours / theirs <= means.HEAVY_TAIL:
+        return change
+    by_mean = _timed(means.by_mean(row), means.by_mean(before), threshold, rows)._replace(is_by_mean=True)
+    return min(change, by_mean, key=lambda each: (each.verdict != SLOWER, each.verdict != UNCLEAR))
+
+
 def changes(rows: Iterable[Row], threshold: float) -> Iterator[Change]:
     """Yield a change for each row of the checkout, unless neither side can run it.
 
@@ -78,9 +93,11 @@ def changes(rows: Iterable[Row], threshold: float) -> Iterator[Change]:
         worked = before is not None and before.status == "ok"
         if row.is_fault or (worked and row.status != "ok"):
             yield Change(row, before, BROKEN)
+        elif before and before.status not in ("ok", "inaccurate", "unsupported"):
+            yield Change(row, before, NOT_RUN)
         elif row.status != "ok":
             continue
-        elif not (before and worked):
+        elif not (before and worked):  # the time of a wrong answer is no yardstick
             yield Change(row, before, NEW)
         elif row.median_s and before.median_s:
-            yield _timed(row, before, threshold, timed)
+            yield _with_rare_calls(row, before, threshold, timed)

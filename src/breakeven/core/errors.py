@@ -46,6 +46,11 @@ def abridged(message: str) -> str:
     return text if len(text) <= MAX_MESSAGE else f"{text[: MAX_MESSAGE // 2]}…{text[-MAX_MESSAGE // 4 :]}"
 
 
+def printable(text: str) -> str:
+    """Replace each control character, and any other that cannot be printed, with a question mark."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
+
+
 def shortened(text: str, most: int = 60) -> str:
     """Return a user's text, cut to a length that suits a message."""
     return text if len(text) <= most else f"{text[: most - 1]}…"

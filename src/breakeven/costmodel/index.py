@@ -179,6 +179,9 @@ class ResultIndex:
         files = re.findall(rf"(?:'([^']+\.py)|([^\s']+\.py)):{re.escape(name)}(?![\w.-])", given)
         return f"{''.join(min(files, default=['FILE.py']))}:{name}"
 
+    def rows_of(self, workload: str) -> list[Row]:
+        return self._by_workload.get(self.workload(workload).name, [])
+
     def variants_advice(self, workload: str) -> list[str]:
         """Return a note if the workload is a model whose faster variants were not tried."""
         name = self.workload(workload).name

@@ -55,7 +55,7 @@ class RecordedWorkload(CountedWorkload):
 def recorded_workload(rows: Sequence[Row]) -> CountedWorkload:
     """Build the workload of rows that state their `inputs`. Raise BadInput if their inputs disagree."""
     name, by_shape = rows[0].workload, {}
-    for row in sorted(rows, key=lambda row: (row.flops is not None, row.dtype == FLOAT32.name)):
+    for row in sorted(rows, key=lambda row: (row.flops or 0, row.dtype == FLOAT32.name)):
         by_shape[parse_shape(row.shape)] = row
     operands = {shape: parse_operands(row.inputs) for shape, row in by_shape.items()}
     (first, *_), shapes = operands.values(), list(by_shape)

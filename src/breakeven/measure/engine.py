@@ -52,6 +52,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
         self.runner, self.recorder, self.options = runner, runner.recorder, runner.options
         self.adds_sizes, self.traces = adds_sizes, traces
+        self._tried: set[object] = set()  # the versions that have had harder inputs, or need none
         self._is_hurried, self.sparing = False, Sparing(self.recorder.rows)
         for job in self.recorder.rows:
             if job.skip_reason:
@@ -83,7 +84,9 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
 
     def _owed(self) -> list[Job]:
         rows = ((job, row) for job, row in self.recorder.rows.items() if not job.is_distributed)
-        return [job for job, row in rows if schedule.passes_owed(job, row, self.options)]
+        owed = [job for job, row in rows if schedule.passes_owed(job, row, self.options)]
+        # Each `cold` row starts a process and compiles, and decides nothing, so a budget is spent on it last.
+        return (self.options.budget and [job for job in owed if job.scope != "cold"]) or owed
 
     def _end_of_extra_passes(self, started: float, has_later_stages: bool) -> float:
         """Return the time by which the further passes must end, now that the owed ones have."""
@@ -155,6 +158,35 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
                 self._race(pool, members, title)
             while self.adds_sizes and not self._is_hurried and (added := self._add_sizes()):
                 self._race(pool, list(filter(pool.serves, added)), title)
+            self._try_harder_inputs(pool, jobs)
+
+    def _try_harder_inputs(self, pool: WorkerPool, jobs: Sequence[Job]) -> None:
+        """Try each hand-written version once, at its smallest case, and note where it goes wrong."""
+        rows = self.recorder.rows
+
+        def version(job: Job) -> tuple[object, ...]:
+            return job.case.workload, job.target, job.impl
+
+        valid = (job for job in jobs if job in rows and rows[job].status == "ok" and rows[job].passes)
+        self._tried |= {version(job) for job, row in rows.items() if row.is_fault}
+        for key, members in grouped(valid, version).items():
+            job = replace(members[0], scope="request")
+            if (
+                key in self._tried
+                or self.options.against
+                or not job.runnable.is_handwritten(job.target, job.impl)
+            ):
+                continue
+            self._tried.add(key)
+            self.runner.announce(f"trying harder inputs: {job.case}")
+            try:
+                note = pool.ask(job, WorkerState.try_harder_inputs, job, self.prepare.harder_inputs(job.case))
+            except WorkerDied as error:
+                note = f"unlike the plain function, it did not finish on harder inputs: {error}"
+            if note and isinstance(note, str):
+                pool.discard(job)  # its device may be in an error state
+                for each in [x for x in rows if version(x) == key]:
+                    self.recorder.add_note(each, note)
 
     def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> None:
         for race in memory.races(self._prepared(jobs), self.runner.host_bytes):

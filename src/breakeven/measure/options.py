@@ -19,6 +19,7 @@ from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment
 from breakeven.experiments.design import Experiment
 from breakeven.measure import selection
 from breakeven.results.conditions import CONDITIONS
+from breakeven.revisions.sides import Sides
 from breakeven.workloads.spec import Workload
 
 T = TypeVar("T")
@@ -43,10 +44,14 @@ class Revision(NamedTuple):
     """This describes the git revision that the checkout's workloads are raced against."""
 
     name: str  # as the user gave it
-    commit: str
+    sides: Sides
     workloads: tuple[Workload, ...]
-    removed: tuple[str, ...]  # the names of its workloads that the checkout no longer has
+    removed: tuple[str, ...]  # its workloads and shapes that the checkout no longer has
     threshold: float  # a smaller change does not count as slower or faster
+
+    @property
+    def commit(self) -> str:
+        return self.sides.theirs.commit
 
 
 @dataclass(frozen=True)

@@ -247,14 +247,21 @@ def _arm_jobs(arm: Arm, choice: SelectedDevice, options: Options) -> Iterator[Jo
         )
 
 
-def _revision_jobs(jobs: Sequence[Job], options: Options) -> Iterator[Job]:
-    """Yield the same job for the revision's code, wherever the revision can run it."""
-    theirs = {each.plain_name: each for each in (options.against.workloads if options.against else ())}
-    for job in jobs:
-        if (workload := theirs.get(job.case.workload)) and workload.takes(job.case.shape):
-            twin = replace(job, case=replace(job.case, workload=workload.name))
-            if not twin.skip_reason:
-                yield twin
+def _revision_jobs(jobs: Sequence[Job], choices: Sequence[SelectedDevice], options: Options) -> Iterator[Job]:
+    """Yield the jobs of the revision's code, and the checkout's job for each, even if that cannot run."""
+    ours = {each.name: each for each in options.workloads}
+    theirs = {
+        x.plain_name: x
+        for x in (options.against.workloads if options.against else ())
+        if x.plain_name in ours
+    }
+    own = _suite_jobs(replace(options, workloads=tuple(theirs.values())), choices) if theirs else ()
+    for job in [*jobs, *(replace(job, case=job.plain_case) for job in own)]:
+        workload = theirs.get(job.case.workload)
+        if workload and workload.takes(job.case.shape) and job.workload.takes(job.case.shape):
+            rival = replace(job, case=replace(job.case, workload=workload.name))
+            if not rival.skip_reason:
+                yield from (job, rival)
 
 
 def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
@@ -273,4 +280,4 @@ def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     if not (jobs := _drop_unrunnable(wanted, options)):
         cause = f": for {wanted[-1].case.workload}, {wanted[-1].skip_reason}" if wanted else ""
         raise BadInput(f"these options select nothing that can run{cause}")
-    return [*jobs, *_revision_jobs(jobs, options)]
+    return list(dict.fromkeys([*jobs, *_revision_jobs(jobs, firsts, options)]))

@@ -17,6 +17,7 @@ from breakeven.measure.runner import Runner, adoptions
 from breakeven.measure.worker import preparing
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import grouped
+from breakeven.user.harder import Trial
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import CaseData
 
@@ -33,6 +34,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         self.runner, self.jobs = runner, list(jobs)
         self._dtypes = grouped(dict.fromkeys(job.case for job in self.jobs), lambda x: (x.workload, x.shape))
         self._outcomes: dict[Case, CaseData | Measurement] = {}
+        self._trials: dict[Case, list[Trial]] = {}
         self._timed_out: list[Case] = []
         self._uncountable: set[str] = set()  # the workloads whose FLOP count has killed a worker or timed out
         self._workers: dict[SourceTree | None, Worker] = {}
@@ -91,13 +93,28 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
                 return Measurement("failed", [note])
             self._timed_out.append(case)
             return Measurement("timeout", [f"{note} (raise it with --time-limit)"])
+        if isinstance(outcome, OSError):
+            raise outcome
         if isinstance(outcome, CaseData) and outcome.columns:
-            runner.recorder.describe(case, **outcome.columns, **self._count_flops(worker, case)._asdict())
+            runner.recorder.describe(case, outcome.columns, self._count_flops(worker, case))
         if isinstance(outcome, CaseData) and outcome.difference:
             ours = replace(case, workload=workload.plain_name)
             for job in (job for job in self.jobs if job.case == ours):
                 runner.recorder.record(job, Measurement("inaccurate", [outcome.difference]))
         return outcome
+
+    def harder_inputs(self, case: Case) -> list[Trial]:
+        """Return harder forms of a case's inputs. There are none if the code crashes or hangs on them."""
+        if case not in self._trials:
+            runner, data, self._trials[case] = self.runner, self.data(case), []
+            try:
+                worker, limit = self._started(workloads.find(case.workload).tree), runner.options.time_limit
+                self._trials[case] = runner.call(
+                    worker, preparing.trials, runner.descriptor, data, limit=2 * limit
+                )
+            except WorkerDied:
+                self.close()
+        return self._trials[case]
 
     def _checkout_data(self, case: Case) -> CaseData | None:
         """For a revision's case, return the float64 data of the checkout's, whose inputs it must use."""

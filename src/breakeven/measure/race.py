@@ -7,9 +7,10 @@ two rivals' turns. So the ratio of their times within a round is far steadier th
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
+from typing import TypeVar
 
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
@@ -19,11 +20,13 @@ from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.schedule import passes_owed
 from breakeven.measure.sparing import Sparing
-from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.measure.worker.sampling import LongRun, SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
-from breakeven.results import rates, turns
+from breakeven.results import means, rates, turns
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row, grouped
+
+T = TypeVar("T")
 
 CPU_BUDGET = SamplingBudget(stretch_s=0.001, sampling_s=0.0004, rewarming_s=0.0004)
 # An idle accelerator takes tens of milliseconds to raise its clock.
@@ -40,6 +43,10 @@ USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (20, 0.04), (20, 0.06)
 # A race against a git revision looks for a few percent, in few rows.
 REVISION_SHARE = 40, 0.08
 CLOSE = 1.5
+# The user's code also gets an unbroken run of calls, for up to this long, to meet the rare slow ones.
+LONG_RUN_S, REVISION_LONG_RUN_S, MIN_LONG_RUN_CALLS = 0.3, 1.0, 4
+# It is repeated in later passes for as long as the mean is this many times the median.
+SUSPECTED_TAIL = 1.1
 # After its first pass, a row is checked again only if it moves at most this many bytes.
 MAX_RECHECKED_BYTES = 2**22
 
@@ -50,7 +57,7 @@ def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
     # A kernel's time says nothing of the host's, by which the warm-up begins.
     budget = replace(budget, known_s=row.min_s or 0.0) if row and job.scope != "kernel" else budget
     if job.target.is_accelerator or not row:
-        return budget
+        return replace(budget, cache_bytes=job.device.cache_bytes or 0)
     if rates.is_past_cache(row):
         return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
     refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S
@@ -70,6 +77,7 @@ class Entrant:
     worker: Worker | None = None  # the worker in which the job is set up
     best_s: float = math.inf
     shortest_turn_s: float = math.inf  # on the wall clock, without the first turn
+    has_more_turns: bool = False
     is_done: bool = False
 
 
@@ -104,10 +112,35 @@ class Race:
                 self._retire(contest, turns_taken)
             contests = [contest for contest in contests if not all(each.is_done for each in contest)]
             random.shuffle(contests)
+        for entrant in filter(self._needs_long_run, entrants):
+            self._take_long_run(entrant)
         for job in memory.to_restart({job: rows[job] for job in self.jobs if job in rows}):
             self.pool.discard(job)
         self.pool.release(self.jobs)
         self.recorder.update_rows()
+
+    def _needs_long_run(self, entrant: Entrant) -> bool:
+        """Return whether this is the first pass of the user's code, or its passes have had slow calls."""
+        job, row = entrant.job, self.recorder.rows.get(entrant.job)
+        if not (row and row.inputs and row.status == "ok" and entrant.has_more_turns):
+            return False
+        if job.scope != self.deciding[job.case.workload] or entrant.worker is not self.pool.worker(job):
+            return False
+        self.recorder.update_rows()
+        tails = means.tails(self.recorder.rows[job])
+        return len(tails) == 1 or fmean(tails or [1]) > SUSPECTED_TAIL
+
+    def _take_long_run(self, entrant: Entrant) -> None:
+        job, max_s = entrant.job, REVISION_LONG_RUN_S if self.runner.options.against else LONG_RUN_S
+        if entrant.best_s * MIN_LONG_RUN_CALLS > max_s:
+            return
+        self.runner.announce(f"{self.title}: {job.case}")
+        outcome = self._ask(job, WorkerState.take_long_run, entrant.number, max_s)
+        if isinstance(outcome, LongRun):
+            self.recorder.record_long_run(job, outcome, self.key)
+        else:
+            self.recorder.record(job, outcome, self.key)
+            self.pool.discard(job)
 
     def _may_be_spared(self, entrant: Entrant) -> bool:
         return entrant.job.may_be_spared and not (entrant.is_done or self.recorder.rows[entrant.job].passes)
@@ -151,7 +184,7 @@ class Race:
         if measurement.status == "ok":
             seconds = median(measurement.samples)
             entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
-            entrant.is_done = measurement.is_only_turn
+            entrant.is_done, entrant.has_more_turns = measurement.is_only_turn, not measurement.is_only_turn
             if was_set_up:
                 entrant.shortest_turn_s = min(entrant.shortest_turn_s, time.perf_counter() - start)
             return
@@ -163,13 +196,16 @@ class Race:
 
     def _measure(self, entrant: Entrant, is_set_up: bool) -> Measurement:
         job, row = entrant.job, self.recorder.rows[entrant.job]
+        if is_set_up:
+            return self._ask(job, WorkerState.next_turn, entrant.number, row.bytes_out or 0)
+        check = row.error is None or row.is_fault or (row.bytes or 0) <= MAX_RECHECKED_BYTES
+        budget, data = sampling_budget(job, row), self.prepare.data(job.case)
+        return self._ask(job, WorkerState.first_turn, job, data, budget, entrant.number, check)
+
+    def _ask(self, job: Job, task: Callable[..., T], *arguments: object) -> T | Measurement:
+        """Return the answer of the job's worker, or else the measurement that says why it gave none."""
         try:
-            if is_set_up:
-                answer = self.pool.ask(job, WorkerState.next_turn, entrant.number, row.bytes_out or 0)
-            else:
-                check = row.error is None or row.is_fault or (row.bytes or 0) <= MAX_RECHECKED_BYTES
-                budget, data = sampling_budget(job, row), self.prepare.data(job.case)
-                answer = self.pool.ask(job, WorkerState.first_turn, job, data, budget, entrant.number, check)
+            answer = self.pool.ask(job, task, *arguments)
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
         except WorkerDied as error:

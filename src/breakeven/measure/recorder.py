@@ -14,14 +14,16 @@ from statistics import median
 from typing import Any
 
 from breakeven.core.cases import Case, parse_shape
-from breakeven.core.errors import BadInput, CannotWrite, RankLost, RunEnded
+from breakeven.core.errors import BadInput, CannotWrite, RankLost, RunEnded, printable
 from breakeven.measure import blank_rows, crossovers, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.measure.row_times import TurnTime, with_times
+from breakeven.measure.worker.sampling import LongRun
 from breakeven.measure.worker.state import Measurement
 from breakeven.results import plausibility, reader, turns, writer
 from breakeven.results.row import Row, identity_without, join_notes
+from breakeven.workloads.runnable import FlopCount
 
 # A resumed run must have the same values in these columns as the run that it completes.
 MUST_MATCH_ON_RESUME = ("versions", "device_name", "cpu_name", "cpu_cores", "blas", "settings")
@@ -46,10 +48,6 @@ def _may_pass(row: Row) -> bool:
     return row.status == "timeout" or (row.is_abandoned and any(each in row.note for each in PASSING_CAUSES))
 
 
-def _described(row: Row, columns: dict[str, Any]) -> Row:
-    return row._replace(**columns)._replace(note=join_notes(row.note, columns.get("note", "")))
-
-
 class ResultRecorder:
     """The recorder holds the rows of one run, and saves them to its file if it has one.
 
@@ -68,7 +66,8 @@ class ResultRecorder:
         self._earlier: dict[Job, Row] = {}  # the rows that a resumed file already had
         self._turns: dict[Job, dict[str, list[TurnTime]]] = defaultdict(dict)  # by the key of their race
         self._by_case: dict[Case, list[Job]] = defaultdict(list)
-        self._counts: dict[Case, dict[str, Any]] = {}
+        self._long_runs: dict[Job, dict[str, LongRun]] = defaultdict(dict)
+        self._counts: dict[Case, tuple[dict[str, Any], FlopCount]] = {}
         self._stale: set[Job] = set()
         self._unsaved: dict[Job, None] = {}
         self._unreserved: list[Row] = []  # the rows that have no place in the file yet
@@ -78,7 +77,7 @@ class ResultRecorder:
     def add(self, jobs: Iterable[Job]) -> None:
         """Give each of these jobs a blank row."""
         for job in jobs:
-            self.rows[job] = _described(self._blank(job), self._counts.get(job.case, {}))
+            self.rows[job] = self._described(job, self._blank(job))
             self._by_case[job.case].append(job)
             self._unreserved.append(self.rows[job])
 
@@ -153,11 +152,18 @@ class ResultRecorder:
                 return f"{column} was {then!r} and is now {now!r}"
         return None
 
-    def describe(self, case: Case, **columns: Any) -> None:
+    def _described(self, job: Job, row: Row) -> Row:
+        if job.case not in self._counts:
+            return row
+        columns, count = self._counts[job.case]
+        columns = columns | job.runnable.count_columns(count, job.target, job.impl)
+        return row._replace(**columns)._replace(note=join_notes(row.note, columns["note"]))
+
+    def describe(self, case: Case, columns: dict[str, Any], count: FlopCount) -> None:
         """Give all the rows of a case the counts that its preparation has revealed."""
-        self._counts[case] = columns
+        self._counts[case] = columns, count
         for job in self._by_case[case]:
-            self.rows[job] = _described(self.rows[job], columns)
+            self.rows[job] = self._described(job, self.rows[job])
 
     def record(self, job: Job, measurement: Measurement, race: str | None = None) -> None:
         """Add one turn to the job's row. Without the key of a `race`, the turn is a pass by itself."""
@@ -168,12 +174,12 @@ class ResultRecorder:
             )
         if measurement.status != "ok" or measurement.notes or measurement.error is not None:
             if measurement.status != "ok":  # a note on its count of FLOPs would bury the cause
-                count_note = self._counts.get(job.case, {}).get("note")
+                count_note = self._counts[job.case][1].note if job.case in self._counts else ""
                 row = row._replace(note=join_notes(*(x for x in row.note.split("; ") if x != count_note)))
             errors = [error for error in (row.error, measurement.error) if error is not None]
             row = row._replace(
                 status=row.status if measurement.status == "ok" or row.is_fault else measurement.status,
-                note=privacy.redact(join_notes(row.note, *measurement.notes), self.options.machine),
+                note=self._note(row, *measurement.notes),
                 error=max(errors, default=None),
                 threads=measurement.threads or row.threads,
             )
@@ -181,9 +187,23 @@ class ResultRecorder:
             self._turns[job][race] = []
             row = row._replace(passes=(row.passes or 0) + 1)
         if measurement.samples:
-            self._turns[job][race].append(TurnTime(median(measurement.samples), measurement.is_paging))
+            turn = TurnTime(median(measurement.samples), measurement.is_paging, measurement.samples)
+            self._turns[job][race].append(turn)
             self.samples[job] += measurement.samples
         self.rows[job] = row
+        self._stale.add(job)
+        self._changed(job)
+
+    def _note(self, row: Row, *notes: str) -> str:
+        """Return the row's note with these added. They may quote the user's text, such as an exception's."""
+        return printable(privacy.redact(join_notes(row.note, *notes), self.options.machine))
+
+    def add_note(self, job: Job, note: str) -> None:
+        self.amend(job, note=self._note(self.rows[job], note))
+
+    def record_long_run(self, job: Job, run: LongRun, race: str) -> None:
+        """Add an unbroken run of calls to the mean of the row's pass in this race."""
+        self._long_runs[job][race] = run
         self._stale.add(job)
         self._changed(job)
 
@@ -196,9 +216,8 @@ class ResultRecorder:
         """Bring the times of the rows up to date with their turns."""
         while self._stale:
             job = self._stale.pop()
-            self.rows[job] = with_times(
-                self.rows[job], self._turns[job], self.samples[job], self._earlier.get(job)
-            )
+            times = self._turns[job], self.samples[job], self._earlier.get(job), self._long_runs[job]
+            self.rows[job] = plausibility.with_possible_count(with_times(self.rows[job], *times))
 
     def save(self) -> None:
         """Write the rows that have changed to the file."""

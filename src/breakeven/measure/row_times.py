@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from breakeven.measure.worker.sampling import STALLED
-from breakeven.results import merge, rates, turns
+from breakeven.measure.worker.sampling import STALLED, LongRun
+from breakeven.results import means, merge, rates, turns
 from breakeven.results.row import Row
 
 
@@ -17,10 +17,25 @@ class TurnTime(NamedTuple):
 
     seconds: float
     is_paging: bool = False
+    samples: Sequence[float] = ()
+
+
+def _pass_mean(taken: Sequence[TurnTime], middle: float, run: LongRun | None) -> float:
+    """Return the mean of a pass whose median is `middle`.
+
+    Its long run met another state of the machine than its turns did, and is scaled to their median.
+    """
+    samples = [each for turn in taken for each in turn.samples or [turn.seconds]] or [middle]
+    count, factor = run or (0, 0)
+    return (sum(samples) + count * factor * middle) / (len(samples) + count)
 
 
 def with_times(
-    row: Row, races: Mapping[str, Sequence[TurnTime]], samples: Sequence[float], earlier: Row | None
+    row: Row,
+    races: Mapping[str, Sequence[TurnTime]],
+    samples: Sequence[float],
+    earlier: Row | None,
+    long_runs: Mapping[str, LongRun] | None = None,
 ) -> Row:
     """Return the row with the times of these races, and of the `earlier` row that a resumed file had.
 
@@ -32,13 +47,15 @@ def with_times(
     earlier = earlier or row._replace(pass_medians_s="", turns_s="", min_s=None, p95_s=None, samples=0)
     best_s = min(turn.seconds for each in races.values() for turn in each)
     limit_s = STALLED * min([best_s, *turns.best_turns(earlier.turns_s)])
-    times, medians = {}, earlier.pass_medians
+    times, medians, pass_means = {}, earlier.pass_medians, means.pass_means(earlier)
     for key, taken in races.items():
         if taken:
             times[key] = [math.nan if x.is_paging and x.seconds > limit_s else x.seconds for x in taken]
             medians.append(median(turns.counted(times[key]) or [min(turn.seconds for turn in taken)]))
+            counted = [turn for turn, time in zip(taken, times[key], strict=True) if not math.isnan(time)]
+            pass_means.append(_pass_mean(counted, medians[-1], (long_runs or {}).get(key)))
     text = ";".join(filter(None, [earlier.turns_s, turns.format_turns(times)]))
-    return merge.with_turns(merge.with_passes(row, medians), text)._replace(
+    return merge.with_turns(means.with_means(merge.with_passes(row, medians), pass_means), text)._replace(
         min_s=min(earlier.min_s or math.inf, min(samples)),
         # The samples from before a resume are gone. The larger of the two p95s bounds that of all samples.
         p95_s=max(float(np.quantile(samples, 0.95)), earlier.p95_s or 0, median(medians)),

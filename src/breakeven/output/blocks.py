@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from breakeven.core.errors import printable
 from breakeven.core.units import plural
-from breakeven.output.layout import Line, paragraphs, printable, sections, table
+from breakeven.output.layout import Line, paragraphs, sections, table
 from breakeven.output.terms import legend
 
 SCREEN_LINES = 50

@@ -196,8 +196,18 @@ def _tally(comparison: Comparison) -> str:
     return text
 
 
-def _gate(gate: Gate) -> Iterator[Block]:
-    text = f"The gate at {100 * gate.threshold:g}% "
+def all_gates(comparisons: Sequence[Comparison], gates: Sequence[Gate]) -> Iterator[Block]:
+    """Yield the verdict that the exit status gives, if several files are gated."""
+    if gates[1:]:
+        failed = [each.other.name for each, gate in zip(comparisons, gates, strict=True) if not gate.passed]
+        outcome = f"fails for {', '.join(failed)}" if failed else f"passes for all {len(gates)} files"
+        yield Block(
+            f"The gate at {100 * gates[0].threshold:g}% {outcome}, against {comparisons[0].baseline.name}."
+        )
+
+
+def _gate(gate: Gate, name: str) -> Iterator[Block]:
+    text = f"{f'For {name}, the' if name else 'The'} gate at {100 * gate.threshold:g}% "
     if gate.passed:
         text += f"passes: of {plural(gate.compared, 'row')}, none broke or is clearly more than that slower."
     else:
@@ -239,10 +249,12 @@ def overview(comparison: Comparison) -> list[Block]:
     return [*_placements(comparison), _differences(comparison), best]
 
 
-def blocks(comparison: Comparison, gate: Gate | None = None) -> Iterator[Block]:
+def blocks(
+    comparison: Comparison, gate: Gate | None = None, is_one_of_several: bool = False
+) -> Iterator[Block]:
     """Yield the whole comparison. It begins with the gate's verdict, if there is a gate."""
     if gate:
-        yield from _gate(gate)
+        yield from _gate(gate, comparison.other.name if is_one_of_several else "")
     yield verdict(comparison)
     yield by_workload(comparison)
     yield _largest_changes(comparison)

@@ -8,16 +8,13 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from breakeven.core.errors import printable
+
 Line: TypeAlias = str | Sequence[str]
 Lines: TypeAlias = list[Line]
 
 WIDTH, GAP = 100, "  "
 MAX_WORD = 40  # a longer word may be broken within a table
-
-
-def printable(text: str) -> str:
-    """Replace each control character, and any other that cannot be printed, with a question mark."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
 
 
 def wrapped(text: str) -> str:

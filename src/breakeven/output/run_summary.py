@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from breakeven.comparison.result_sets import ResultSet
+from breakeven.core.errors import printable
 from breakeven.core.units import format_joules, format_rate, format_time, plural, three_digits
 from breakeven.core.variants import EAGER_NOTE
 from breakeven.experiments.findings import Answer, answers
@@ -14,7 +15,7 @@ from breakeven.measure.options import Options
 from breakeven.output import distributed, models, sustained, verdicts
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.decisions import row_time, worst_error
-from breakeven.output.layout import Lines, printable, sections
+from breakeven.output.layout import Lines, sections
 from breakeven.placement.survey import Series, Survey
 from breakeven.results import rates
 from breakeven.results.ranking import Ranking, Tally, group_sizes
@@ -228,7 +229,9 @@ def summary(
     ]
     first, *others = [each for each in blocks if not each.is_empty] or [Block("No row can win.")]
     return [
-        first._replace(notes=[*first.notes, *_versions(variants), *_faults([*rows, *elsewhere])]),
+        first._replace(
+            notes=[*first.notes, *_versions(variants), *survey.cautions(), *_faults([*rows, *elsewhere])]
+        ),
         *others,
     ]
 

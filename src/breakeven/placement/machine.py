@@ -17,6 +17,7 @@ from breakeven.core.units import plural
 from breakeven.costmodel.hardware.catalogue import parse_hardware
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement import (
+    cautions,
     estimates,
     operation,
     plan,
@@ -233,6 +234,7 @@ class Placer:
         ranges = [each for sweep in sweeps for each in sweep.ranges()]
         crossovers = [each for sweep in sweeps for each in sweep.crossovers()]
         notes = [*estimates.of_sweeps(sweeps), *staging.advice(sweeps), *self._index.variants_advice(work)]
+        notes[:0] = cautions.sentences(self._index.rows_of(work))
         return Answer(sizes.Sizes(ranges, crossovers, notes), title, options)
 
     def _is_plan_file(self, text: str) -> bool:

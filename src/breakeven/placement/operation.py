@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from breakeven.core.display import Displayed
 from breakeven.costmodel.index import DOWNLOAD, UPLOAD
-from breakeven.placement import bounds, cold_start, estimates, staging
+from breakeven.placement import bounds, cautions, cold_start, estimates, staging
 from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Cost, Parts
 from breakeven.results.estimate import Timed
@@ -88,6 +88,8 @@ def _reason(contest: Contest, break_even_repeat: int | None) -> str:
 def _notes(contest: Contest) -> Iterator[str]:
     """Yield what the answer had to assume, with the commands that would measure it."""
     step, options, command = contest.step, contest.options, contest.index.command
+    rows = contest.index.rows_of(step.workload)
+    yield from cautions.sentences([row for row in rows if row.shape == step.shape] or rows)
     yield from estimates.notes(contest.index, (cost.profile for cost in contest.best_costs))
     yield from contest.index.variants_advice(step.workload)
     if contest.changes_of_lead[1:]:

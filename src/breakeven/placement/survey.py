@@ -8,10 +8,10 @@ from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
 from breakeven.costmodel.index import ResultIndex
-from breakeven.placement import staging
+from breakeven.placement import cautions, staging
 from breakeven.placement.question import PlacementOptions
 from breakeven.placement.sizes import Sweep, sweeps
-from breakeven.results.conditions import contenders
+from breakeven.results.conditions import contenders, eligible
 from breakeven.results.ranking import Ranking, Tally, deciding_scopes, rank_rows
 from breakeven.results.row import Row, grouped, join_pairs, label, split_pairs
 
@@ -75,13 +75,17 @@ class Survey:
         """Return the sentences on the verdicts that pinned buffers would change."""
         return staging.advice(self.sweeps)
 
+    def cautions(self) -> list[str]:
+        """Return the sentences on skipped work and rare slow calls, which belong beside the verdicts."""
+        return cautions.sentences(self.rows)
+
     def tally(self) -> Tally:
         """Count the outcomes of all the placed cases that had more than one target."""
         return Tally.of(each for sweep in self.sweeps for each in sweep.rankings.values() if each.rivals)
 
     def _deciding_rows(self, names: Container[str]) -> dict[Series, list[Row]]:
         """Return the valid rows of these workloads by series, in the deciding scope and in `cold`."""
-        rows = (x for x in contenders(self.rows) if x.can_win and x.workload in names)
+        rows = (x for x in eligible(contenders(self.rows)) if x.workload in names)
         return grouped((x for x in rows if x.scope in (self.scopes[x.workload], "cold")), Series.of)
 
     def between_targets(self, names: Container[str]) -> Iterator[tuple[Series, dict[str, Ranking[Any]]]]:

@@ -55,3 +55,10 @@ def burst_and_sustained(rows: Sequence[Row]) -> list[tuple[Row | None, Row]]:
     candidates = (row for row in rows if row.can_win and not has(row, SUSTAINED)) if sustained else ()
     bursts = {(plain_identity(row), has(row, PINNED)): row for row in candidates}
     return [(bursts.get((plain_identity(row), has(row, PINNED))), row) for row in sustained]
+
+
+def eligible(rows: Sequence[Row]) -> list[Row]:
+    """Return the rows that can win, unless their implementation went wrong in another scope."""
+    version = identity_without("scope", "repeat")
+    disqualified = {version(row) for row in rows if not row.can_win and row.disqualifies}
+    return [row for row in rows if row.can_win and not (disqualified and version(row) in disqualified)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from breakeven.core.errors import BadInput, unknown
-from breakeven.results import turns
+from breakeven.results import means, turns
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import Row, grouped, identity_without
 from breakeven.results.statistics import interval
@@ -57,7 +57,10 @@ def _merge_duplicates(duplicates: Sequence[Row]) -> Row:
         return rows[-1]
     medians = [each for row in rows for each in row.pass_medians or [row.median_s or 0.0]]
     pooled = with_turns(rows[-1], ";".join(row.turns_s for row in rows if row.turns_s))
-    return with_passes(pooled, medians)._replace(
+    pooled = means.with_means(
+        with_passes(pooled, medians), [x for row in rows for x in means.pass_means(row)]
+    )
+    return pooled._replace(
         passes=len(medians),
         samples=sum(row.samples or 0 for row in rows) or None,
         min_s=min((row.min_s for row in rows if row.min_s), default=None),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
-from breakeven.results.row import Row, identity_without
+from breakeven.results.row import Row, identity_without, join_notes
 
 # Each name has the dense 16-bit FLOP/s and the memory bytes/s of its fastest variant. These are data-sheet
 # figures, as tabulated in stas00/ml-engineering, compute/accelerator/README.md.
@@ -28,6 +28,8 @@ ANY_ACCELERATOR = (10e15, 32e12)  # four times the fastest above
 BOOST = 1.2  # a cool card clocks above its data sheet
 # No real core is this fast: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory bandwidth to itself.
 CPU_CORE = (7e9 * 2048, 300e9)
+# In the wide dtypes it does two fused multiply-adds of 512 bits in a cycle, unless it is Apple's.
+CPU_RATE_BY_DTYPE = {"float64": 1 / 64, "float32": 1 / 32}
 MAX_CPU_CORES = 1024
 # Each dtype's FLOP/s are at most this multiple of the 16-bit rate.
 RATE_BY_DTYPE = {"float64": 1 / 8, "float32": 1 / 3, "tf32": 1 / 2, "float8_e4m3": 4, "int8": 4}
@@ -59,8 +61,7 @@ class Point(NamedTuple):
 
 def _point(row: Row) -> Point:
     seconds = row.median_s or math.inf
-    # A library may skip work of the user's code, and a look-up reads little of its table. So those counts are
-    # no evidence against a time.
+    # The user's code may read little of an input, as a look-up does, and its work may not follow its shape.
     is_sure = not row.inputs or row.workload in workloads.counted()
     return Point(
         row, seconds / row.repeat, (row.min_s or seconds) / row.repeat, *(counts(row) if is_sure else (0, 0))
@@ -76,13 +77,31 @@ def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, 
     return tuple(BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
 
 
+def _is_above_peak(row: Row, flops: int) -> bool:
+    """Return whether so many FLOPs per operation, in the row's time, are more than its device can do."""
+    has_vector_units = row.on_cpu and "Apple" not in row.cpu_name + row.device_name
+    rates = RATE_BY_DTYPE | CPU_RATE_BY_DTYPE if has_vector_units else RATE_BY_DTYPE
+    peak = _ceiling(row.on_cpu, (has_vector_units and row.threads) or row.cpu_cores, row.device_name)[0]
+    return flops * row.repeat / (row.median_s or math.inf) > peak * rates.get(row.dtype, 1)
+
+
+def with_possible_count(row: Row) -> Row:
+    """Return a row of the user's code without its count of FLOPs, if its device could not have done so many.
+
+    The answer was right and the whole call was timed, so this version has a shorter way to it.
+    """
+    if not (row.inputs and row.flops and row.status == "ok" and _is_above_peak(row, row.flops)):
+        return row
+    note = "it needs fewer FLOPs than were counted in the plain function, so its rate is unknown"
+    return row._replace(flops=None, note=join_notes(row.note, note))
+
+
 def _above_ceiling_reason(point: Point) -> str | None:
     """Return which of the row's rates is more than its device can reach, or None if neither is."""
     row = point.row
-    flops, bandwidth = _ceiling(row.on_cpu, row.cpu_cores, row.device_name)
-    if point.flops / point.seconds > flops * RATE_BY_DTYPE.get(row.dtype, 1):
+    if _is_above_peak(row, point.flops or row.flops or 0):
         return "more FLOP/s than the device can do"
-    cache = cache_bytes(row)
+    cache, bandwidth = cache_bytes(row), _ceiling(row.on_cpu, row.cpu_cores, row.device_name)[1]
     is_memory_traffic = point.moved >= CACHE_MULTIPLE * cache and is_past_cache(row)
     if is_memory_traffic and (point.moved - cache) / point.seconds > bandwidth:
         return "more bytes a second than the device's memory can deliver"

@@ -42,6 +42,8 @@ class Row(NamedTuple):
     samples: int | None = None
     passes: int | None = None
     pass_medians_s: str = ""
+    mean_s: float | None = None
+    pass_means_s: str = ""
     quiet_s: float | None = None
     quiet_low_s: float | None = None
     quiet_high_s: float | None = None
@@ -51,6 +53,7 @@ class Row(NamedTuple):
     note: str = ""
     suspect: str = ""
     flops: int | None = None
+    skipped_share: float | None = None
     bytes: int | None = None
     bytes_in: int | None = None
     bytes_out: int | None = None

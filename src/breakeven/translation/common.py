@@ -1,5 +1,6 @@
 """This module holds the parts of numpy that are translated in the same way for torch and for jax."""
 
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -22,8 +23,7 @@ REDUCTIONS = {
     "maximum": ("max", "cummax"),
     "minimum": ("min", "cummin"),
 }
-
-
+SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 EVERYTHING = slice(None)
 
 
@@ -32,6 +32,33 @@ def is_host_name(name: str) -> bool:
     value = vars(np).get(name, ...)
     is_type = isinstance(value, type) and issubclass(value, np.generic)
     return name in HOST_FUNCTIONS or is_type or value is None or isinstance(value, float)
+
+
+def is_scalar_type(value: Any) -> bool:
+    """Return whether this is one of numpy's classes of numbers that is also a dtype, such as `np.uint8`."""
+    return isinstance(value, type) and value in SCALAR_TYPES
+
+
+@functools.cache
+def _casting(kind: type) -> type:
+    """Return a scalar type that also casts another library's arrays, as `np.uint8(x)` does numpy's."""
+
+    def make(_: type, value: Any = 0) -> Any:
+        is_array = hasattr(value, "astype") and not isinstance(value, np.generic | np.ndarray)
+        return value.astype(kind) if is_array else kind(value)
+
+    methods = {
+        "__call__": make,
+        "__instancecheck__": lambda _, value: isinstance(value, kind),
+        "__eq__": lambda cls, other: other is cls or kind == other,
+        "__hash__": lambda _: hash(kind),
+    }
+    return type("ScalarType", (type,), methods)(kind.__name__, (kind,), {})
+
+
+def host_value(name: str) -> Any:
+    """Return what stands for a name that `is_host_name`."""
+    return _casting(value) if is_scalar_type(value := getattr(np, name)) else value
 
 
 def are_numbers(values: Iterable[Any]) -> bool:

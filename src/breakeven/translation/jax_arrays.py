@@ -27,6 +27,7 @@ VIEWS = (
     "swapaxes",
     "transpose",
 )
+SCANS = ("cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum")
 ARITHMETIC = (
     "add",
     "sub",
@@ -71,6 +72,14 @@ def wrapped(result: Any) -> Any:
     if isinstance(result, tuple | list):
         return getattr(result, "_make", type(result))(map(wrapped, result))
     return MutableArray(result) if isinstance(result, jax.Array) or hasattr(result, "todense") else result
+
+
+def with_numpy_dtype(name: str, array: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords of a call. In a running sum, numpy widens integers that jax would let wrap."""
+    dtype = getattr(array, "dtype", None)
+    if name not in SCANS or "dtype" in keywords or dtype is None or dtype.kind not in "biu":
+        return keywords
+    return keywords | {"dtype": jax.dtypes.canonicalize_dtype(np.cumsum(np.zeros(1, dtype)).dtype)}
 
 
 def _index(key: Any) -> Any:
@@ -198,7 +207,12 @@ class MutableArray:
             return wrapped(found)
         if name in VIEWS:
             return lambda *given, **more: self.view(lambda x: getattr(x, name)(*unwrapped(given), **more))
-        return lambda *given, **more: wrapped(found(*_index(given), **unwrapped(more)))
+        return lambda *given, **more: wrapped(
+            found(
+                *_index(given),
+                **(unwrapped(more) if given[1:] else with_numpy_dtype(name, self, unwrapped(more))),
+            )
+        )
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from breakeven.core.arrays import Array
 from breakeven.translation import common
-from breakeven.translation.jax_arrays import VIEWS, MutableArray, unwrapped, wrapped
+from breakeven.translation.jax_arrays import VIEWS, MutableArray, unwrapped, with_numpy_dtype, wrapped
 
 # A program of this many operations takes XLA several seconds to compile.
 MAX_TRACED_OPERATIONS = 3000
@@ -57,6 +57,9 @@ class _Function:
     def __getattr__(self, name: str) -> Any:
         if name == "at":
             return lambda x, *more: x.assign(self._function.at(x.value, *unwrapped(more), inplace=False))
+        if name == "accumulate" and self._name in ("add", "multiply"):
+            scan = _Function(name := common.REDUCTIONS[self._name][1], getattr(jnp, name), self._dtype)
+            return lambda x, axis=0, **more: scan(x, axis, **more)
         return _Function(name, getattr(self._function, name), self._dtype)
 
     def __getitem__(self, key: Any) -> Any:
@@ -71,6 +74,8 @@ class _Function:
         if (number := common.host_number(self._name, arguments, keywords)) is not None:
             return number
         given, keywords = unwrapped(arguments), unwrapped(keywords)
+        if given and not given[2:]:
+            keywords = with_numpy_dtype(self._name, given[0], keywords)
         if keywords.get("dtype") is not None:  # without this, jax warns each time that it narrows float64
             keywords["dtype"] = jax.dtypes.canonicalize_dtype(keywords["dtype"])
         if self._name in VIEWS and isinstance(arguments[0], MutableArray):
@@ -108,7 +113,7 @@ class JaxNumpy:
 
     def __getattr__(self, name: str) -> Any:
         if self._module is jnp and common.is_host_name(name):
-            return getattr(np, name)
+            return common.host_value(name)
         if name == "ndarray":
             return common.ndarray_class(self.empty, MutableArray)
         if name == "lib":
@@ -160,9 +165,7 @@ def _plain_result(result: Any) -> Any:
 
 def on_mutable_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a pure operation on jax's arrays, which passes its inputs to `function` as mutable ones."""
-    return lambda *arrays: _plain_result(
-        function(*(MutableArray(jnp.asarray(each)) for each in arrays[:-1]), None)
-    )
+    return lambda *arrays: _plain_result(function(*(MutableArray(jnp.asarray(each)) for each in arrays)))
 
 
 @contextlib.contextmanager

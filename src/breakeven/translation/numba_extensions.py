@@ -1,7 +1,7 @@
 """Teach numba some common forms of numpy's functions that it lacks. Importing this module registers them.
 
-They are reductions with `axis` and `keepdims`, and products of arrays of different dtypes. numba makes the
-latter common, because a Python number widens a float32 array there.
+They are reductions with `axis` and `keepdims`, a histogram's `density`, and products of arrays of different
+dtypes. numba makes the last common, because a Python number widens a float32 array there.
 """
 
 import operator
@@ -69,6 +69,22 @@ def _add_mixed_product(function: Callable[..., Any]) -> None:
             return np.asarray(a, dtype) @ np.asarray(b, dtype)
 
         return promoted
+
+
+@overload(np.histogram, prefer_literal=True)
+def _histogram_with_density(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> Any:
+    if density is None or isinstance(density, types.Omitted):
+        return None  # numba has that form itself
+    is_density = getattr(density, "literal_value", None)
+
+    def as_density(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> Any:
+        counts, edges = np.histogram(a, bins, range)
+        return counts / np.diff(edges) / counts.sum(), edges
+
+    def as_counts(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> Any:
+        return np.histogram(a, bins, range)
+
+    return None if is_density is None else as_density if is_density else as_counts
 
 
 for reduction in REDUCTIONS:

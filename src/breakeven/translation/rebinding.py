@@ -46,11 +46,12 @@ def _names(code: CodeType) -> Iterator[str]:
 class Rebinder:
     """Passes every value that some code refers to through `replace`, and copies the code to use the results.
 
-    It follows the user's functions, classes, objects and modules, but not those of other packages.
+    It follows the user's functions, classes, objects and modules, but not those of other packages, and no
+    instance of the classes that it `stops_at`.
     """
 
-    def __init__(self, root: Any, replace: Callable[[Any], Any]) -> None:
-        self.replace, self.names = replace, set[str]()
+    def __init__(self, root: Any, replace: Callable[[Any], Any], stops_at: tuple[type, ...] = ()) -> None:
+        self.replace, self.stops_at, self.names = replace, stops_at, set[str]()
         self.functions: list[FunctionType] = []  # the originals of those that were copied
         self._own_package = _package(getattr(root, "__module__", None))
         self._done: dict[int, tuple[Any, Any]] = {}  # by id. The original is kept, so that its id stays taken
@@ -72,7 +73,8 @@ class Rebinder:
         if id(value) not in self._done:
             self._done[id(value)] = value, value  # stands in while something that refers to itself is copied
             replaced = self.replace(value)
-            self._done[id(value)] = value, self._followed(value) if replaced is value else replaced
+            is_followed = replaced is value and not isinstance(value, self.stops_at)
+            self._done[id(value)] = value, self._followed(value) if is_followed else replaced
         return self._done[id(value)][1]
 
     def _is_users(self, file: str | None, module_name: str) -> bool:

@@ -40,14 +40,17 @@ def digitize(x: Array, bins: Any, right: bool = False) -> Array:
     return torch.bucketize(x, _like(x, bins), right=not right)
 
 
-def histogram(x: Array, bins: Any = 10, range: Any = None) -> tuple[Array, Array]:
+def histogram(
+    x: Array, bins: Any = 10, range: Any = None, density: bool = False, weights: Array = None
+) -> tuple[Array, Array]:
     """Count with calls that exist on a GPU too, which `torch.histogram` does not."""
     if isinstance(bins, int):
         low, high = map(float, range or torch.aminmax(x))
         bins = np.linspace(*((low - 0.5, high + 0.5) if low == high else (low, high)), bins + 1)
     edges, values = _like(x, bins), x.reshape(-1)
     places = torch.bucketize(values, edges, right=True) - (values == edges[-1]).long()
-    return torch.bincount(places, minlength=len(edges) + 1)[1:-1], edges
+    counts = torch.bincount(places, None if weights is None else weights.reshape(-1), len(edges) + 1)[1:-1]
+    return counts / torch.diff(edges) / counts.sum() if density else counts, edges
 
 
 def interp(x: Array, xp: Any, fp: Any) -> Array:

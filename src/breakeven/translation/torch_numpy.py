@@ -85,6 +85,9 @@ PORTS: dict[str, Callable[..., Any]] = {
     "conj": torch.conj_physical,
     "conjugate": torch.conj_physical,
     "copy": lambda x: torch.clone(x),
+    "cumprod": lambda x, axis=None: (
+        torch.cumprod(x.reshape(-1), 0) if axis is None else torch.cumprod(x, axis)
+    ),
     "cummax": lambda x, axis: torch.cummax(x, axis).values,
     "cummin": lambda x, axis: torch.cummin(x, axis).values,
     "equal": torch.eq,
@@ -181,7 +184,7 @@ class TorchNumpy:
         if name in ("mgrid", "ogrid"):
             return _Grid(self, name == "ogrid")
         if common.is_host_name(name):
-            return getattr(np, name)
+            return common.host_value(name)
         if name == "ndarray":
             return common.ndarray_class(self.empty, Tensor)
         if name in ("empty", "ones", "zeros"):

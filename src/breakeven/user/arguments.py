@@ -3,6 +3,7 @@
 A number is passed as it is, and a sparse matrix travels as the three arrays that it consists of.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -39,9 +40,14 @@ class Inputs(NamedTuple):
     slots: tuple[Slot, ...] = ()  # one for each argument of a function
 
 
+def is_integral(array: HostArray) -> bool:
+    """Return whether the array holds integers or booleans."""
+    return array.dtype.kind in "biu"
+
+
 def widened(array: HostArray) -> HostArray:
     """Return the array in float64 or complex128, with its layout. Integers and booleans are kept."""
-    return array if array.dtype.kind in "biu" else array.astype(complex if array.dtype.kind == "c" else float)
+    return array if is_integral(array) else array.astype(complex if array.dtype.kind == "c" else float)
 
 
 def _as_scipy(given: Any) -> Any:
@@ -120,25 +126,29 @@ def _sparse_getter(slot: Sparse, make: Callable[..., Array]) -> Callable[[Sequen
 def with_arguments(
     function: Callable[..., Any],
     slots: Sequence[Slot],
-    changed: Sequence[int],
     sparse: Callable[..., Array],
     number: Callable[[Any], Any] = lambda value: value,
 ) -> Callable[..., Any]:
-    """Return an operation on the arrays that calls the function with its own arguments.
+    """Return a function of the arrays that calls this one with its own arguments, within the clock."""
+    if all(isinstance(each, int) for each in slots):
+        return function
+    others = [each for each in slots if not isinstance(each, int)]
+    matrices = [_sparse_getter(each, sparse) for each in others if isinstance(each, Sparse)]
+    numbers = tuple(number(each.value) for each in others if isinstance(each, Constant))
+    # The arguments are picked from the matrices, the numbers and the arrays, which are joined in that order.
+    counters = {Sparse: itertools.count(), Constant: itertools.count(len(matrices))}
+    positions = [len(others) + x if isinstance(x, int) else next(counters[type(x)]) for x in slots]
+    pick = operator.itemgetter(*positions) if positions[1:] else operator.itemgetter(slice(1))
+    if matrices:
+        return lambda *arrays: function(*pick((*(get(arrays) for get in matrices), *numbers, *arrays)))
+    return lambda *arrays: function(*pick(numbers + arrays))
 
-    If the function returns nothing, its result is the arrays at the positions `changed`.
-    """
 
-    def getter(slot: Slot) -> Callable[[Sequence[Array]], Any]:
-        if isinstance(slot, Constant):
-            value = number(slot.value)
-            return lambda arrays: value
-        return _sparse_getter(slot, sparse) if isinstance(slot, Sparse) else operator.itemgetter(slot)
+def returning_inputs(function: Callable[..., Any], positions: Sequence[int]) -> Callable[..., Any]:
+    """Return a function that gives the arrays at these positions, where this one returns nothing."""
 
-    getters = None if all(isinstance(each, int) for each in slots) else list(map(getter, slots))
+    def call(*arrays: Array) -> Any:
+        result = function(*arrays)
+        return [arrays[position] for position in positions] if result is None else result
 
-    def operation(*arrays: Array) -> Any:
-        result = function(*[get(arrays) for get in getters]) if getters else function(*arrays[:-1])
-        return [arrays[position] for position in changed] if result is None else result
-
-    return operation
+    return call

@@ -1,21 +1,27 @@
 """Measure the error of the user's outputs. There may be any number of them, and of any dtype."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from breakeven.core.arrays import HostArray
+from breakeven.core.dtypes import DType
 from breakeven.core.errors import one_line
-from breakeven.user.arguments import widened
-from breakeven.user.reference import NO_WORK, UserCaseData, as_real, is_integral, is_view
+from breakeven.user.arguments import is_integral, widened
+from breakeven.user.footprint import differs
+from breakeven.user.reference import UserCaseData, as_real
 from breakeven.user.trees import filled, leaves
+from breakeven.workloads import accuracy
 from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 
 # Noisy values have nearly the reference's distribution. In another order, they must fit this much better.
 OTHER_FORM_GAIN = 100
+# The typical value is the median of about this many, but no less than this share of their root mean square.
+SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.01
 
 
 def _error(output: HostArray, exact: HostArray) -> float:
@@ -25,7 +31,7 @@ def _error(output: HostArray, exact: HostArray) -> float:
     at most the share of the elements that differ.
     """
     actual, expected = output.astype(np.float64).reshape(-1), exact.astype(np.float64).reshape(-1)
-    differing, finite = actual != expected, np.isfinite(expected)
+    differing, finite = differs(actual, expected), np.isfinite(expected)
     if not (np.isfinite(actual) == finite).all() or differing[~finite].any():
         return math.inf
     if not differing.any():
@@ -46,6 +52,15 @@ def _other_form(output: HostArray, exact: HostArray, limit: float) -> str | None
     return None
 
 
+def _typical(exact: HostArray, dtype: DType) -> float:
+    """Return the size below which a value is held to an absolute error, as it may have cancelled."""
+    if not (sizes := np.abs(exact[np.isfinite(exact)])).any():
+        return 0.0
+    middle, largest = np.median(sizes[:: 1 + sizes.size // SAMPLED_VALUES]), sizes.max()
+    spread = largest * math.sqrt(np.mean((sizes / largest) ** 2))
+    return float(max(middle, MIN_TYPICAL_SHARE * spread, ml_dtypes.finfo(dtype.numpy).tiny))
+
+
 class UserChecker(AccuracyChecker):
     """Reports the error of the worst output, so that a large output cannot hide a wrong small one.
 
@@ -55,12 +70,12 @@ class UserChecker(AccuracyChecker):
     def __init__(
         self,
         data: UserCaseData,
-        inputs: Sequence[HostArray],
         limit: float,
         measure: Callable[[Any, Any], Any] | None = None,
         hint: str = "",
     ) -> None:
-        self.data, self.inputs, self.limit, self.measure, self.hint = data, inputs, limit, measure, hint
+        self.data, self.limit, self.measure, self.hint = data, limit, measure, hint
+        self.allows_some_integers = False  # the user's limit is the share of them that may differ
         self.expected = [each.load() for each in data.reference]
 
     def __call__(self, output: Any) -> Verdict:
@@ -84,11 +99,8 @@ class UserChecker(AccuracyChecker):
 
     def error(self, output: Any) -> float:
         outputs = list(map(np.asarray, output))
-        for number, (used, stored) in enumerate(zip(self.inputs, self.data.streams, strict=True), start=1):
-            if used.tobytes() != stored.load().tobytes():
-                raise WrongOutput(f"it overwrites its input {number}, which the plain function does not")
-        if outputs and all(is_view(each, self.inputs) for each in outputs):
-            raise WrongOutput(NO_WORK)
+        if any(each.dtype.kind == "O" for each in outputs):
+            raise WrongOutput("it returns an array of objects, not of numbers")
         return self.distance(outputs)
 
     def _by_measure(self, measure: Callable[[Any, Any], Any], outputs: Sequence[HostArray]) -> float:
@@ -117,6 +129,46 @@ class UserChecker(AccuracyChecker):
             for position, scale in self.data.cancelled.items():
                 pairs[position] = actual[position].astype(np.float64) + scale, expected[position] + scale
             return max(_error(array, exact) for array, exact in pairs)
+
+    def _far_off(self, position: int, array: HostArray) -> dict[int, float]:
+        """Return the relative error of each value of one output that is far from the reference."""
+        exact = as_real(self.expected[position])
+        if not is_integral(exact):
+            typical = max(_typical(exact, self.data.case.dtype), self.data.cancelled.get(position, 0))
+            return accuracy.wrong_values(array, exact, self.limit, typical)
+        return {} if self.allows_some_integers else accuracy.wrong_values(array, exact.astype(float), 0, 1)
+
+    def wrong_values(self, output: Sequence[Any], others: Iterator[Sequence[Any]]) -> str | None:
+        """Say where single values are wrong in an output whose error is within the limit, if any are.
+
+        Rounding may rightly decide a value, as at a near tie or a threshold. It then also jumps when the
+        inputs move a little. `others` yields the output for the same inputs, and then those for moved ones.
+        """
+        if self.measure:
+            return None
+        arrays = [as_real(np.asarray(each)) for each in output]
+        with np.errstate(all="ignore"):
+            wrong = {at: found for at, x in enumerate(arrays) if (found := self._far_off(at, x))}
+            for number, other in enumerate(others if wrong else ()):
+                jumps = {at: self._jumping(at, arrays[at], other[at], [*wrong[at]]) for at in wrong}
+                if not number and any(jumps.values()):
+                    break  # it is wrong only now and then, as after a race between threads
+                wrong = {at: {x: y for x, y in wrong[at].items() if x not in jumps[at]} for at in wrong}
+                if not (wrong := {at: found for at, found in wrong.items() if found}):
+                    break
+        for at, found in wrong.items():
+            name = f"its output {at + 1}" if arrays[1:] else "its output"
+            return accuracy.wrong_values_fault(found, arrays[at].shape, name)
+        return None
+
+    def _jumping(self, position: int, array: HostArray, other: Any, places: list[int]) -> set[int]:
+        """Return those of the places at which the other output has moved by a fair part of the error."""
+        if (other := as_real(np.asarray(other))).shape != array.shape:
+            return set(places)
+        exact = as_real(self.expected[position])
+        ours, theirs, right = (x.flat[places].astype(np.float64) for x in (array, other, exact))
+        least = 0 if is_integral(exact) else np.abs(ours - right) / 2
+        return set(np.compress(np.abs(theirs - ours) > least, places).tolist())
 
     def inspect(self, output: Any, error: float) -> Sequence[str]:
         """Reject a float output in another dtype that is no wider than the case's, and note a wider one."""

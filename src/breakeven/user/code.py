@@ -1,8 +1,8 @@
 """Describe one version of a user's function, and call it on a library's arrays."""
 
 import contextlib
-import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,10 +17,10 @@ from breakeven.core.errors import BadInput
 from breakeven.core.targets import Target
 from breakeven.translation.rebinding import reach
 from breakeven.user import counting
-from breakeven.user.arguments import Slot, host_array, with_arguments
+from breakeven.user.arguments import Slot, host_array, returning_inputs, with_arguments
 from breakeven.user.errors import UserCodeError
 from breakeven.user.pickled import Pickled
-from breakeven.user.reference import Returned
+from breakeven.user.reruns import Returned
 from breakeven.user.trees import leaves, skeleton
 from breakeven.workloads.runnable import FlopCount
 
@@ -62,36 +62,40 @@ def wrong_signature(
     )
 
 
-def _foreign_libraries(function: Callable[..., Any], own: str) -> Iterator[str]:
-    """Yield the other array libraries that the function may hand its work to."""
-    values, names = reach(function)
+def foreign_libraries(code: Code, own: str) -> Iterator[str]:
+    """Yield the other array libraries that the code may hand its work to. Call this once it has run."""
+    if own == "numba" or (code.is_translated and own != "numpy"):
+        return
+    values, names = reach(code.function.contents)
     used = {
         str(x.__name__ if isinstance(x, ModuleType) else getattr(type(x), "__module__", "")).partition(".")[0]
         for x in values
     }
     if own == "torch" and "numpy" in names:
         yield "numpy"
-    yield from sorted({spec.library for spec in registry.specs()} & (used | names) - {own, "numpy"})
+    # Code may name a library in a branch that it does not take, and has then not imported it.
+    imported = {spec.library for spec in registry.specs()} & sys.modules.keys()
+    yield from sorted(imported & (used | names) - {own, "numpy"})
 
 
-def names_64_bits(code: Code) -> bool:
-    """Return whether the code names a 64-bit dtype, which jax would otherwise narrow in silence."""
-    return bool({"float64", "int64", "uint64", "complex128"} & reach(code.function.contents).names)
+def counts_on_64_bits(code: Code, has_integers: bool) -> bool:
+    """Return whether the code names a 64-bit dtype, or adds integers up. jax would narrow both in silence."""
+    names = {"float64", "int64", "uint64", "complex128"}
+    names |= {"accumulate", "cumprod", "cumsum", "prod", "reduce", "sum"} if has_integers else set()
+    return bool(names & reach(code.function.contents).names)
 
 
 def operation(
     code: Code, backend: Backend, slots: Sequence[Slot], changed: Sequence[int], hosts: Sequence[HostArray]
 ) -> Operation:
     """Return the code as an operation on the back end's arrays."""
-    function, library = code.function.contents, backend.target.library
-    bound = functools.partial(
-        with_arguments, slots=slots, changed=changed, sparse=backend.sparse, number=backend.number
-    )
-    if not (code.is_translated and library != "numpy") and library != "numba":
-        backend.remarks += [
-            f"it also uses {each}, which may do part of the work"
-            for each in _foreign_libraries(function, library)
-        ]
+    function = code.function.contents
+
+    def bound(call: Callable[..., Any], number: Callable[[Any], Any] = backend.number) -> Operation:
+        call = with_arguments(call, slots, backend.sparse, number)
+        # What is written to an immutable array can only leave the function as its result.
+        return returning_inputs(call, changed) if backend.immutable else call
+
     if not code.takes_xp and not code.is_translated:
         return backend.program(bound(backend.native(function)))
     if not code.takes_xp:
@@ -144,7 +148,7 @@ def returned(result: Any, library: str) -> Returned:
 def result_in_float64(code: Code, library: str, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Any:
     """Run the code on the CPU, with the library that it was written for."""
     with _in_float64(library) as backend:
-        return operation(code, backend, slots, (), arrays)(*map(backend.upload, arrays), None)
+        return operation(code, backend, slots, (), arrays)(*map(backend.upload, arrays))
 
 
 def flops(

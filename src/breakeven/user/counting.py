@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from breakeven.core.arrays import HostArray
+from breakeven.user.skipped_work import shares_that_run
 from breakeven.workloads.runnable import FlopCount
 
 PARTIAL = "its count of FLOPs is partial, as it has only the matrix products and convolutions"
 NOMINAL = "its count of FLOPs is nominal, as a library may do {} with more or fewer"
+# A smaller share of skipped work changes no verdict. Work without a count, such as a sort, weighs this much.
+MIN_SKIPPED_SHARE, UNCOUNTED_PER_ELEMENT = 0.05, 20
 # These of jax's primitives count one FLOP per element of their output.
 ELEMENTWISE = """abs acos acosh add add_any asin asinh atan atan2 atanh cbrt ceil clamp cos cosh div eq erf
     erf_inv erfc exp exp2 expm1 floor ge gt integer_pow le lgamma log log1p logistic lt max min mul ne neg pow
@@ -32,13 +35,13 @@ class _Counter:
 
     def program(self, jaxpr: Any) -> float:
         sources: dict[int, int] = {}  # the variable that each transposed variable comes from, by their ids
-        return sum(self._equation(each, sources) for each in getattr(jaxpr, "jaxpr", jaxpr).eqns)
+        return sum(self.equation(each, sources) for each in getattr(jaxpr, "jaxpr", jaxpr).eqns)
 
     def _by_convention(self, work: str, flops: float) -> float:
         self.nominal[work] = None
         return flops
 
-    def _equation(self, equation: Any, sources: dict[int, int]) -> float:
+    def equation(self, equation: Any, sources: dict[int, int]) -> float:
         name, params = equation.primitive.name, equation.params
         inputs, output = [x.aval for x in equation.invars], equation.outvars[0].aval
         if name == "transpose":
@@ -60,7 +63,7 @@ class _Counter:
         return self._arithmetic(name, params, inputs, output, "c" in kinds)
 
     def _arithmetic(self, name: str, params: Any, inputs: Any, output: Any, is_complex: bool) -> float:
-        first = inputs[0]
+        first = inputs[0] if inputs else output
         if name in ELEMENTWISE.split():
             return output.size * ((6 if name == "mul" else 2) if is_complex else 1)
         if name in REDUCING.split():
@@ -87,18 +90,33 @@ class _Counter:
         )
 
 
+def _skipped_share(jaxpr: Any) -> float:
+    """Return the share of a traced program's work that its compiler leaves out, or 0 if that is little."""
+
+    def weight(equation: Any) -> float:
+        with contextlib.suppress(KeyError):
+            return _Counter().equation(equation, {})
+        return UNCOUNTED_PER_ELEMENT * max((each.aval.size for each in equation.invars), default=0)
+
+    fused = {*ELEMENTWISE.split(), "convert_element_type", "select_n", "reshape", "squeeze", "transpose"}
+    pairs = [(weight(each), share) for each, share in shares_that_run(jaxpr, fused.__contains__)]
+    skipped = sum(work * (1 - share) for work, share in pairs) / (sum(work for work, _ in pairs) or 1)
+    return skipped if skipped >= MIN_SKIPPED_SHARE else 0.0
+
+
 def jax_flops(program: Callable[..., Any], arrays: Sequence[HostArray]) -> FlopCount:
-    """Return the FLOPs of an operation on jax's arrays. Raise an error if it does work that has no count."""
+    """Return the FLOPs of an operation on jax's arrays. Raise an error if jax cannot trace it."""
     import jax
 
     from breakeven.translation.jax_numpy import limited_unrolling
 
-    counter = _Counter()
     with jax.enable_x64(True), limited_unrolling():
-        flops = round(counter.program(jax.make_jaxpr(lambda *each: program(*each, None))(*arrays)))
-    return FlopCount(
-        flops or None, NOMINAL.format(" or ".join(counter.nominal)) if flops and counter.nominal else ""
-    )
+        jaxpr = jax.make_jaxpr(program)(*arrays)
+    counter, flops = _Counter(), 0
+    with contextlib.suppress(KeyError):  # it does work that has no count
+        flops = round(counter.program(jaxpr))
+    note = NOMINAL.format(" or ".join(counter.nominal)) if flops and counter.nominal else ""
+    return FlopCount(flops or None, note, _skipped_share(jaxpr))
 
 
 @contextlib.contextmanager

@@ -123,6 +123,8 @@ def with_file(
                 worker.call(_seed_generators, path)
                 worker.call(tree.redirect_imports)
             outcome = worker.call(_serve, path, match[2], tree, task, limit=limit)
+            if tree:
+                worker.call(tree.record_libraries)
         except WorkerDied as error:
             raise BadInput(f"{path.name} did not load: {error}") from None
     if isinstance(outcome, BadInput):

@@ -23,7 +23,8 @@ from breakeven.user.errors import UserCodeError, describe_with_line
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.inputs import Input, parse_input, parse_shapes
 from breakeven.user.pickled import Pickled
-from breakeven.user.reference import Returned, UserCaseData
+from breakeven.user.reference import UserCaseData
+from breakeven.user.reruns import Returned
 from breakeven.user.trees import leaves, skeleton
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 from breakeven.workloads.runnable import FlopCount
@@ -130,7 +131,7 @@ class Function(UserWorkload):
         if not self.reference:
             return None
         try:
-            result = with_arguments(self.reference.contents, slots, (), NumpyCpu.sparse)(*arrays, None)
+            result = with_arguments(self.reference.contents, slots, NumpyCpu.sparse)(*arrays)
         except Exception as error:
             cause = describe_with_line(error, self.file)
             raise UserCodeError(f"reference=, which gets numpy's arrays, failed: {cause}") from None
@@ -155,6 +156,10 @@ class Function(UserWorkload):
     ) -> FlopCount:
         return code.flops(self.plain, self.library, slots, arrays, changed)
 
+    def remarks(self, target: Target, impl: str) -> list[str]:
+        others = code.foreign_libraries(self.implementation(target, impl), target.library)
+        return [f"it also uses {each}, which may do part of the work" for each in others]
+
     def is_handwritten(self, target: Target, impl: str) -> bool:
         return self.implementation(target, impl) is not self.plain
 
@@ -169,7 +174,8 @@ class Function(UserWorkload):
         version = self.implementation(target, impl)
         # Code for numpy may count on 64 bits within a calculation, even if its inputs are small.
         has_int64 = any(each.storage in ("int64", "uint64") for each in data.streams)
-        is_wide = version.is_translated and (has_int64 or code.names_64_bits(version))
+        has_integers = any("int" in each.storage for each in data.streams)
+        is_wide = version.is_translated and (has_int64 or code.counts_on_64_bits(version, has_integers))
         needs = CodeNeeds(version.is_translated, data.needs_int64 or is_wide)
         return registry.adapter(target).running_user_code(target, data.case.dtype, needs)
 

@@ -1,6 +1,5 @@
 """Implement `be.model`, which makes a whole torch module into a workload."""
 
-import copy
 import functools
 import inspect
 import itertools
@@ -20,7 +19,8 @@ from breakeven.user.arguments import Inputs, Slot, flattened, parse_value, with_
 from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.pickled import Pickled
-from breakeven.user.reference import Returned, UserCaseData
+from breakeven.user.reference import UserCaseData
+from breakeven.user.reruns import Returned
 from breakeven.user.trees import leaves, map_arrays
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 from breakeven.workloads.runnable import FlopCount
@@ -41,6 +41,12 @@ def weight_tensors(module: Any) -> list[Array]:
 
 def _is_scripted(module: Any) -> bool:
     return isinstance(module, sys.modules["torch"].jit.ScriptModule)
+
+
+def _on_cpu(module: Any) -> Any:
+    from breakeven.user import precision
+
+    return precision.map_tensors(precision.copied(module), lambda tensor: tensor.cpu())
 
 
 class Example(NamedTuple):
@@ -82,8 +88,7 @@ def _converted(module: Pickled, storage: str, is_trained: bool) -> Any:
                 "linear layers do: give the model from before quantizing, with --impl int8"
             )
     else:
-        with sys.modules["torch"].no_grad():  # or TorchScript's copy would depend on the original's weights
-            duplicate = copy.deepcopy(module.contents)
+        duplicate = precision.copied(module.contents)
     precision.to_dtype(duplicate, storage)
     if is_trained:
         return training.with_negligible_dropout(duplicate)
@@ -96,7 +101,7 @@ def _converted(module: Pickled, storage: str, is_trained: bool) -> Any:
 def _exported(model: "Model", case: Case) -> bytes:
     from breakeven.user import precision, variants
 
-    module = copy.deepcopy(_converted(model.module, case.dtype.storage, False))
+    module = precision.copied(_converted(model.module, case.dtype.storage, False))
     example, dtype = model.example(case.shape), getattr(sys.modules["torch"], case.dtype.storage)
     inputs = tuple(x.to(dtype) if x.is_floating_point() else x for x in tensors(example))
     key = f"{model.name}-{model.fingerprint}-{case.shape[0]}-{case.dtype.storage}"
@@ -129,7 +134,7 @@ class Model(UserWorkload):
         return replace(
             self,
             fingerprint=fingerprint(forwards, repr(module), shapes, *training, *scripts),
-            module=Pickled(copy.deepcopy(module).cpu() if devices - {"cpu"} else module).packed(self.name),
+            module=Pickled(_on_cpu(module) if devices - {"cpu"} else module).packed(self.name),
             examples={batch: each.packed(f"the batch of {batch}") for batch, each in self.examples.items()},
         )
 
@@ -165,8 +170,8 @@ class Model(UserWorkload):
 
         module, example = _converted(self.module, FLOAT64.storage, self.is_trained), self.example(shape)
         with torch.no_grad(), precision.InFloat64():
-            inputs = with_arguments(lambda *each: each, slots, (), TorchCpu.sparse)(
-                *map(torch.from_numpy, arrays), None
+            inputs = with_arguments(lambda *each: each, slots, TorchCpu.sparse)(
+                *map(torch.from_numpy, arrays)
             )
             if self.is_trained:
                 return training.TrainingStep(module, None, False)(example, inputs)
@@ -228,14 +233,12 @@ class Model(UserWorkload):
         example = self.example(data.case.shape)
         if self.is_trained:
             step = training.TrainingStep(module, self.optimizer, backend.target.is_accelerator)
-            run: Operation = lambda *arrays: step(example, arrays[:-1])  # noqa: E731
+            run: Operation = lambda *arrays: step(example, arrays)  # noqa: E731
         elif impl == "compiled":
             run = variants.compiled(module, example.call)
         else:
             run = variants.eager(variants.quantized(module) if impl == "int8" else module, example.call)
-        if all(isinstance(each, int) for each in data.slots):
-            return run
-        return with_arguments(lambda *inputs: run(*inputs, None), data.slots, (), backend.sparse)
+        return with_arguments(run, data.slots, backend.sparse)
 
 
 def _parse_example(torch: Any, batch: int, given: Any) -> Example:

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,18 @@ from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT64, numpy_dtype
 from breakeven.core.operands import Operand, format_operands
-from breakeven.user.arguments import Constant, Inputs, Slot
+from breakeven.user.arguments import Constant, Inputs, Slot, is_integral
 from breakeven.user.cancellation import cancelled_scales, magnitude
 from breakeven.user.errors import UserCodeError
+from breakeven.user.reruns import InputUse, Reruns, Returned, agree, disturbed
 from breakeven.user.trees import skeleton
+from breakeven.user.variation import Variation
 from breakeven.workloads.runnable import FlopCount
-from breakeven.workloads.store import SEED, ArrayStore, CaseData, storage_of
+from breakeven.workloads.store import ArrayStore, CaseData, storage_of
 
-# Two runs may differ by this much, because threads add their parts up in any order.
-RERUN_TOLERANCE = 1e-6
 NO_WORK = "it returns only its inputs, or views of them, so there is no work to time"
 CACHED_RESULT = "it hands out an earlier result again, so only its cache would be timed"
+UNVARIED = "it has no array that can be varied, so this is the time of a call that repeats the one before"
 
 
 def as_real(array: HostArray) -> HostArray:
@@ -31,49 +32,23 @@ def as_real(array: HostArray) -> HostArray:
     return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
-def is_integral(array: HostArray) -> bool:
-    """Return whether the array holds integers or booleans."""
-    return array.dtype.kind in "biu"
-
-
 def is_view(array: HostArray, others: Sequence[HostArray]) -> bool:
     """Return whether the array may share memory with any of the others."""
     return any(np.may_share_memory(array, each) for each in others)
 
 
-def _agree(first: Sequence[HostArray], second: Sequence[HostArray], tolerance: float) -> bool:
-    """Return whether two lists of outputs match. The tolerance is relative to each output's largest value."""
-
-    def close(a: HostArray, b: HostArray) -> bool:
-        return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance * magnitude(a))
-
-    return len(first) == len(second) and all(map(close, first, second))
-
-
-def _disturbed(factor: float, x: HostArray) -> HostArray:
-    """Return the array times a factor, with noise of about the same size."""
-    return factor * x + abs(factor) * (magnitude(x) or 1) * np.random.default_rng(SEED).random(x.shape)
-
-
 def _check_values(outputs: Sequence[HostArray]) -> None:
-    """Raise UserCodeError if the outputs are all empty, are not numbers, or hold NaN."""
+    """Raise UserCodeError if the outputs are all empty, are not numbers, or hold only NaN."""
     if not any(each.size for each in outputs):
         raise UserCodeError("it returns nothing and changes no input, so there is no result to check")
     for each in outputs:
         if each.dtype.kind not in "biufc":
             raise UserCodeError(f"it returns an array of {each.dtype}, not of numbers")
-        if np.isnan(each).any():
-            raise UserCodeError(
-                "its FP64 result holds NaN: inputs given by their sizes are standard normal, and so half "
-                "negative. Give your own arrays; or if NaN is meant, return a mask"
-            )
-
-
-class Returned(NamedTuple):
-    """Holds the arrays that a call returned, and the `skeleton` of the tuples and dicts around them."""
-
-    arrays: list[HostArray]
-    form: Any = None
+    if all(np.isnan(each).all() for each in outputs):
+        raise UserCodeError(
+            "its FP64 result holds only NaN, which leaves nothing to check: inputs given by their sizes are "
+            "standard normal, and so half negative. Give your own arrays"
+        )
 
 
 @dataclass(frozen=True)
@@ -83,6 +58,12 @@ class UserCaseData(CaseData):
     resident: list[int]  # the positions of the inputs that stay on the device
     slots: tuple[Slot, ...]
     changed: list[int]  # the positions of the inputs that it overwrites
+    returns_inputs: bool  # it returns nothing, so those inputs are its result
+    output_buffers: list[int]  # those of them that it fills without reading them
+    output_bytes: list[int]  # the size of each array that it makes
+    variations: tuple[Variation, ...]  # how each input differs from call to call
+    varies_answer: bool  # that changes its answer
+    is_repeatable: bool  # the same inputs give the same answer
     cancelled: dict[int, float]  # what each output is measured against if it is zero except for rounding
     forms: tuple[Any, Any]  # the skeletons of its output and of its reference
     needs_int64: bool  # an input has integers that int32 cannot hold
@@ -98,29 +79,34 @@ class ReferenceRun:
             store.standard_normal(position, each) if isinstance(each, tuple) else each
             for position, each in enumerate(given.arrays)
         ]
-        # Every call gets the same arrays, as it does when it is timed, so that a cache would recognise them.
-        self._working, self.changed = self._copies(), list[int]()
+        self.reruns = reruns = Reruns(functools.partial(workload.exact, shape, given.slots), self.inputs)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            returned, form = self.workload.exact(shape, given.slots, self._working)
-        self.changed = self._differing(self.inputs)
+            returned, form = reruns.call(self.inputs)
+        reruns.note_changes(self.inputs)
+        self.returns_inputs = not returned
         if not returned:
             returned = self._results_in_place()
             form = skeleton(returned if returned[1:] else returned[0]) if returned else None
         _check_values(returned)
-        views = [is_view(each, self._working) for each in returned]
-        if all(views) and not self.changed:
+        views = [is_view(each, reruns.working) for each in returned]
+        if all(views) and not reruns.changed:
             raise UserCodeError(NO_WORK)
         self.outputs = [each.copy() for each in returned]
-        self._check_repeatable([each for each, view in zip(returned, views, strict=True) if not view])
-        self._check_depends_on_inputs()
+        self.made = [each for each, view in zip(self.outputs, views, strict=True) if not view]
+        self.is_repeatable = self._is_repeatable(
+            [x for x, view in zip(returned, views, strict=True) if not view]
+        )
+        self.use = InputUse(reruns, given, self.outputs)
+        if not self.use.plan.change:
+            self._check_depends_on_inputs()
         floats = [each for each in self.inputs if not is_integral(each)]
-        self.cancelled = cancelled_scales(floats, self.outputs, self._rerun_changed)
+        self.cancelled = cancelled_scales(floats, self.outputs, reruns.with_floats)
         truth = workload.truth(given.slots, self._copies()) or Returned(self.outputs, form)
         float_dtypes = {x.dtype.name for x in map(as_real, truth.arrays) if not is_integral(x)}
         narrow = min(float_dtypes - {"float64"}, default="")
         remarks = {
             "it prints, which is in its time unless jax compiles it": printed.getvalue(),
-            "it overwrites an input, so each call is given a copy, which is in its time": self.changed,
+            UNVARIED: self.is_repeatable and not any(each.varies for each in self.use.plan.variations),
             f"it returns {narrow} even for float64 inputs, so its reference is no finer": narrow,
         }
         self.notes = [remark for remark, holds in remarks.items() if holds]
@@ -129,35 +115,23 @@ class ReferenceRun:
     def _copies(self) -> list[HostArray]:
         return [np.copy(each) for each in self.inputs]
 
-    def _differing(self, inputs: Sequence[HostArray]) -> list[int]:
-        """Return the positions at which the latest call has changed these inputs."""
-        pairs = enumerate(zip(self._working, inputs, strict=True))
-        return [position for position, pair in pairs if not np.array_equal(*pair, equal_nan=True)]
-
     def _results_in_place(self) -> list[HostArray]:
         """Return the inputs that the code writes to. A steady state would hide them, so try others too."""
-        others = [x if is_integral(x) else _disturbed(0.5, x) for x in self.inputs]
-        with contextlib.suppress(Exception):
-            self._rerun(others)
-            self.changed = sorted({*self.changed, *self._differing(others)})
-        return self._rerun(self.inputs)
+        others = [x if is_integral(x) else disturbed(0.5, x) for x in self.inputs]
+        if self.reruns.attempt(others) is not None:
+            self.reruns.note_changes(others)
+        return self.reruns.outputs(self.inputs)
 
-    def _rerun(self, inputs: Sequence[HostArray]) -> list[HostArray]:
-        """Copy these values into the arrays of the first call, and call the code on them again."""
-        for working, values in zip(self._working, inputs, strict=True):
-            working[...] = values
-        returned = self.workload.exact(self.shape, self.given.slots, self._working).arrays
-        return returned or [self._working[position] for position in self.changed]
+    def _is_repeatable(self, fresh_outputs: Sequence[HostArray]) -> bool:
+        """Return whether a second call gives the same answer.
 
-    def _check_repeatable(self, fresh_outputs: Sequence[HostArray]) -> None:
-        """Raise UserCodeError if a second call gives another answer, or hands out a cached one.
-
+        Raise UserCodeError if it hands out a cached one, or gives another that cannot be checked.
         `fresh_outputs` are the outputs of the first call that are not views of an input.
         """
-        again = self._rerun(self.inputs)
-        if not _agree(self.outputs, again, RERUN_TOLERANCE):
+        again = self.reruns.outputs(self.inputs)
+        if not agree(self.outputs, again):
             if self.workload.has_own_check:
-                return
+                return False
             raise UserCodeError(
                 "it gives another answer on the same inputs, so none can be checked: pass random numbers "
                 "and state in as inputs, or say what is right with reference= or error="
@@ -165,24 +139,16 @@ class ReferenceRun:
         if fresh_outputs and all(each.flags.writeable and is_view(each, again) for each in fresh_outputs):
             for each in fresh_outputs:  # a reused buffer is filled again, but a cached result is not
                 each[...] = 1
-            if not _agree(self.outputs, self._rerun(self.inputs), RERUN_TOLERANCE):
+            if not agree(self.outputs, self.reruns.outputs(self.inputs)):
                 raise UserCodeError(CACHED_RESULT)
-
-    def _rerun_changed(self, change: Callable[[HostArray], HostArray]) -> list[HostArray] | None:
-        """Return the outputs when each input of floats is changed.
-
-        Return None if the code raises, which also shows that it looks at its inputs.
-        """
-        with contextlib.suppress(Exception):
-            return [x.copy() for x in self._rerun([x if is_integral(x) else change(x) for x in self.inputs])]
-        return None
+        return True
 
     def _check_depends_on_inputs(self) -> None:
         """Raise UserCodeError if the answer stays exactly the same on very different inputs."""
         if all(map(is_integral, self.inputs)) or all(map(is_integral, self.outputs)):
             return  # such an answer may rightly stay the same
-        answers = (self._rerun_changed(functools.partial(_disturbed, each)) for each in (0.5, -1e3))
-        if all(each is not None and _agree(self.outputs, each, 0) for each in answers):
+        answers = (self.reruns.with_floats(functools.partial(disturbed, each)) for each in (0.5, -1e3))
+        if all(each is not None and agree(self.outputs, each, 0) for each in answers):
             raise UserCodeError(
                 "it gives the same answer on other inputs: it ignores them, or keeps an earlier result"
             )
@@ -191,14 +157,19 @@ class ReferenceRun:
         """Store the inputs in the case's dtype. The outputs' bytes are counted in that dtype too."""
         streams = [self.store.append(each, case.dtype) for each in self.inputs]
         resident, weights = self.given.resident, self.workload.weights()
-        operands = [Operand(each.shape, position in resident) for position, each in enumerate(streams)]
+        read = {at: each for at, each in enumerate(streams) if at not in self.use.output_buffers}
+        operands = [Operand(each.shape, at in resident) for at, each in read.items()]
         operands += [Operand((), True) for each in self.given.slots if isinstance(each, Constant)]
-        if weights:
+        if weights or not operands:
             operands.append(Operand((weights,), True))
-        written = sum(x.size * numpy_dtype(storage_of(x, case.dtype)).itemsize for x in self.outputs)
+
+        def size(array: HostArray) -> int:
+            return array.size * numpy_dtype(storage_of(array, case.dtype)).itemsize
+
+        written = sum(map(size, self.outputs))
         columns = {
-            "bytes": sum(each.nbytes for each in streams) + weights * case.dtype.itemsize + written,
-            "bytes_in": sum(each.nbytes for position, each in enumerate(streams) if position not in resident),
+            "bytes": sum(each.nbytes for each in read.values()) + weights * case.dtype.itemsize + written,
+            "bytes_in": sum(each.nbytes for at, each in read.items() if at not in resident),
             "bytes_out": written,
             "inputs": format_operands(operands),
         }
@@ -210,7 +181,13 @@ class ReferenceRun:
             columns,
             resident=resident,
             slots=self.given.slots,
-            changed=self.changed,
+            changed=self.reruns.changed,
+            returns_inputs=self.returns_inputs,
+            output_buffers=self.use.output_buffers,
+            output_bytes=list(map(size, self.made)),
+            variations=self.use.plan.variations,
+            varies_answer=bool(self.use.plan.change),
+            is_repeatable=self.is_repeatable,
             cancelled=self.cancelled,
             forms=self.forms,
             needs_int64=any(is_integral(x) and magnitude(x) > np.iinfo(np.int32).max for x in self.inputs),
@@ -221,7 +198,7 @@ class ReferenceRun:
     def flops(self) -> FlopCount:
         """Return the FLOPs of one call, as far as they can be counted."""
         with contextlib.suppress(Exception):  # the library is absent, or cannot run this code
-            return self.workload.flops(self.shape, self.given.slots, self._copies(), self.changed)
+            return self.workload.flops(self.shape, self.given.slots, self._copies(), self.reruns.changed)
         return FlopCount()
 
 

@@ -19,12 +19,13 @@ def _difference(workload: UserWorkload, revision: UserCaseData, checkout: CaseDa
     if workload.has_reference:
         checker.measure = None  # error= compares an output with the truth, and these are two truths
     limit = checker.limit
+    outputs = [each.load() for each in checkout.reference]
     try:
-        error = checker.distance([each.load() for each in checkout.reference])
+        error = checker.distance(outputs)
     except WrongOutput as fault:
         return str(fault)
     if error <= limit:
-        return None
+        return checker.wrong_values(outputs, iter(())) if revision.is_repeatable else None
     return f"its float64 output differs by {error:.2g}, above its error limit of {limit:.2g}. {RANDOM_ADVICE}"
 
 
@@ -37,7 +38,10 @@ def rival_data(workload: UserWorkload, store: ArrayStore, case: Case, checkout: 
     with np.errstate(all="ignore"):
         data = ReferenceRun(workload, case.shape, store, inputs).case_data(case)
     if is_comparable:
+        assert isinstance(checkout, UserCaseData)
         difference = _difference(workload, data, checkout)
+        if not difference and checkout.output_buffers == data.output_buffers:
+            data = replace(data, variations=checkout.variations)  # so that both sides are prepared alike
     else:
         difference = f"its inputs have the shapes {checkout.shapes}, not {shapes}"
     return replace(data, difference=difference and f"it does not give the revision's result: {difference}")

@@ -4,7 +4,6 @@ Integer tensors, such as masks and positions, keep their values, so that the mod
 """
 
 import contextlib
-import copy
 import functools
 import logging
 import warnings
@@ -20,7 +19,7 @@ from breakeven.user import training
 from breakeven.user.counting import unfused_attention
 from breakeven.user.errors import UserCodeError, describe_with_line
 from breakeven.user.model import Model, tensors, weight_tensors
-from breakeven.user.precision import unregistered_tensors
+from breakeven.user.precision import copied
 from breakeven.user.recorder import DATA_DEPENDENT_ERRORS, OperationRecorder, keeps_values
 from breakeven.user.trace import ForwardPass, Trace
 
@@ -41,10 +40,12 @@ def fake_copy(module: Any, dtype: DType) -> tuple[Any, Any, Callable[[Any], Any]
     """
     fake_mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
     stand_in = functools.partial(_stand_in, fake_mode, getattr(torch, dtype.storage))
-    buffers = [*module.buffers(), *(tensor for *_, tensor in unregistered_tensors(module))]
-    copies = {id(x): stand_in(x) for x in buffers}
-    copies |= {id(x): torch.nn.Parameter(stand_in(x), x.requires_grad) for x in module.parameters()}
-    return copy.deepcopy(module, copies).eval(), fake_mode, stand_in
+
+    def like(x: Any) -> Any:
+        is_parameter = isinstance(x, torch.nn.Parameter)
+        return torch.nn.Parameter(stand_in(x), x.requires_grad) if is_parameter else stand_in(x)
+
+    return copied(module, like).eval(), fake_mode, stand_in
 
 
 def _forward(model: Model, batch: int, dtype: DType, is_accelerator: bool = False) -> ForwardPass:

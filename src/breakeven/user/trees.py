@@ -18,10 +18,10 @@ def leaves(tree: Any) -> list[Any]:
     """Return the values in the tree, except None. A dict's are sorted by key, as jax returns them."""
     if hasattr(tree, "shape"):
         return [tree]
-    if isinstance(tree, Mapping):
-        return [leaf for key in sorted(tree) for leaf in leaves(tree[key])]
     if isinstance(tree, tuple | list):
         return [leaf for branch in tree for leaf in leaves(branch)]
+    if isinstance(tree, Mapping):
+        return [leaf for key in sorted(tree) for leaf in leaves(tree[key])]
     if _is_dataclass_instance(tree):
         return leaves(_fields(tree))
     return [] if tree is None else [tree]

@@ -1,6 +1,5 @@
 """Run a model in the faster forms that people deploy: compiled, exported to ONNX Runtime, or quantized."""
 
-import copy
 import functools
 import os
 import warnings
@@ -14,6 +13,7 @@ from breakeven.core import files
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.dtypes import numpy_dtype
 from breakeven.core.errors import NotInstalled, Unsupported, one_line
+from breakeven.user.precision import copied
 
 Forward = Callable[[Any, Sequence[Array]], list[Array]]  # calls a module on these inputs
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -22,7 +22,7 @@ ONNX_TYPES = {"float": "float32", "double": "float64"}  # the others have numpy'
 
 def eager(module: Any, forward: Forward) -> Operation:
     infer: Forward = torch.inference_mode()(forward)
-    return lambda *arrays: infer(module, arrays[:-1])
+    return lambda *arrays: infer(module, arrays)
 
 
 def compiled(module: Any, forward: Forward) -> Operation:
@@ -53,7 +53,7 @@ def is_quantized(module: Any) -> bool:
 def quantized(module: Any) -> Any:
     """Return a copy whose linear and recurrent layers have int8 weights, and quantize their inputs."""
     with warnings.catch_warnings(action="ignore"):
-        result = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(module))[0]
+        result = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(copied(module)), inplace=True)[0]
     if not is_quantized(result):
         raise Unsupported("it has no torch.nn.Linear or recurrent layer, and dynamic int8 takes only those")
     for layer in result.modules():
@@ -64,7 +64,7 @@ def quantized(module: Any) -> Any:
 
 def dequantized(module: Any) -> Any:
     """Return a copy with float layers in place of the dynamically quantized linear ones."""
-    holder = torch.nn.Sequential(copy.deepcopy(module))
+    holder = torch.nn.Sequential(copied(module))
     for parent in list(holder.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, torch.ao.nn.quantized.dynamic.Linear):

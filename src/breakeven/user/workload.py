@@ -17,8 +17,11 @@ from breakeven.core.targets import Target
 from breakeven.user.arguments import Inputs, Slot, Sparse
 from breakeven.user.checker import UserChecker
 from breakeven.user.errors import describe_with_line
+from breakeven.user.examiner import Examiner
+from breakeven.user.feeding import Feeder
 from breakeven.user.operation import UserOperation
-from breakeven.user.reference import Returned, UserCaseData, run_reference
+from breakeven.user.reference import UserCaseData, run_reference
+from breakeven.user.reruns import Returned
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.runnable import FlopCount, RunnableWorkload
 from breakeven.workloads.spec import SweepLimits
@@ -58,7 +61,7 @@ def parse_resident(given: str | Iterable[str]) -> list[str]:
 class UserWorkload(RunnableWorkload):
     """Wraps the user's code. Its outputs and counts are known only once its reference has run."""
 
-    reference_time_limits = 2  # the code runs three times in float64
+    reference_time_limits = 3  # the code runs four times or more in float64
     max_repeated_cold_s = 3  # further passes of compiling would take most of the run, and change no verdict
 
     shapes: tuple[Shape, ...]
@@ -163,19 +166,34 @@ class UserWorkload(RunnableWorkload):
         if data.case.dtype.is_narrow and (is_sparse or any(each.dtype.kind == "c" for each in inputs)):
             raise Unsupported(f"{'sparse' if is_sparse else 'complex'} inputs have no {data.case.dtype} form")
         operation = self.operation(backend, impl, data, inputs)
-        is_handwritten = self.is_handwritten(backend.target, impl)
-        return UserOperation(backend, self, operation, inputs, data, repeat, is_handwritten)
+        is_handwritten, limit = (
+            self.is_handwritten(backend.target, impl),
+            self.error_limit(backend.dtype, impl),
+        )
+        feeder = Feeder(backend, operation, inputs, data, limit, is_handwritten)
+        return UserOperation(backend, self, feeder, Examiner(data, is_handwritten), repeat)
 
     def checker(self, data: CaseData, inputs: Sequence[HostArray], impl: str = "default") -> UserChecker:
         assert isinstance(data, UserCaseData)
-        return UserChecker(data, inputs, self.error_limit(data.case.dtype, impl))
+        checker = UserChecker(data, self.error_limit(data.case.dtype, impl))
+        checker.allows_some_integers = checker.limit > ERROR_LIMITS[data.case.dtype]
+        return checker
 
     def describe_error(self, error: Exception) -> str:
         return describe_with_line(error, self.file)
 
-    def is_handwritten(self, target: Target, impl: str) -> bool:
-        """Return whether this is a further version of the code, and not that of the reference."""
-        return False
+    def count_columns(self, count: FlopCount, target: Target, impl: str) -> dict[str, Any]:
+        """Credit a compiled or a hand-written version only with the work that the result needs."""
+        columns, is_handwritten = (
+            super().count_columns(count, target, impl),
+            self.is_handwritten(target, impl),
+        )
+        if count.skipped_share and (is_handwritten or target.library == "jax"):
+            columns["flops"] = round((count.flops or 0) * (1 - count.skipped_share)) or None
+            columns["skipped_share"] = (
+                None if is_handwritten or self.library == "jax" else count.skipped_share
+            )
+        return columns
 
     def may_be_unsupported(self, target: Target, impl: str, dtype: DType, error: Exception) -> bool:
         """Code must run in float32 on the CPU under its own library. Elsewhere, a feature may be lacking."""

@@ -5,7 +5,7 @@ No check uses BLAS, because its threads would keep spinning during the next meas
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from breakeven.core.dtypes import DType
 
 # A chunk of this many elements is small enough that its temporaries stay in cache.
 CHUNK = 2**15
+# A single value is wrong if it is off by this many error limits, of its own size or of the typical one.
+LIMITS_PER_VALUE = 10
+NOT_FINITE = "an output holds NaN or infinity, or is not zero where it should be"
 
 
 def chunks(*arrays: HostArray) -> Iterator[list[HostArray]]:
@@ -40,6 +43,7 @@ class Verdict:
     error: float
     fault: str | None = None
     notes: tuple[str, ...] = ()
+    is_numerical: bool = False  # the fault is in the values, and not in the output's form
 
 
 class AccuracyChecker(ABC):
@@ -59,13 +63,13 @@ class AccuracyChecker(ABC):
         error = math.inf
         try:
             if not math.isfinite(measured := self.error(output)):
-                raise WrongOutput("an output holds NaN or infinity, or is not zero where it should be")
+                return Verdict(error, NOT_FINITE, is_numerical=True)
             error = measured
             notes = self.inspect(output, error)
-            if error > self.limit:
-                raise WrongOutput(f"the error is above its limit of {self.limit:.2g}")
         except WrongOutput as fault:
             return Verdict(error, str(fault))
+        if error > self.limit:
+            return Verdict(error, f"the error is above its limit of {self.limit:.2g}", is_numerical=True)
         return Verdict(error, None, tuple(notes))
 
 
@@ -83,6 +87,35 @@ def squared_distance(array: HostArray, reference: HostArray) -> float:
     """Return the sum of the squared differences, computed in float64."""
     differences = (actual.astype(np.float64) - exact for actual, exact in chunks(array, reference))
     return sum(float(np.einsum("i,i", each, each)) for each in differences)
+
+
+def wrong_values(array: HostArray, reference: HostArray, limit: float, typical: float) -> dict[int, float]:
+    """Return the relative error of each wrong value, by its flat position.
+
+    The error is a norm, in which a few such values vanish among many right ones.
+    """
+    found: dict[int, float] = {}
+    allowed = LIMITS_PER_VALUE * limit
+    for number, (actual, exact) in enumerate(chunks(array, reference)):
+        gaps = np.abs(actual.astype(np.float64) - exact)
+        if (suspects := np.flatnonzero(gaps > allowed * typical)).size:
+            ratios = gaps[suspects] / np.maximum(np.abs(exact[suspects]), typical or np.finfo(float).tiny)
+            wrong = ratios > allowed
+            found.update(
+                zip((suspects[wrong] + number * CHUNK).tolist(), ratios[wrong].tolist(), strict=True)
+            )
+    return found
+
+
+def wrong_values_fault(wrong: Mapping[int, float], shape: Shape, output: str = "its output") -> str:
+    """Say how many values are wrong, and where the worst is. The values themselves may be private."""
+    worst = max(wrong, key=wrong.__getitem__)
+    place = ", ".join(map(str, np.unravel_index(worst, shape)))
+    verb = "are" if len(wrong) > 1 else "is"
+    return (
+        f"{len(wrong):,} of the {math.prod(shape):,} values of {output} {verb} wrong, though the error is "
+        f"within its limit: the worst, at [{place}], has a relative error of {wrong[worst]:.2g}"
+    )
 
 
 def same_bits(first: HostArray, second: HostArray) -> bool:

@@ -167,4 +167,11 @@ class ArrayChecker(AccuracyChecker):
             raise WrongOutput("the output is an alias of the input, not a copy")
         if self.workload.is_copy and not accuracy.same_bits(output, self.inputs[0]):
             raise WrongOutput("the copy is not bit-exact")
+        typical = self.norm / math.sqrt(sum(each.size for each in self.expected) or 1)
+        # No value can be further off than all of them together, which spares most outputs this second look.
+        if error <= self.limit and error * self.norm > accuracy.LIMITS_PER_VALUE * self.limit * typical:
+            for index, exact in zip(self.indices, self.expected, strict=True):
+                if wrong := accuracy.wrong_values(output[index], exact, self.limit, typical):
+                    name = "its output" if index is ... else "a checked piece of its output"
+                    raise WrongOutput(accuracy.wrong_values_fault(wrong, exact.shape, name))
         return []

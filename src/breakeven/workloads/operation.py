@@ -1,5 +1,6 @@
 """Bind an operation to a back end, and move its operands to and from the memory that it works in."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.base import Backend, Call
+from breakeven.backends.base import Backend, Call, DeviceClock, TimedCall, repeated
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.errors import Unsupported
@@ -34,6 +35,26 @@ class Arranged:
     arrange: Callable[..., Sequence[Array]]
 
 
+def whole_call(
+    work: Callable[..., Any],
+    inputs: Sequence[Array] = (),
+    place: Callable[[], Sequence[Array]] | None = None,
+    allocate: Call | None = None,
+    fetch: Callable[[Any], Any] | None = None,
+) -> Call:
+    """Return what lies within a clock: placing the inputs, allocating an output, the work, and its fetch.
+
+    A step that would do nothing is None, because even an empty call costs a tenth of a small operation.
+    """
+
+    def call() -> Any:
+        arguments = place() if place else inputs
+        result = work(*arguments, allocate()) if allocate else work(*arguments)
+        return fetch(result) if fetch else result
+
+    return call if place or allocate or fetch else functools.partial(work, *inputs)
+
+
 class BoundOperation:
     """A bound operation has its back end and its host inputs, and builds the calls that are timed.
 
@@ -44,7 +65,7 @@ class BoundOperation:
     """
 
     fills_output = True  # the operation writes into the `out` that it is given
-    may_change_inputs = False
+    renews_inputs = False  # each call gets new values, and the case's own only within `on_checked_inputs`
 
     def __init__(
         self,
@@ -75,7 +96,7 @@ class BoundOperation:
             Memory.PINNED: backend.pin,
         }
         outputs: dict[Memory, Call] = {
-            Memory.DEVICE: functools.partial(backend.empty, shape),
+            Memory.DEVICE: pageable if backend.xp is np else functools.partial(backend.empty, shape),
             Memory.HOST: pageable,
             Memory.PINNED: lambda: backend.pin(pageable()),
         }
@@ -120,28 +141,51 @@ class BoundOperation:
 
     def launches(self, inputs: Sequence[Array], out: Array) -> Call:
         """Return a call that queues the operation `repeat` times, without waiting."""
-        launch, extra_launches = self.launch(inputs, out), range(self.repeat - 1)
+        return repeated(self.launch(inputs, out), self.repeat)
 
-        def repeated() -> Array:
-            for _ in extra_launches:
-                launch()
-            return launch()
+    def resident(self, inputs: Sequence[Array], out: Array) -> TimedCall:
+        """Return the timed call that runs the operation `repeat` times on data in place, and waits."""
+        wait = self.backend.wait
+        if self.caches_result:  # so each download gets a new array
+            return TimedCall(lambda: whole_call(self.launches(self.inputs_in_place(), out), fetch=wait))
+        launches = self.launches(inputs, out)
+        return TimedCall.of(launches if self.backend.synchronous else whole_call(launches, fetch=wait))
 
-        return repeated if extra_launches else launch
+    def device_clock(
+        self, inputs: Sequence[Array], out: Array, seconds: float, cache_bytes: int
+    ) -> DeviceClock:
+        """Return the device's clock for `repeat` launches, which take about `seconds` by the host's."""
+        return self.backend.device_clock(self.operation, inputs, out, self.repeat, seconds)
 
-    def request(self) -> Call:
-        """Return a call that uploads the inputs, runs the operation `repeat` times and fetches the result."""
-        if self.stays_on_device and self.repeat == 1 and not self.arrange:
-            return self.backend.request(self.operation, self.hosts, self.shape)
-        operation, arrange, times = self.operation, self.arrange or (lambda *same: same), range(self.repeat)
+    @property
+    def takes_hosts(self) -> bool:
+        """Return whether a request can hand the host's arrays straight to the operation.
 
-        def request() -> HostArray:
-            inputs, out = arrange(*map(self.place, self.hosts)), self.output()
+        A jitted function uploads its own arguments, several times faster than device_put.
+        """
+        uploads_itself = self.backend.immutable and self.repeat == 1
+        return self.stays_on_device and not self.arrange and (self.backend.xp is np or uploads_itself)
+
+    def _repeated_operation(self) -> Operation:
+        operation, times = self.operation, range(self.repeat)
+
+        def chained(*arrays: Array) -> Array:
+            *inputs, out = arrays
             for _ in times:
                 out = operation(*inputs, out)
-            return self.fetch(out)
+            return out
 
-        return request
+        return chained if self.repeat > 1 else operation
+
+    def request(self) -> TimedCall:
+        """Return the timed call that uploads, runs the operation `repeat` times and fetches the result."""
+        arrange, hosts, place = self.arrange, self.hosts, self.place
+
+        def placed() -> Sequence[Array]:
+            return arrange(*map(place, hosts)) if arrange else [*map(place, hosts)]
+
+        work, fetch = self._repeated_operation(), None if self.backend.xp is np else self.fetch
+        return TimedCall.of(whole_call(work, hosts, None if self.takes_hosts else placed, self.output, fetch))
 
     def outputs(self, result: Any) -> list[Array]:
         """Return the arrays and numbers that a result consists of."""
@@ -151,36 +195,62 @@ class BoundOperation:
         """Return what `fetch` would give for a result with these outputs."""
         return outputs[0]
 
-    def pinned_request(self) -> Call:
-        """Return a request whose inputs and outputs lie in pinned buffers, as in a program that reuses them.
+    def pinned_staging(self, buffers: Sequence[HostArray]) -> Callable[[], Sequence[Array]]:
+        """Return a step that copies these pinned buffers into the moving inputs, which stay allocated.
 
-        Every buffer starts as zeros, so that a copy which is left out or not waited for gives a wrong answer.
+        Every input and output starts as zeros, so that a copy which is left out or not waited for gives a
+        wrong answer.
         """
-        backend, arrange = self.backend, self.arrange or (lambda *same: same)
+        backend, arrange = self.backend, self.arrange
         if not all(self.hosts[at].flags.c_contiguous for at in self.moving):
             raise Unsupported("the pinned buffers would not keep the layout of its inputs")
         inputs = self.placed(lambda host: backend.wait(backend.upload(np.zeros(host.shape, host.dtype))))
-        uploads = [(backend.pin(self.hosts[at]), inputs[at]) for at in self.moving]
-        out = self.poisoned(self.reusable_output())
-        launch = None if self.arrange else self.launches(inputs, out)
+        uploads = [(buffer, inputs[at]) for at, buffer in zip(self.moving, buffers, strict=True)]
 
-        def compute() -> Any:
+        def stage() -> Sequence[Array]:
             for buffer, array in uploads:
                 backend.copy_in(buffer, array)
-            return launch() if launch else self.launches(arrange(*inputs), out)()
+            return arrange(*inputs) if arrange else inputs
 
-        first = self.outputs(self.fetch(compute()))
+        return stage
+
+    def pinned_fetch(self, first_output: Any) -> Callable[[Any], Any]:
+        """Return a step that copies a result into pinned buffers, which have the shapes of this output."""
+        backend = self.backend
         buffers = [
-            backend.pin(np.zeros(x.shape, x.dtype)) if isinstance(x, np.ndarray) else None for x in first
+            backend.pin(np.zeros(x.shape, x.dtype)) if isinstance(x, np.ndarray) else None
+            for x in self.outputs(first_output)
         ]
 
-        def request() -> Any:
-            pairs = zip(self.outputs(compute()), buffers, strict=True)
-            outputs = [x if buffer is None else backend.copy_out_pinned(x, buffer) for x, buffer in pairs]
-            return self.from_outputs(backend.wait(outputs))
+        def copied(output: Any, buffer: HostArray) -> HostArray:
+            if output.shape != buffer.shape:
+                raise Unsupported("the size of an output depends on the values, so no buffer can be reused")
+            return backend.copy_out_pinned(output, buffer)
 
-        return request
+        def fetch(result: Any) -> Any:
+            pairs = zip(self.outputs(result), buffers, strict=True)
+            return self.from_outputs(backend.wait([x if to is None else copied(x, to) for x, to in pairs]))
 
-    def check(self, checker: AccuracyChecker, output: Any) -> Verdict:
-        """Return the verdict on the timed output."""
-        return checker(output)
+        return fetch
+
+    def pinned_request(self) -> TimedCall:
+        """Return a request whose inputs and outputs lie in pinned buffers, which it reuses."""
+        stage = self.pinned_staging([self.backend.pin(host) for host in self.hosts])
+        work, out = self._repeated_operation(), self.poisoned(self.reusable_output())
+        fetch = self.pinned_fetch(self.fetch(work(*stage(), out)))
+        return TimedCall.of(whole_call(work, place=stage, allocate=lambda: out, fetch=fetch))
+
+    def renew(self) -> None:
+        """Bring `hosts`, `weights` and `operation` up to date, for a request that is made step by step."""
+
+    def on_checked_inputs(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context in which the timed calls get the inputs that the reference was computed from."""
+        return contextlib.nullcontext()
+
+    def captured(self, result: Any, is_fetched: bool) -> Any:
+        """Return a timed call's result on the host. `is_fetched` says that it is there already."""
+        return result if is_fetched else self.fetch(result)
+
+    def check(self, checker: Callable[[], AccuracyChecker], output: Any, again: Callable[[], Any]) -> Verdict:
+        """Return the verdict on a captured output. `again` makes the timed call, and captures its output."""
+        return checker()(output)

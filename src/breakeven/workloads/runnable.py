@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from breakeven.backends import registry
 from breakeven.backends.base import Backend
@@ -25,6 +25,7 @@ class FlopCount(NamedTuple):
 
     flops: int | None = None
     note: str = ""
+    skipped_share: float = 0.0  # of the work that the code states, which a compiler leaves out
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -85,6 +86,14 @@ class RunnableWorkload(Workload):
         """Return the FLOPs of a case that has just been prepared."""
         return FlopCount(self.columns(case).get("flops"))
 
+    def count_columns(self, count: FlopCount, target: Target, impl: str) -> dict[str, Any]:
+        """Return the columns that this count gives to the rows of one implementation."""
+        return {"flops": count.flops, "note": count.note}
+
+    def is_handwritten(self, target: Target, impl: str) -> bool:
+        """Return whether this is the user's further version of some code, and not that of the reference."""
+        return False
+
     def running(self, target: Target, impl: str, data: CaseData) -> AbstractContextManager[object]:
         """Return the context in which an implementation is set up and timed."""
         return registry.adapter(target).without_numpy()
@@ -98,6 +107,10 @@ class RunnableWorkload(Workload):
     @abstractmethod
     def checker(self, data: CaseData, inputs: Sequence[HostArray], impl: str = "default") -> AccuracyChecker:
         """Return the checker that compares an output with the reference."""
+
+    def remarks(self, target: Target, impl: str) -> list[str]:
+        """Return notes for the rows of an implementation that has just run in this process."""
+        return []
 
     def describe_error(self, error: Exception) -> str:
         """Return the note for a row whose operation raised this error."""

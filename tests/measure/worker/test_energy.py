@@ -11,6 +11,7 @@ from remote import SIMULATOR
 
 import breakeven as be
 from breakeven.backends import powercap
+from breakeven.backends.base import TimedCall
 from breakeven.backends.powercap import Counter
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
@@ -44,7 +45,7 @@ def tree(tmp_path, monkeypatch):
 class Clock:
     def __init__(self, monkeypatch):
         self.now = 0.0
-        monkeypatch.setattr(time, "perf_counter", lambda: self.now)
+        monkeypatch.setattr("breakeven.core.clock.now", lambda: self.now)
 
 
 def test_packages_and_memory_count_once_and_across_their_wrap(tree, monkeypatch):
@@ -58,9 +59,14 @@ def test_packages_and_memory_count_once_and_across_their_wrap(tree, monkeypatch)
     monkeypatch.setattr(time, "sleep", lambda seconds: draw(2, seconds))
     meter = energy.Meter(Target("numpy", "cpu"))
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) > RANGE_UJ / 2
-    found = meter.of(lambda: draw(10, 0.02))
+    found = meter.of(TimedCall.of(lambda: draw(10, 0.02)))
     assert int((tree / "intel-rapl:0/energy_uj").read_text()) < RANGE_UJ / 2
     assert found == (pytest.approx(3 * 10), pytest.approx(0.02), pytest.approx(3 * 2), "rapl")
+
+    prepared = meter.of(TimedCall(lambda: draw(4, 0.03) or (lambda: draw(10, 0.02))))
+    assert prepared[:2] == pytest.approx((3 * 10, 0.02))
+    with pytest.raises(Unsupported, match="too short"):
+        meter.of(TimedCall(lambda: draw(4, 0.03) or (lambda: draw(10, 0.001))))
 
 
 def test_a_coarse_counter_gives_the_power_for_any_length_of_call(monkeypatch):
@@ -88,9 +94,9 @@ def test_a_counter_that_says_nothing_gives_no_figure_and_spoils_no_other(monkeyp
     counters = [Counter("rapl", lambda slope=each: slope * clock.now, None, 1) for each in slopes]
     monkeypatch.setattr(powercap, "counters", lambda: counters)
     with pytest.raises(Unsupported, match=outcome) if isinstance(outcome, str) else contextlib.nullcontext():
-        assert energy.Meter(Target("numpy", "cpu")).of(lambda: time.sleep(0.1)).watts == pytest.approx(
-            outcome
-        )
+        assert energy.Meter(Target("numpy", "cpu")).of(
+            TimedCall.of(lambda: time.sleep(0.1))
+        ).watts == pytest.approx(outcome)
 
 
 def test_each_reason_for_having_no_counter_is_told(tree, monkeypatch):

@@ -1,17 +1,21 @@
 """Timing logic, on a clock that only the timed calls move."""
 
 import itertools
-import time
 
 import numpy as np
 import pytest
 from helpers import case, implement, job, measure, row
 
+from breakeven.backends.base import TimedCall
 from breakeven.measure.race import sampling_budget
 from breakeven.measure.worker import sampling
-from breakeven.measure.worker.sampling import SamplingBudget, TurnTaker, host_sampler, warm_up
+from breakeven.measure.worker.sampling import SamplingBudget, TurnTaker, warm_up
 
 BUDGET = SamplingBudget(stretch_s=0.002, sampling_s=0.008)
+
+
+def host_sampler(call):
+    return sampling.host_sampler(TimedCall.of(call))
 
 
 class Clock:
@@ -37,7 +41,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(time, "perf_counter", clock.read)
+    monkeypatch.setattr("breakeven.core.clock.now", clock.read)
     return clock
 
 

@@ -99,6 +99,10 @@ class ndarray:
         log("cupy.ndarray.__matmul__")
         return product(self, other)
 
+    def __imul__(self, other):
+        log("cupy.ndarray.__imul__")
+        return apply(operator.mul, self, other, out=self)
+
     def _check(self, host):
         if (host.shape, host.dtype) != (self.shape, self.dtype):
             raise ValueError("Shape or dtype mismatch")

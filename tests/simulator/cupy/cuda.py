@@ -15,6 +15,10 @@ class Device:
     def use(self):
         gpu.use(self.id)
 
+    @real("cupy.cuda.Device.synchronize")
+    def synchronize(self):
+        gpu.DEVICES[self.id].synchronize()
+
 
 class Stream:
     @real("cupy.cuda.Stream")

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from breakeven.backends import nvml, powercap
+from breakeven.backends.base import TimedCall, repeated
 from breakeven.backends.powercap import Counter
+from breakeven.core import clock
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
 
@@ -19,8 +21,10 @@ SCOPES = ("resident", "request")
 READING_INTERVAL_S = 0.05
 # Power takes this long to follow a change of load.
 LEAD_IN_S = 0.3
-# This is added to the time limit, to cover the idle window and the busy one.
+# This is added to the time limit, to cover the idle window and the busy ones.
 ALLOWANCE_S = 10
+# A call that is shorter than this share of its preparation would be lost in the noise of that.
+MIN_CALL_SHARE = 0.25
 
 
 @dataclass
@@ -56,13 +60,13 @@ class CounterReadings:
 def window(counters: Sequence[Counter], call: Callable[[], object]) -> tuple[list[float], float]:
     """Make the call over and over. Return the watts that each counter shows, and the seconds per call."""
     readings = [CounterReadings(each, each.joules()) for each in counters]
-    length, clock = max(each.window_s for each in counters), time.perf_counter
-    start, batch, counted_from, calls = clock(), 1, math.inf, 0
+    length = max(each.window_s for each in counters)
+    start, batch, counted_from, calls = clock.now(), 1, math.inf, 0
     while True:
-        before = clock()
+        before = clock.now()
         for _ in range(batch):
             call()
-        now = clock()
+        now = clock.now()
         for each in readings:
             each.read(now - start)
         calls += batch if now > counted_from else 0
@@ -109,14 +113,24 @@ class Meter:
         self.counters = [found[0], *itertools.compress(found[1:], idle[1:])]
         self.idle_watts = sum(idle)
 
-    def of(self, call: Callable[[], object]) -> Power:
-        """Measure the power draw of the call. Raise Unsupported if a counter does not advance."""
-        call()  # the first call may compile
+    def _under(self, call: Callable[[], object]) -> tuple[float, float]:
+        """Return the joules and the seconds of one call."""
         watts, seconds = window(self.counters, call)
         if not all(watts):
             raise Unsupported(f"the {self.counters[watts.index(0)].meter} counter does not advance")
+        return sum(watts) * seconds, seconds
+
+    def of(self, timed: TimedCall) -> Power:
+        """Measure the power draw of the call. Raise Unsupported if a counter does not advance."""
+        timed.run()  # the first call may compile
+        joules, seconds = self._under(timed.prepare() if timed.is_repeatable else timed.run)
+        if not timed.is_repeatable:  # a counter cannot be stopped for the preparation, so that is taken off
+            spent_joules, spent_s = self._under(repeated(timed.prepare, timed.steps))
+            joules, seconds = joules - spent_joules, seconds - spent_s
+            if joules <= 0 or seconds < MIN_CALL_SHARE * spent_s:
+                raise Unsupported("the call is too short beside the renewal of its inputs to be metered")
         meters = "+".join(dict.fromkeys(each.meter for each in self.counters))
-        return Power(sum(watts), seconds, self.idle_watts, meters)
+        return Power(joules / seconds, seconds, self.idle_watts, meters)
 
 
 # Idle power is read once per worker, before its first operation.

@@ -1,10 +1,10 @@
 """Time a call after seconds of continuous load, by when a device's power limit has lowered its clock."""
 
-import time
 from collections.abc import Callable, Iterable
 from statistics import median
 
 from breakeven.backends.base import Sampler, Sensors
+from breakeven.core import clock
 from breakeven.measure.worker.sampling import MAX_SAMPLES, Turn
 
 LOAD_S, SAMPLING_S = 2.0, 0.5
@@ -19,18 +19,18 @@ def _typical(values: Iterable[float | None]) -> float | None:
 
 def sustained_turn(sampler: Sampler, read_sensors: Callable[[], Sensors]) -> Turn:
     """Keep the device busy, and go on without a pause to take the samples and read the sensors."""
-    end = time.perf_counter() + LOAD_S
-    while time.perf_counter() < end:
+    end = clock.now() + LOAD_S
+    while clock.now() < end:
         sampler()
     samples: list[float] = []
-    readings, end, read_at = [], time.perf_counter() + SAMPLING_S, 0.0
-    while not samples or time.perf_counter() < end:
+    readings, end, read_at = [], clock.now() + SAMPLING_S, 0.0
+    while not samples or clock.now() < end:
         result = None  # so that the call can reuse its memory
         seconds, result = sampler()
         samples.append(seconds)
-        if time.perf_counter() >= read_at:
+        if clock.now() >= read_at:
             readings.append(read_sensors())
-            read_at = time.perf_counter() + READING_INTERVAL_S
+            read_at = clock.now() + READING_INTERVAL_S
     clocks, powers, reasons = zip(*readings, strict=True)
     sensors = Sensors(_typical(clocks), _typical(powers), tuple(sorted(set().union(*reasons))))
     return Turn(samples[:: -(-len(samples) // MAX_SAMPLES)], result, False, sensors)

@@ -10,7 +10,9 @@ from breakeven.core.dtypes import FLOAT64
 from breakeven.core.errors import DISK_IS_FULL, one_line
 from breakeven.core.targets import Target
 from breakeven.measure.worker.state import Measurement
+from breakeven.user import harder
 from breakeven.user.errors import UserCodeError
+from breakeven.user.reference import UserCaseData
 from breakeven.user.revisions import rival_data
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import ArrayStore, CaseData
@@ -31,8 +33,10 @@ def reserve(descriptor: int, cases: list[Case]) -> None:
             workloads.find(case.workload).reserve(_store(descriptor), case)
 
 
-def prepare(descriptor: int, case: Case, checkout: CaseData | None = None) -> CaseData | Measurement:
-    """Return the case's data, or else the outcome that all of its rows get.
+def prepare(
+    descriptor: int, case: Case, checkout: CaseData | None = None
+) -> CaseData | Measurement | OSError:
+    """Return the case's data, or else the outcome that all of its rows get, or the error of a full disk.
 
     A git revision's case is given the float64 data of the same case in the `checkout`.
     """
@@ -47,10 +51,13 @@ def prepare(descriptor: int, case: Case, checkout: CaseData | None = None) -> Ca
         return Measurement("failed", [str(error)])
     except Exception as error:
         if isinstance(error, OSError) and error.errno in DISK_IS_FULL:
-            note = f"cannot store the inputs ({error.strerror}): set TMPDIR to a larger disk"
-            return Measurement("out_of_memory", [note])
+            return error
         return Measurement("failed", [f"the FP64 reference failed: {workload.describe_error(error)}"])
 
 
 def count_flops(descriptor: int, case: Case) -> FlopCount:
     return workloads.find(case.workload).count_flops(_store(descriptor), case)
+
+
+def trials(descriptor: int, data: UserCaseData) -> list[harder.Trial]:
+    return list(harder.trials(_store(descriptor), data))

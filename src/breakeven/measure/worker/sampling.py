@@ -4,18 +4,19 @@ import contextlib
 import gc
 import itertools
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
-from breakeven.backends.base import Call, Sampler, Sensors
+from breakeven.backends.base import Call, Sampler, Sensors, TimedCall
+from breakeven.core import clock
 from breakeven.core.arrays import Array
 
 # Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
 MIN_SAMPLE_S = 50e-6
 MAX_SAMPLES = 50  # in one turn
+CLOCK_READINGS = 15
 # A call this long averages out noise by itself, and is already warm the second time.
 LONG_CALL_S = 0.02
 # The warm-up runs in stretches. It ends when a stretch's best time is at least this share of the one before.
@@ -29,6 +30,8 @@ SLOW_FAULT_S = 6e-6  # an ordinary fault on a small page takes a third of this
 # After a pause, a call is up to speed once it is within this factor of its usual time.
 UP_TO_SPEED = 1.1
 WAKING_S = 0.008  # how much longer to wait if it is still stalled, as by threads that are waking
+# A long run has this many samples, and more of a short call. Slow calls may stretch its time so many times.
+LONG_RUN_SAMPLES, MIN_LONG_RUN_S, MAX_STRETCHING = 200, 0.03, 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class SamplingBudget:
     self_warming_s: float = LONG_CALL_S  # a pause can hardly slow a call that takes this long
     waking_stretch_s: float = 0.0  # the length of a stretch if the device has been idle, if that is longer
     is_overwriting_known: bool = False  # another row has shown that the operation writes all its output
+    cache_bytes: int = 0  # the size of the device's last-level cache, or 0 if that is unknown
     is_sustained: bool = False  # the samples are taken after seconds of continuous load
 
 
@@ -57,32 +61,62 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def host_sampler(call: Call, seconds: float = math.inf) -> Sampler:
-    """Return a sampler for a call that takes about `seconds`.
-
-    Each call's time includes freeing the result of the call before it.
-    """
-    batch = max(1, math.ceil(MIN_SAMPLE_S / seconds))
-    clock, result = time.perf_counter, None
+def _batch_sampler(call: Call, batch: int) -> Sampler:
+    now, result = clock.now, None
 
     def sample() -> tuple[float, Array]:
         nonlocal result
         calls = itertools.repeat(None, batch)
-        start = clock()
+        start = now()
         for _ in calls:
             result = call()
-        return (clock() - start) / batch, result
+        return (now() - start) / batch, result
 
     return sample
 
 
+def _reading_s() -> float:
+    """Return what the clock reads for no work at all."""
+    now = clock.now
+    return median(-now() + now() for _ in range(CLOCK_READINGS))
+
+
+def _prepared_sampler(timed: TimedCall, least_s: float) -> Sampler:
+    """Return a sampler that clocks each call by itself, and goes on for `least_s`, preparations included."""
+    now, prepare, steps, reading_s, result = clock.now, timed.prepare, timed.steps, _reading_s(), None
+
+    def sample() -> tuple[float, Array]:
+        nonlocal result
+        total, calls, until = 0.0, 0, now() + least_s
+        while True:
+            call = prepare()
+            start = now()
+            result = call()
+            end = now()
+            total, calls = total + end - start, calls + 1
+            if end >= until and not calls % steps:
+                return max(total / calls - reading_s, total / calls / 2) * steps, result
+
+    return sample
+
+
+def host_sampler(timed: TimedCall, seconds: float = math.inf) -> Sampler:
+    """Return a sampler for a call that takes about `seconds`. By default, a sample is a single call.
+
+    Each call's time includes freeing the result of the call before it.
+    """
+    if timed.is_repeatable:
+        return _batch_sampler(timed.prepare(), max(1, math.ceil(MIN_SAMPLE_S / seconds)))
+    return _prepared_sampler(timed, MIN_SAMPLE_S if seconds < MIN_SAMPLE_S else 0)
+
+
 def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:
     """Sample for `seconds`, and return the best time and the last result."""
-    end, best = time.perf_counter() + seconds, math.inf
+    end, best = clock.now() + seconds, math.inf
     while True:
         elapsed, result = sampler()
         best = min(best, elapsed)
-        if time.perf_counter() >= end:
+        if clock.now() >= end:
             return best, result
         del result
 
@@ -103,13 +137,13 @@ class PagingWatch:
     """
 
     def __init__(self) -> None:
-        self.started, (self.faults, self.kernel_s) = time.perf_counter(), _kernel_usage()
+        self.started, (self.faults, self.kernel_s) = clock.now(), _kernel_usage()
 
     def is_paging(self) -> bool:
         faults, kernel_s = _kernel_usage()
         faults, kernel_s = faults - self.faults, kernel_s - self.kernel_s
         return faults >= FRESH_PAGES and kernel_s > max(
-            SLOW_FAULT_S * faults, (time.perf_counter() - self.started) / 2
+            SLOW_FAULT_S * faults, (clock.now() - self.started) / 2
         )
 
 
@@ -123,13 +157,13 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         and not watch.is_paging()
     ):
         return budget.known_s, result
-    allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
+    allowance_ends = clock.now() + STALL_ALLOWANCE_S
     # Nothing but a faster call can prove a stall, so a long call that is paging gets a few more tries.
     doubted = MAX_STRETCHES // 4 if budget.known_s else MAX_STRETCHES
     for stretch in range(1, MAX_STRETCHES + 1):
         result, watch = None, PagingWatch()
         now, result = _stretch(sampler, budget.stretch_s)
-        is_doubted = stretch < doubted and now >= LONG_CALL_S and time.perf_counter() < allowance_ends
+        is_doubted = stretch < doubted and now >= LONG_CALL_S and clock.now() < allowance_ends
         stalled = 0 < STALLED * budget.known_s < now or (is_doubted and watch.is_paging())
         # A device that is still raising its clock is soon near its known time, yet not at it.
         is_as_known = now <= UP_TO_SPEED * budget.known_s and not budget.waking_stretch_s
@@ -156,15 +190,15 @@ class TurnTaker:
         self.sampler, self.usual_s, self.budget = sampler, usual_s, budget
         self.times: list[float] = []  # of the turns so far
 
-    def _regain_speed(self) -> None:
+    def regain_speed(self) -> None:
         """Call until the threads are awake, the caches are filled and the device has raised its clock."""
-        start, budget = time.perf_counter(), self.budget
+        start, budget = clock.now(), self.budget
         # A call that is only now and then at its best is not stalled the rest of the time.
-        stalled_s = STALLED * median(self.times)
+        stalled_s = STALLED * median(self.times or [self.usual_s])
         while self.usual_s < budget.self_warming_s:
             seconds = self.sampler()[0]
             patience_s = budget.rewarming_s + (WAKING_S if seconds > stalled_s else 0)
-            if seconds <= UP_TO_SPEED * self.usual_s or time.perf_counter() - start >= patience_s:
+            if seconds <= UP_TO_SPEED * self.usual_s or clock.now() - start >= patience_s:
                 return
 
     def _collect(self) -> Turn:
@@ -173,21 +207,42 @@ class TurnTaker:
         while True:
             seconds, result = self.sampler()
             samples.append(seconds)
-            if len(samples) >= MAX_SAMPLES or time.perf_counter() >= end:
+            if len(samples) >= MAX_SAMPLES or clock.now() >= end:
                 return Turn(samples, result, watch.is_paging())
             del result  # otherwise the next call could not free it within its timed region
 
     def __call__(self) -> Turn:
         """Take one turn. If it stalls on fresh pages, take it again."""
         if self.times:
-            self._regain_speed()
-        allowance_ends = time.perf_counter() + STALL_ALLOWANCE_S
+            self.regain_speed()
+        allowance_ends = clock.now() + STALL_ALLOWANCE_S
         best_s = min(self.usual_s, self.budget.known_s or math.inf)
         while True:
             turn = self._collect()
             seconds = median(turn.samples)
-            if not turn.is_paging or seconds <= STALLED * best_s or time.perf_counter() >= allowance_ends:
+            if not turn.is_paging or seconds <= STALLED * best_s or clock.now() >= allowance_ends:
                 self.usual_s = min(self.usual_s, seconds)
                 self.times.append(seconds)
                 return turn
             del turn
+
+
+class LongRun(NamedTuple):
+    """This sums up an unbroken run of calls, which has those that are too rare for a turn to meet."""
+
+    samples: int
+    mean_over_median: float
+
+
+def long_run(sampler: Sampler, max_s: float) -> LongRun:
+    """Sample without a pause. Slow calls do not count towards `max_s`, as they are what is looked for."""
+    samples: list[float] = []
+    start = before = clock.now()
+    fastest_s = math.inf  # on the wall clock, with the call's preparation
+    while True:
+        samples.append(sampler()[0])
+        now = clock.now()
+        fastest_s, before = min(fastest_s, now - before), now
+        has_enough = len(samples) >= LONG_RUN_SAMPLES and now - start >= MIN_LONG_RUN_S
+        if has_enough or len(samples) * fastest_s >= max_s or now - start >= MAX_STRETCHING * max_s:
+            return LongRun(len(samples), fmean(samples) / median(samples))

@@ -1,17 +1,26 @@
-"""Set an operation up to be timed in each scope. This module decides what lies inside each timed region."""
+"""Set an operation up to be timed in each scope, and take the turn whose result is checked."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
+from typing import Any
 
-from breakeven.backends.base import Call, Sampler
-from breakeven.core.arrays import Array, HostArray
+from breakeven.backends.base import Sampler, TimedCall
+from breakeven.core import clock
+from breakeven.core.arrays import Array
 from breakeven.core.errors import Unsupported
 from breakeven.measure.worker import load
-from breakeven.measure.worker.sampling import SamplingBudget, Turn, TurnTaker, host_sampler, warm_up
+from breakeven.measure.worker.sampling import (
+    LONG_CALL_S,
+    STALLED,
+    SamplingBudget,
+    Turn,
+    TurnTaker,
+    host_sampler,
+    warm_up,
+)
 from breakeven.workloads.accuracy import is_finite
 from breakeven.workloads.operation import BoundOperation
 
@@ -23,32 +32,54 @@ SETTLES_WITHIN_S = 1.0
 class Timer:
     """A timer takes the turns of one job in one pass."""
 
+    bound: BoundOperation
     take_turn: Callable[[], Turn]
-    fetch: Callable[[Array], HostArray] = lambda result: result  # brings a timed result to the host
+    one_call: Sampler  # times a single call, in the way that the turns do
+    usual_s: float | None = None  # None if its only turn was taken on the checked inputs, as it was set up
+    is_fetched: bool = True  # a timed call leaves its result on the host
     notes: Callable[[Turn], list[str]] = lambda turn: []
     has_one_turn: bool = False
 
+    def captured_call(self) -> tuple[float, Any]:
+        """Time one call. Return its seconds, and its output on the host as it was when the clock stopped."""
+        seconds, result = self.one_call()
+        return seconds, self.bound.captured(result, self.is_fetched)
 
-def _timer(bound: BoundOperation, sampler: Sampler, seconds: float, budget: SamplingBudget) -> Timer:
+    def checked_call(self) -> tuple[float, Any]:
+        with self.bound.on_checked_inputs():
+            return self.captured_call()
+
+    def checked_turn(self) -> tuple[Turn, Any]:
+        """Take a turn, and return it with the output of a timed call that can be held to the reference."""
+        if not self.bound.renews_inputs or self.usual_s is None:  # any call will do
+            turn = self.take_turn()
+            return turn, self.bound.captured(turn.result, self.is_fetched)
+        if self.usual_s < LONG_CALL_S or self.has_one_turn:
+            return self.take_turn(), self.checked_call()[1]
+        # A long call is a turn by itself, unless it stalled, or was answered from a cache on disk.
+        seconds, output = self.checked_call()
+        is_usual = self.usual_s / STALLED < seconds < self.usual_s * STALLED
+        return Turn([seconds], None, False) if is_usual else self.take_turn(), output
+
+
+def _timer(
+    bound: BoundOperation, sampler: Sampler, one_call: Sampler, seconds: float, budget: SamplingBudget
+) -> Timer:
     """Return the timer of a call that is warm, and takes about `seconds`."""
     if budget.is_sustained:
-        return Timer(partial(load.sustained_turn, sampler, bound.backend.sensors), has_one_turn=True)
-    return Timer(TurnTaker(sampler, seconds, budget))
+        take_turn = partial(load.sustained_turn, sampler, bound.backend.sensors)
+        return Timer(bound, take_turn, one_call, seconds, has_one_turn=True)
+    return Timer(bound, TurnTaker(sampler, seconds, budget), one_call, seconds)
 
 
-def _resident_sampler(
-    bound: BoundOperation, inputs: Sequence[Array], out: Array, seconds: float = math.inf
-) -> Sampler:
-    if bound.caches_result:
-        return lambda: host_sampler(bound.launches(bound.inputs_in_place(), out))()
-    launch, wait = bound.launches(inputs, out), bound.backend.wait
-    return host_sampler(launch if bound.backend.synchronous else lambda: wait(launch()), seconds)
+def _host_timer(bound: BoundOperation, timed: TimedCall, seconds: float, budget: SamplingBudget) -> Timer:
+    return _timer(bound, host_sampler(timed, seconds), lambda: host_sampler(timed)(), seconds, budget)
 
 
-def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[list[Array], Array, float]:
+def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[Sequence[Array], Array, float]:
     """Warm up with the data in place. Return the inputs, a NaN-filled output, and a call's host time."""
     inputs = bound.inputs_in_place()
-    seconds, out = warm_up(_resident_sampler(bound, inputs, bound.reusable_output()), budget)
+    seconds, out = warm_up(host_sampler(bound.resident(inputs, bound.reusable_output())), budget)
     return inputs, bound.poisoned(out), seconds
 
 
@@ -61,31 +92,30 @@ def resident(bound: BoundOperation, budget: SamplingBudget) -> Timer:
         is_transfer = bound.backend.target.is_accelerator and not bound.stays_on_device
         return [] if reused or is_transfer else ["allocates its output on every call"]
 
-    sampler = _resident_sampler(bound, inputs, out, seconds)
-    return replace(_timer(bound, sampler, seconds, budget), fetch=bound.fetch, notes=notes)
+    timer = _host_timer(bound, bound.resident(inputs, out), seconds, budget)
+    return replace(timer, is_fetched=False, notes=notes)
 
 
 def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     """Time the operation on the device's own clock."""
     # Warm up before the device clock holds the stream: a first launch loads code, and would wait for that.
     inputs, out, seconds = _warm_in_place(bound, budget)
-    clock = bound.backend.device_clock(bound.operation, inputs, out, bound.repeat, seconds)
-    if clock.is_costly:
+    sampler = bound.device_clock(inputs, out, seconds, budget.cache_bytes)
+    if sampler.is_costly:
         if budget.is_sustained:
             raise Unsupported("starting jax's profiler would interrupt the load: use the resident scope")
-        seconds, result = clock()
-        return Timer(lambda: Turn([seconds], result, False), bound.fetch, has_one_turn=True)
+        seconds, result = sampler()
+        return Timer(bound, lambda: Turn([seconds], result, False), sampler, None, False, has_one_turn=True)
     if seconds < SETTLES_WITHIN_S:
-        seconds = warm_up(clock, budget)[0]  # again: the host's clock cannot see a short kernel speed up
+        seconds = warm_up(sampler, budget)[0]  # again: the host's clock cannot see a short kernel speed up
         if not bound.backend.immutable:
             bound.poisoned(out)
-    timer = _timer(bound, clock, seconds, budget)
-    return replace(timer, fetch=bound.fetch, notes=lambda turn: clock.caveats(median(turn.samples)))
+    timer = _timer(bound, sampler, sampler, seconds, budget)
+    return replace(timer, is_fetched=False, notes=lambda turn: sampler.caveats(median(turn.samples)))
 
 
-def _request_timer(bound: BoundOperation, call: Call, budget: SamplingBudget) -> Timer:
-    seconds = warm_up(host_sampler(call), budget)[0]
-    return _timer(bound, host_sampler(call, seconds), seconds, budget)
+def _request_timer(bound: BoundOperation, timed: TimedCall, budget: SamplingBudget) -> Timer:
+    return _host_timer(bound, timed, warm_up(host_sampler(timed), budget)[0], budget)
 
 
 def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
@@ -100,7 +130,7 @@ def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
         trial = bound.fetch(bound.launches(bound.inputs_in_place(), bound.poisoned(bound.output()))())
         if not is_finite(trial):
             unfinished = Turn([], trial, False)
-            return Timer(lambda: unfinished)
+            return Timer(bound, lambda: unfinished, lambda: (math.nan, unfinished.result))
         del trial
     return _request_timer(bound, bound.request(), budget)
 
@@ -110,22 +140,25 @@ def pinned_request(bound: BoundOperation, budget: SamplingBudget) -> Timer:
     return _request_timer(bound, bound.pinned_request(), budget)
 
 
-def whole_call(bound: BoundOperation, scope: str, is_pinned: bool) -> Callable[[], object]:
-    """Return the call that the `resident` or `request` scope times."""
+def timed_call(bound: BoundOperation, scope: str, is_pinned: bool) -> TimedCall:
+    """Return what the `resident` or `request` scope times."""
     if scope == "request":
         return bound.pinned_request() if is_pinned else bound.request()
     if bound.caches_result:
         raise Unsupported("this library downloads an array only once, so there is nothing to repeat")
-    launch = bound.launches(bound.inputs_in_place(), bound.reusable_output())
-    return lambda: bound.backend.wait(launch())
+    return bound.resident(bound.inputs_in_place(), bound.reusable_output())
 
 
 def cold(set_up: Callable[[], BoundOperation]) -> Timer:
     """Time a process's first request, including starting the device and compiling."""
-    start = time.perf_counter()
-    output = set_up().request()()
-    only_turn = Turn([time.perf_counter() - start], output, False)
-    return Timer(lambda: only_turn, has_one_turn=True)
+    start = clock.now()
+    bound = set_up()
+    set_up_s = clock.now() - start
+    one_call = host_sampler(bound.request())
+    with bound.on_checked_inputs():
+        seconds, result = one_call()
+    only_turn = Turn([set_up_s + seconds], result, False)
+    return Timer(bound, lambda: only_turn, one_call, has_one_turn=True)
 
 
 WARM = {"kernel": kernel, "resident": resident, "request": request}

@@ -1,22 +1,31 @@
 """Carry out tasks inside a worker, which holds one library and keeps the jobs of one race ready."""
 
 import contextlib
+import functools
 import gc
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from breakeven.backends import registry
 from breakeven.backends.base import Backend, Sensors
+from breakeven.core import clock
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.dtypes import TF32
 from breakeven.core.errors import Unsupported, describe
 from breakeven.measure.job import Job
 from breakeven.measure.worker import energy, layout, scopes, timeline
-from breakeven.measure.worker.sampling import SamplingBudget, Turn, collector_paused
+from breakeven.measure.worker.sampling import (
+    LongRun,
+    SamplingBudget,
+    Turn,
+    TurnTaker,
+    collector_paused,
+    long_run,
+)
 from breakeven.results.trace_file import Span
+from breakeven.user import harder
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import CaseData, StoredArray
 
@@ -52,26 +61,43 @@ class Failure:
     reason: str
 
 
+@dataclass
+class Running:
+    """This is a job that is set up in a worker, and takes its turns."""
+
+    job: Job
+    data: CaseData
+    inputs: list[HostArray]
+    timer: scopes.Timer
+    is_checked: bool  # in this pass
+    turns: int = 0
+
+    @property
+    def is_due_again(self) -> bool:
+        """The user's code may keep state, so it is checked again each time that its turns have doubled."""
+        return self.timer.bound.renews_inputs and self.turns.bit_count() == 1
+
+
 class WorkerState:
     """A worker keeps its copies of the inputs, and a timer for each job of the current race."""
 
     def __init__(self) -> None:
         self.streams: dict[StoredArray, HostArray] = {}
         self.keeps_streams = True  # whether there is memory to keep the inputs that many cases share
-        self.timers: dict[int, tuple[Job, CaseData, BoundOperation, scopes.Timer]] = {}  # by the job's number
+        self.running: dict[int, Running] = {}  # by the job's number
         self.cpu: int | None = None  # where every worker of this pass starts its turns
         self.padding: list[HostArray] = []
         self.displaced: dict[int, list[HostArray]] = {}  # by the job's number
         self.backend: Backend | None = None
-        self.bound: BoundOperation | None = None
         self.uploads: dict[object, dict[int, Array]] = {}  # the inputs on the device, by case and position
         self.overwriting: set[object] = set()  # the operations that have filled a NaN-filled output
         self.busy_at = -math.inf  # when the last turn ended
 
     def release(self) -> None:
         """Free everything that only the current race needed."""
-        self.timers, self.padding, self.displaced, self.bound = {}, [], {}, None
-        self.uploads = {}
+        for tree in filter(None, {each.job.workload.tree for each in self.running.values()}):
+            tree.record_libraries()
+        self.running, self.padding, self.displaced, self.uploads = {}, [], {}, {}
         self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
         if self.backend:
             self.backend.release()
@@ -91,13 +117,12 @@ class WorkerState:
 
     def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
-        self.bound = job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat)
-        self._share_uploads(job, self.bound)
-        return self.bound
+        return self._sharing_uploads(job, job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat))
 
-    def _share_uploads(self, job: Job, bound: BoundOperation) -> None:
-        if job.target.is_accelerator and bound.stays_on_device and not bound.may_change_inputs:
+    def _sharing_uploads(self, job: Job, bound: BoundOperation) -> BoundOperation:
+        if job.target.is_accelerator and bound.stays_on_device and not bound.renews_inputs:
             bound.uploads = self.uploads.setdefault(job.case, {})
+        return bound
 
     def _bind_alone(self, job: Job, data: CaseData) -> BoundOperation:
         self.release()
@@ -112,7 +137,7 @@ class WorkerState:
 
     def _adjusted(self, budget: SamplingBudget, job: Job) -> SamplingBudget:
         """Return the budget with the job's load, and with a longer warm-up if the device has been idle."""
-        is_idle = time.perf_counter() - self.busy_at > STAYS_AWAKE_S
+        is_idle = clock.now() - self.busy_at > STAYS_AWAKE_S
         stretch_s = max(budget.stretch_s, budget.waking_stretch_s if is_idle else 0)
         is_known = (job.case, job.impl) in self.overwriting
         return replace(
@@ -131,28 +156,42 @@ class WorkerState:
                 self.padding += layout.padding()
                 set_up = scopes.pinned_request if job.is_pinned else scopes.WARM[job.scope]
                 timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job))
+            running = self.running[number] = Running(job, data, inputs, timer, check)
+            return self._take_turn(running)
+
+    def _take_turn(self, running: Running) -> Measurement:
+        job, timer, bound = running.job, running.timer, running.timer.bound
+        running.turns += 1
+        is_checked = running.is_checked and (running.turns == 1 or running.is_due_again)
+        if is_checked and running.turns == 1:
+            turn, output = timer.checked_turn()
+        else:  # the checked inputs are no longer new, so that call's time does not count
             turn = timer.take_turn()
-        self.busy_at = time.perf_counter()
-        assert self.bound
-        bound = self.bound
-        self.timers[number] = job, data, bound, timer
-        measurement = _measurement(bound, timer, turn)
-        if not check or measurement.status != "ok":
+            output = timer.checked_call()[1] if is_checked else None
+        self.busy_at = clock.now()
+        measurement = _measurement(timer, turn)
+        if not is_checked or measurement.status != "ok":
             return measurement
-        with self._timing(job, data):
-            output = timer.fetch(turn.result)
-        with job.runnable.running(job.target, job.impl, data):
-            verdict = bound.check(job.runnable.checker(data, inputs, job.impl), output)
+        checker = functools.partial(job.runnable.checker, running.data, running.inputs, job.impl)
+        verdict = bound.check(checker, output, lambda: timer.captured_call()[1])
+        if running.turns > 1 and not verdict.fault:
+            return measurement
+        running.is_checked = not verdict.fault
         notes = [*filter(None, [verdict.fault]), *measurement.notes, *verdict.notes, *bound.backend.remarks]
+        notes += job.runnable.remarks(job.target, job.impl)
         if job.case.dtype == TF32 and not verdict.fault and (verdict.error or 0) < MIN_TF32_ERROR:
             notes.append(NO_TF32)
         if job.backend.has_unified_memory and (job.scope != "resident" or not bound.stays_on_device):
             notes.append(UNIFIED_MEMORY)
         if not verdict.fault and job.scope in ("kernel", "resident"):
             self.overwriting.add((job.case, job.impl))
-        status = "inaccurate" if verdict.fault else "ok"
-        threads = 1 if bound.is_single_threaded else bound.backend.threads()
-        return replace(measurement, status=status, notes=notes, error=verdict.error, threads=threads)
+        return replace(
+            measurement,
+            status="inaccurate" if verdict.fault else "ok",
+            notes=notes,
+            error=verdict.error,
+            threads=1 if bound.is_single_threaded else bound.backend.threads(),
+        )
 
     def first_turn(
         self, job: Job, data: CaseData, budget: SamplingBudget, number: int = 0, check: bool = True
@@ -165,17 +204,31 @@ class WorkerState:
 
     def next_turn(self, number: int, output_bytes: int = 0) -> Measurement:
         """Take another turn of the job that was set up under this number."""
-        job, data, bound, timer = self.timers[number]
+        job = (running := self.running[number]).job
         try:
             if job.scope == "request":
                 self.displaced[number] = layout.displacement(output_bytes)
-            with self._timing(job, data):
-                turn = timer.take_turn()
-            self.busy_at = time.perf_counter()
-            return _measurement(bound, timer, turn)
+            with self._timing(job, running.data):
+                return self._take_turn(running)
         except Exception as error:
             # The job ran in its first turn, so the library does not lack a feature.
             return self._failed(job, error, may_be_unsupported=False)
+
+    def take_long_run(self, number: int, max_s: float) -> LongRun | Measurement:
+        """Call the job without a pause, for about `max_s` at most. A fault comes back as a measurement."""
+        running = self.running[number]
+        job, taker = running.job, running.timer.take_turn
+        assert isinstance(taker, TurnTaker)
+        try:
+            with self._timing(job, running.data):
+                taker.regain_speed()
+                return long_run(taker.sampler, max_s)
+        except Exception as error:
+            return self._failed(job, error, may_be_unsupported=False)
+
+    def try_harder_inputs(self, job: Job, trials: Sequence[harder.Trial]) -> str:
+        """Return a note on the inputs at which a hand-written version parts from the plain function."""
+        return harder.parting_note(job.target, job.impl, trials)
 
     def _failed(self, job: Job, error: Exception, may_be_unsupported: bool = True) -> Measurement:
         if isinstance(error, Unsupported):
@@ -211,7 +264,7 @@ class WorkerState:
         meter = energy.meter_of(job.target)
         with collector_paused(), job.runnable.running(job.target, job.impl, data):
             layout.settle_allocator()
-            return meter.of(scopes.whole_call(self._bind_alone(job, data), job.scope, job.is_pinned))
+            return meter.of(scopes.timed_call(self._bind_alone(job, data), job.scope, job.is_pinned))
 
     def trace(self, job: Job, data: CaseData, budget: SamplingBudget) -> list[Span]:
         """Return the phases of one request."""
@@ -222,10 +275,10 @@ class WorkerState:
             )
 
 
-def _measurement(bound: BoundOperation, timer: scopes.Timer, turn: Turn) -> Measurement:
+def _measurement(timer: scopes.Timer, turn: Turn) -> Measurement:
     if min(turn.samples, default=1) <= 0:
         return Measurement("failed", ["the clock read no time at all"])
-    reasons = (turn.sensors or bound.backend.sensors()).throttling
+    reasons = (turn.sensors or timer.bound.backend.sensors()).throttling
     notes = timer.notes(turn) + [f"throttled by {reason}" for reason in reasons]
     return Measurement(
         "ok",

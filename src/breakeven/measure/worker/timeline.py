@@ -1,6 +1,5 @@
 """Trace the phases of one request, in a worker. Nothing here runs while a row is being timed."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -8,6 +7,7 @@ from typing import Any
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend
+from breakeven.core import clock
 from breakeven.core.arrays import Array
 from breakeven.core.errors import Unsupported
 from breakeven.measure.worker import scopes
@@ -24,11 +24,11 @@ class SpanRecorder:
     """This records spans for a library without events: it waits after each phase, on the host's clock."""
 
     def __init__(self, backend: Backend) -> None:
-        self.backend, self.origin = backend, time.perf_counter()
+        self.backend, self.origin = backend, clock.now()
         self._spans: list[Span] = []
 
     def now(self) -> float:
-        return time.perf_counter() - self.origin
+        return clock.now() - self.origin
 
     def on_host(self, name: str, call: Callable[[], Array]) -> Array:
         """Make the call, and record it as a span on the host."""
@@ -81,6 +81,7 @@ class EventSpanRecorder(SpanRecorder):
 def _request(bound: BoundOperation, source: Memory, device_label: str) -> list[Span]:
     """Run one request, and return its spans."""
     backend = bound.backend
+    bound.renew()
     recorder = EventSpanRecorder(backend) if isinstance(backend, CudaBackend) else SpanRecorder(backend)
     with backend.nvtx_range("request"):
         inputs = bound.placed(
@@ -120,8 +121,8 @@ def trace(bound: BoundOperation, source: Memory, budget: SamplingBudget) -> list
     keeps its observed end, and is shortened to the time that the device's own clock gives.
     """
     kernel_s, device_label = _kernel_s(bound, budget), "kernel" if bound.stays_on_device else "work"
-    requests, end = [_request(bound, source, device_label)], time.perf_counter() + TRACING_S
-    while len(requests) < (MAX_REQUESTS if time.perf_counter() < end else MIN_REQUESTS):
+    requests, end = [_request(bound, source, device_label)], clock.now() + TRACING_S
+    while len(requests) < (MAX_REQUESTS if clock.now() < end else MIN_REQUESTS):
         requests.append(_request(bound, source, device_label))
     requests.sort(key=lambda spans: max(span.end for span in spans))
     spans = requests[len(requests) // 2]

@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from breakeven.comparison.pairs import compare
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.core import files, units
-from breakeven.core.errors import BadInput
+from breakeven.core.errors import BadInput, printable
 from breakeven.core.version import __version__
 from breakeven.costmodel import roofline
 from breakeven.experiments.charts import Chart
@@ -22,7 +22,6 @@ from breakeven.experiments.design import Experiment
 from breakeven.experiments.findings import answers
 from breakeven.output import comparison_text, terms, verdicts
 from breakeven.output.blocks import Block, as_html
-from breakeven.output.layout import printable
 from breakeven.output.page import cost_plots, figures, row_plots, style
 from breakeven.output.page.figures import Plot
 from breakeven.output.page.front import front

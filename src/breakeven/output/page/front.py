@@ -123,7 +123,7 @@ def front(machine: ResultSet, survey: Survey) -> Front:
         " to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
         list(_peaks(machine.rows)),
         _headline(survey),
-        list(_cautions(machine.rows)),
+        [*survey.cautions(), *_cautions(machine.rows)],
         list(map(_verdict, main)),
         [*survey.staging_advice(), *sustained.sentences(survey.rows), *gaps],
         outlook(machine.rows, "FILE.csv"),

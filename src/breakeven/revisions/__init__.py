@@ -1,0 +1,1 @@
+"""Make two versions of the user's repository ready to race: a git revision, and the checkout."""

@@ -1,0 +1,129 @@
+"""Hold a copy of one of the user's inputs, and give it new values between calls, outside the clock."""
+
+import functools
+import operator
+import random
+from collections.abc import Callable
+
+import numpy as np
+
+from breakeven.backends.base import Backend
+from breakeven.core.arrays import MALLOC_OFFSET, Array, HostArray, empty_at
+from breakeven.user import variation
+from breakeven.user.variation import Part, Variation
+
+# This is not seeded, so that a cache on disk cannot know the values from an earlier pass.
+_generator = random.Random()
+
+Step = Callable[[], object]
+
+
+def host_copy(source: HostArray) -> HostArray:
+    """Return a copy that has the layout of the original, and the alignment of a user's large array."""
+    axes = sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis]))
+    flat = empty_at(MALLOC_OFFSET, source.size, source.dtype)
+    copy = flat.reshape([source.shape[axis] for axis in axes]).transpose([*map(axes.index, range(len(axes)))])
+    copy[...] = source
+    return copy
+
+
+class InputBuffer:
+    """The buffer keeps its address, as a captured graph or a plan may need that.
+
+    It lies in `host` if that is given, and otherwise on the device. Where the library works on the host's
+    memory, it is both.
+    """
+
+    def __init__(
+        self, backend: Backend, source: HostArray, how: Variation, error_limit: float, host: HostArray | None
+    ) -> None:
+        self.backend, self.source, self.how, self.error_limit = backend, source, how, error_limit
+        self.host = host_copy(source) if host is None and backend.shares_host_memory else host
+        self.array: Array = self._placed() if self.host is None or backend.shares_host_memory else None
+        self._is_unused, self._is_foreign = True, False  # it holds the source's values, or some others'
+
+    def _placed(self) -> Array:
+        backend = self.backend
+        if self.host is not None:
+            return backend.upload(self.host[...])  # a view, as the code may change its shape or its flags
+        may_alias = not (backend.target.is_accelerator or backend.immutable)
+        return backend.wait(backend.upload(host_copy(self.source) if may_alias else self.source))
+
+    def _write(self, part: Part, values: HostArray) -> None:
+        if self.host is not None:
+            self.host[part] = values
+            if part is ... and self.array is not None:
+                self.array = self._placed()
+        elif self.backend.immutable:
+            (whole := host_copy(self.source))[part] = values
+            self.array = self.backend.upload(whole)
+        else:
+            if tuple(self.array.shape) != self.source.shape:
+                self.array = self._placed()
+            self.array[part] = self.backend.upload(np.array(values, order="C"))
+
+    def values(self) -> HostArray:
+        """Return what it holds now, in memory that no call can change."""
+        if self._is_unused or not (self.how.varies or self._is_foreign):
+            return self.source
+        return np.array(self.backend.download(self.array) if self.host is None else self.host)
+
+    def set(self, values: HostArray) -> None:
+        """Give it exactly these values."""
+        if not (self._is_unused and values is self.source):
+            self._write(..., values)
+        self._is_unused, self._is_foreign = False, values is not self.source
+
+    def _rearrange(self) -> None:
+        values = self.source[self.how.part]
+        if self.host is None:
+            self._write(self.how.part, self.how.rearrange(values, np.empty_like(values), _generator))
+        else:
+            self.how.rearrange(values, self.host[self.how.part], _generator)
+
+    def _restoring(self, part: Part) -> Step:
+        if self.host is None:
+            return functools.partial(self._write, part, self.source[part])
+        return functools.partial(operator.setitem, self.host[part], ..., self.source[part])
+
+    def multiplier(self) -> Callable[[float], object]:
+        """Return a function that multiplies the part that matters by a factor, where it lies."""
+        backend, part = self.backend, self.how.part
+        if self.host is None:
+            return lambda factor: setattr(self, "array", backend.scaled(self.array, part, factor))
+        if self.array is None or not backend.has_own_threads:
+            return self.host[part].__imul__
+        return functools.partial(backend.scaled, backend.upload(self.host[part]), ...)
+
+    def _scaling(self, is_restored: bool) -> Step:
+        """Return a step that gives the part a new factor. Unless it `is_restored`, it has the last one."""
+        multiply, draw, last = self.multiplier(), _generator.random, 1.0
+        top, spread = variation.factors(self.error_limit)
+
+        def step() -> None:
+            nonlocal last
+            factor = top - spread * draw()
+            multiply(factor / last)
+            last = 1.0 if is_restored else factor
+
+        return step
+
+    def renew(self, written: Part | None) -> list[Step]:
+        """Restore the part that a call has `written`, and vary the input.
+
+        Return steps that do so again for the following calls, with as little code as they can. Any code that
+        runs between two calls displaces theirs from the processor, which slows one of 5 µs by a fifth.
+        """
+        how, steps = self.how, list[Step]()
+        if self._is_foreign:
+            self.set(self.source)
+        self._is_unused = False
+        if written is not None:
+            self._write(written, self.source[written])
+            steps += [] if how.varies and how.part is ... else [self._restoring(written)]
+        if how.varies:
+            self._rearrange()
+        if not how.scales:
+            return [*steps, self._rearrange] if how.varies else steps
+        (scale := self._scaling(is_restored=written is not None))()
+        return [scale] if written is None else [*steps, self._restoring(how.part), scale]

@@ -1,0 +1,128 @@
+"""Judge the output of a timed call of the user's code, and find out why a wrong one is wrong."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from breakeven.core.arrays import HostArray
+from breakeven.core.dtypes import FLOAT64
+from breakeven.user.checker import UserChecker
+from breakeven.user.footprint import differs
+from breakeven.user.reference import NO_WORK, UserCaseData
+from breakeven.user.variation import has_fractions
+from breakeven.workloads.accuracy import AccuracyChecker, Verdict
+from breakeven.workloads.store import SEED
+
+GLIMPSED_ELEMENTS = 64
+SETTLING_S = 0.02  # how long to watch a wrong output for further writes
+# To tell a wrong value from one that rounding decides, the inputs are moved by these shares of the limit.
+NUDGES = (1 / 8, 1 / 4, 1 / 2, 1)
+UNFINISHED = "its output was still being written after it returned, so part of its work was outside the clock"
+STALE = (
+    "it gave the same answer for other inputs, as a cache of earlier results would: if an input stays the "
+    "same in your program, name it in resident="
+)
+TOO_COARSE = "{} may be too coarse for this code or its data, as it is for Unix times: try --dtype float64"
+
+
+def _same(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    pairs = zip(map(np.asarray, first), map(np.asarray, second), strict=False)
+    return len(first) == len(second) and all(
+        (a.shape, a.dtype) == (b.shape, b.dtype) and not differs(a, b).any() for a, b in pairs
+    )
+
+
+def _glimpses(outputs: Sequence[Any]) -> list[HostArray]:
+    """Return a few elements from all over each array, the last one included."""
+    arrays = (np.asarray(each) for each in outputs if isinstance(each, np.ndarray))
+    return [each.flat[:: -(1 + each.size // GLIMPSED_ELEMENTS)] for each in arrays]
+
+
+class Captured(NamedTuple):
+    """Holds a call's outputs as they were when its clock stopped."""
+
+    outputs: list[Any]
+    live: Sequence[Any]  # the arrays themselves
+    was_changing: bool
+    is_only_views: bool = False  # of inputs that it did not write to
+
+    @classmethod
+    def of(cls, live: Sequence[Any]) -> "Captured":
+        # A thread that is still at work could stay ahead of a whole copy, but not of these few reads.
+        glimpses = _glimpses(live)
+        outputs = [np.array(each) if isinstance(each, np.ndarray) else each for each in live]
+        return cls(outputs, live, not _same(glimpses, _glimpses(outputs)))
+
+
+Rerun = Callable[[Sequence[HostArray] | None], Captured]  # on these inputs, or else on new ones
+
+
+class Examiner:
+    """The examiner remembers the last output that passed, so that the same output costs no second check."""
+
+    def __init__(self, data: UserCaseData, is_handwritten: bool) -> None:
+        self.data, self.is_handwritten = data, is_handwritten
+        self._passed: tuple[list[Any], Verdict] | None = None
+
+    def verdict(
+        self,
+        checker: Callable[[], AccuracyChecker],
+        found: Captured,
+        inputs: Sequence[HostArray],
+        rerun: Rerun,
+    ) -> Verdict:
+        if found.was_changing or found.is_only_views:
+            return Verdict(math.inf, UNFINISHED if found.was_changing else NO_WORK)
+        # A random answer is checked once, as each further check would be one more chance to fail by luck.
+        if self._passed and (not self.data.is_repeatable or _same(self._passed[0], found.outputs)):
+            return self._passed[1]
+        judge = checker()
+        assert isinstance(judge, UserChecker)
+        verdict = judge(found.outputs)
+        if verdict.fault:
+            return self._explained(verdict, found, rerun)
+        movable = [
+            at for at, x in enumerate(inputs) if at not in self.data.output_buffers and has_fractions(x)
+        ]
+        # Without an input to move, a rounding of the plain function could not be told from a fault.
+        if self.data.is_repeatable and (movable or self.is_handwritten):
+            others = self._nudged(inputs, movable, judge.limit, rerun)
+            if fault := judge.wrong_values(found.outputs, others):
+                return Verdict(verdict.error, fault)
+        self._passed = found.outputs, verdict
+        return verdict
+
+    def _nudged(
+        self, inputs: Sequence[HostArray], movable: Sequence[int], limit: float, rerun: Rerun
+    ) -> Iterator[list[Any]]:
+        """Yield the outputs for the same inputs, and then for inputs that are moved a little either way."""
+        yield rerun(inputs).outputs
+        generator = np.random.default_rng(SEED)
+        for share in NUDGES if movable else ():
+            signs = {at: generator.integers(0, 2, inputs[at].shape, np.int8) * 2 - 1 for at in movable}
+            for side in (1, -1):
+                moved = list(inputs)
+                for at, sign in signs.items():
+                    size = max(share * limit, 4 * self.data.case.dtype.roundoff)
+                    moved[at] = np.asarray(inputs[at] * (1 + side * size * sign)).astype(inputs[at].dtype)
+                with contextlib.suppress(Exception):  # the code may insist on a symmetric input, say
+                    yield rerun(moved).outputs
+
+    def _explained(self, verdict: Verdict, found: Captured, rerun: Rerun) -> Verdict:
+        """Return the verdict with the likely cause of its fault."""
+        time.sleep(SETTLING_S)
+        if not _same(found.live, found.outputs):
+            return Verdict(verdict.error, UNFINISHED)
+        with contextlib.suppress(Exception):
+            is_finite = math.isfinite(verdict.error)
+            if is_finite and self.data.varies_answer and _same(rerun(None).outputs, found.outputs):
+                return Verdict(verdict.error, verdict.fault, (STALE,))
+        dtype = self.data.case.dtype
+        if verdict.notes or self.is_handwritten or dtype == FLOAT64 or not verdict.is_numerical:
+            return verdict
+        return replace(verdict, notes=(TOO_COARSE.format(dtype),))

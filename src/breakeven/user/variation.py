@@ -1,0 +1,163 @@
+"""Give each call other values than the last, so that no cache of results can answer it.
+
+The values stay close to the user's own, which may be sorted, symmetric or indices. So the reference run tries
+the gentlest change first, and keeps the first one that the code accepts and that changes its answer.
+"""
+
+import enum
+import itertools
+import math
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import EllipsisType
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from breakeven.core.arrays import HostArray
+
+Part: TypeAlias = tuple[slice, ...] | EllipsisType  # a block of an array, or all of it
+
+CUTS = 3  # four pieces give even a short axis thousands of orders
+# The factor is one to two spreads below 1. A spread is a few error limits, so that an old answer is wrong.
+MIN_SPREAD, MAX_SPREAD, LIMITS_PER_SPREAD = 2**-7, 0.2, 3
+CLEAR_CHANGE = 1e-3  # of an output's largest value
+
+
+class Order(enum.Enum):
+    """An input keeps its order, or is cut along its longest axis into pieces that are shuffled or redrawn."""
+
+    KEPT = enum.auto()
+    SHUFFLED = enum.auto()
+    RESAMPLED = enum.auto()  # the pieces may overlap, which changes a sum or a histogram too
+
+
+class Variation(NamedTuple):
+    """Says how one input differs from call to call. By default it does not."""
+
+    scales: bool = False  # it is multiplied by a factor near 1
+    order: Order = Order.KEPT
+    is_sorted: bool = False  # it must stay so
+    part: Part = ...  # the answer depends on nothing else, and touching the rest would only empty the caches
+
+    @property
+    def varies(self) -> bool:
+        return self.scales or self.order is not Order.KEPT
+
+    def rearrange(self, values: HostArray, out: HostArray, generator: random.Random) -> HostArray:
+        """Write the values to `out` in a new order, and return it."""
+        if self.order is Order.KEPT or values.size < 2:
+            out[...] = values
+            return out
+        length = max(values.shape)
+        source, destination = (x.swapaxes(0, values.shape.index(length)) for x in (values, out))
+        cuts = sorted(generator.sample(range(1, length), min(CUTS, length - 1)))
+        first, *pieces = itertools.pairwise([0, *cuts, length])
+        generator.shuffle(pieces)
+        pieces.insert(generator.randint(1, len(pieces)), first)  # never the order that it had
+        filled = 0
+        for start, end in pieces:
+            count = end - start
+            if self.order is Order.RESAMPLED:
+                start = generator.randint(0, length - count)
+            destination[filled : filled + count] = source[start : start + count]
+            filled += count
+        if self.is_sorted:
+            out.sort()
+        return out
+
+
+def factors(error_limit: float) -> tuple[float, float]:
+    """Return the largest factor, and the spread below it. Probabilities and the like stay in their range."""
+    spread = min(max(LIMITS_PER_SPREAD * error_limit, MIN_SPREAD), MAX_SPREAD)
+    return 1 - spread, spread
+
+
+def has_fractions(array: HostArray) -> bool:
+    """Return whether the array holds measurements, and not whole numbers that may be labels or counts."""
+    return array.dtype.kind not in "biu" and not np.array_equal(array, np.round(array), equal_nan=True)
+
+
+def _varied(array: HostArray, variation: Variation, generator: random.Random) -> HostArray:
+    result = np.copy(array)
+    variation.rearrange(array[variation.part], result[variation.part], generator)
+    if variation.scales:
+        result[variation.part] *= factors(0)[0]
+    return result
+
+
+def _steps(array: HostArray, is_generated: bool, is_structure: bool) -> list[Variation]:
+    """Return three ways to vary the array, from the gentlest."""
+    if is_generated:  # its values mean nothing
+        return [Variation(True, order) for order in (Order.SHUFFLED, Order.SHUFFLED, Order.RESAMPLED)]
+    gentlest = Variation(has_fractions(array))
+    if is_structure:
+        return [gentlest] * 3
+    is_sorted = array.ndim == 1 and array.dtype.kind != "c" and bool((array[1:] >= array[:-1]).all())
+    shuffled, resampled = (Variation(False, order, is_sorted) for order in (Order.SHUFFLED, Order.RESAMPLED))
+    # Short integers are pixels or samples. Longer ones may be indices, and then their order may be the work.
+    is_signal = array.dtype.kind in "iu" and array.itemsize <= 2
+    if is_sorted:
+        return [resampled if is_signal else gentlest, gentlest, resampled]
+    return [shuffled if is_signal else gentlest, shuffled, resampled]
+
+
+def _change(outputs: Sequence[HostArray], others: Sequence[HostArray]) -> float:
+    """Return how far the outputs have moved, as a share of their largest values."""
+
+    def moved(first: HostArray, second: HostArray) -> float:
+        if first.shape != second.shape or first.dtype.kind in "biu":
+            return float(not np.array_equal(first, second))
+        finite = np.isfinite(first) & np.isfinite(second)
+        gap, size = (np.abs(x[finite]).max(initial=0) for x in (first - second, first))
+        return float(gap / size if size else math.ceil(min(gap, 1)))
+
+    return max(map(moved, outputs, others), default=0.0)
+
+
+class Plan(NamedTuple):
+    """Holds the variation of each input, and how far that moved the answer."""
+
+    variations: tuple[Variation, ...]
+    change: float = 0.0
+
+
+def plan(
+    inputs: Sequence[HostArray],
+    part_of: Callable[[int], Part],
+    outputs: Sequence[HostArray],
+    attempt: Callable[[list[HostArray]], list[HostArray] | None],
+    *,
+    groups: Sequence[Collection[int]],
+    generated: Collection[int],
+    structures: Collection[int],
+) -> Plan:
+    """Choose how the inputs vary. `attempt` gives the outputs for other inputs, or None if they do not suit.
+
+    `groups` hold the positions that may vary, and a later one is used only if no earlier one moves the
+    answer. `generated` inputs are standard normal, and `structures` are the arrays of a sparse matrix.
+    """
+    generator, best = random.Random(0), Plan((Variation(),) * len(inputs))
+
+    def candidates(group: Collection[int]) -> Iterator[tuple[Variation, ...]]:
+        steps = [
+            _steps(array, at in generated, at in structures) if at in group else [Variation()] * 3
+            for at, array in enumerate(inputs)
+        ]
+        for step in zip(*steps, strict=True):
+            yield tuple(x._replace(part=part_of(at)) if x.varies else x for at, x in enumerate(step))
+
+    tried = set[str]()
+    for group in groups:
+        for variations in candidates(group):
+            if str(variations) in tried or not any(each.varies for each in variations):
+                continue
+            tried.add(str(variations))
+            others = attempt([_varied(*pair, generator) for pair in zip(inputs, variations, strict=True)])
+            if others is not None and (change := _change(outputs, others)) >= best.change:
+                best = Plan(variations, change)
+            if best.change >= CLEAR_CHANGE:
+                return best
+        if best.change:
+            break
+    return best
