@@ -10,6 +10,12 @@ JAX, LOOP = "backends/jax_backend.py", "backends/jax_clock.py"
 WORK, SCOPES, POOL = "workloads/operation.py", "measure/worker/scopes.py", "measure/pool.py"
 PIPELINE = "kernels/pipeline.py"
 RANK, USER = "measure/distributed/rank.py", "user/operation.py"
+FEEDING, OWN_CALL, OWN_GPU = (
+    "user/feeding.py",
+    "tests/user/test_timed_call.py",
+    "tests/backends/test_own_code_on_gpus.py",
+)
+ON_VALUES, AGAINST = "tests/user/test_wrong_values.py", "tests/measure/test_against.py -k build"
 RANKING, TABLE, GATE = "results/ranking.py", "results/table.py", "comparison/gate.py"
 ON_TORCH = "tests/backends/test_simulated_device.py -k torch"
 ON_CUPY = "tests/backends/test_simulated_device.py tests/backends/test_contract.py -k cupy"
@@ -33,7 +39,7 @@ ON_HOST = "tests/measure/worker/test_sampling.py tests/workloads/test_accuracy.p
 MUTANTS = {
     "no wait on CUDA": (CUDA, "self.stream.synchronize()\n        return", "return", ON_CUPY),
     "no wait before reading the events": (CUDA, "backend.wait(result)", "pass", ON_TORCH),
-    "no wait in resident": (SCOPES, "lambda: wait(launch())", "lambda: launch()", ON_CUPY),
+    "no wait in resident": (WORK, "whole_call(launches, fetch=wait))", "launches)", ON_CUPY),
     "no wait for the inputs": (
         WORK,
         "self.backend.wait(self.place(self.hosts[at]))",
@@ -58,9 +64,9 @@ MUTANTS = {
     "no wait for jax's loop": (LOOP, "jax.block_until_ready(program(", "(program(", ON_JAX),
     "a rank's own time, not the slowest": (RANK, "return group.slowest(seconds)", "return seconds", RANKS),
     "weights uploaded with each request": (
-        USER,
-        "for position in data.resident}",
-        "for position in ()}",
+        FEEDING,
+        "self.staying = [*data.resident, ",
+        "self.staying = [",
         OWN_CODE,
     ),
     "cuDNN left on TF32": (TORCH, "(matmul, cudnn.conv, cudnn.rnn)", "(matmul,)", OWN_CODE),
@@ -84,7 +90,7 @@ MUTANTS = {
     "request has no download": (
         SCOPES,
         "bound, bound.request(), budget",
-        "bound, lambda: bound.launches(list(map(bound.place, bound.hosts)), bound.output())(), budget",
+        "bound, TimedCall.of(lambda: bound.launches([*map(bound.place, bound.hosts)], bound.output())()), budget",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),
@@ -95,7 +101,12 @@ MUTANTS = {
     "cold finds a full cache": (POOL, "cold=True", "cold=False", ON_CUPY),
     "a step overtakes its upload": (PIPELINE, "backend.stream.wait_event(done)", "pass", OVERLAP),
     "a download overtakes its step": (PIPELINE, ", after=backend.record()", "", OVERLAP),
-    "device: a pinned request is not waited for": (WORK, "backend.wait(outputs)", "outputs", ON_CUPY),
+    "device: a pinned request is not waited for": (
+        WORK,
+        "from_outputs(backend.wait(",
+        "from_outputs((",
+        ON_CUPY,
+    ),
     "device: a pinned request uploads nothing": (WORK, "backend.copy_in(buffer, array)", "pass", ON_CUPY),
     "device: a transfer is not the request's": (
         "kernels/transfer.py",
@@ -193,6 +204,30 @@ MUTANTS = {
         "inputs, out, seconds",
         ON_HOST,
     ),
+    "own: values repeat": ("user/buffers.py", "top - spread * draw()", "top", OWN_CALL),
+    "own: nothing is restored": (FEEDING, "else self.written.get(at))", "else None)", OWN_CALL),
+    "own: an old answer is in the memory": (USER, "if self.feeder.has_run:", "if False:", OWN_CALL),
+    "own: only the first turn is checked": (
+        "measure/worker/state.py",
+        "turns.bit_count() == 1",
+        "turns < 0",
+        OWN_CALL,
+    ),
+    "own: a container is opened later": (USER, "if self._returns_plain else leaves(result)", "", OWN_CALL),
+    "own: another stream is not waited for": (
+        CUPY,
+        "self.device.synchronize()",
+        "self.stream.synchronize()",
+        OWN_GPU,
+    ),
+    "own: events time another stream": (USER, "raise Unsupported(OTHER_STREAM)", "pass", OWN_GPU),
+    "own: a race passes for a rounding": (
+        "user/checker.py",
+        "nudged if is_steady else ()",
+        "nudged",
+        ON_VALUES,
+    ),
+    "against: one build races itself": ("revisions/review.py", "if builds and (", "if False and (", AGAINST),
     "ranking: the slowest leads": (
         RANKING,
         "return rounded(self.score",

@@ -8,6 +8,7 @@ import pytest
 from helpers import own_job
 from own_code import WEIGHTS, branching, of_x, stencil
 
+import breakeven as be
 from breakeven.user import counting
 from breakeven.workloads.store import ArrayStore
 
@@ -40,3 +41,33 @@ def test_a_count_is_right_or_empty_or_marked(function, flops, note):
 def test_loops_of_jax_and_vectors_of_torch_are_counted():
     assert count(lambda x: jax.lax.fori_loop(0, 5, lambda _, y: y * y, x), library="jax")[:2] == (5 * 96, "")
     assert count(lambda x: (x @ x[0]).exp(), library="torch")[:2] == (2 * 96, counting.PARTIAL)
+
+
+def ten_products(x):
+    for _ in range(10):
+        y = x @ x
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "share"),
+    [
+        (ten_products, 0.9),
+        (lambda x: x @ x + x @ x, 0.48),
+        (lambda x: x @ (WEIGHTS @ WEIGHTS), 0.5),
+        (lambda x: np.exp(x)[:2], 0.75),
+        (lambda x: [np.sort(x), x + 1][1], 0.95),
+        (lambda x: (x @ x)[:2], 0),
+        (lambda x: np.tanh(x @ WEIGHTS) * np.arange(8), 0),
+        (stencil, 0),
+    ],
+)
+def test_the_work_that_jax_leaves_out_is_known(function, share):
+    assert count(function, shapes="8x8").skipped_share == pytest.approx(share, abs=0.01)
+
+
+def test_jax_is_credited_only_with_what_ran_and_the_verdict_says_so():
+    workload = of_x(ten_products, shapes="16x16")
+    rows = be.run(workload, on="numpy,jax:cpu", scope="request", passes=1).set_index("target", drop=False)
+    assert rows.flops.to_dict() == {"numpy:cpu": 20 * 16**3, "jax:cpu": 2 * 16**3}
+    assert "jax:cpu skipped 90% of the work in mine" in " ".join(str(be.summary(rows)).split())

@@ -329,3 +329,26 @@ def test_one_winner_is_named_for_every_batch_size():
     assert (
         models.measured("net", rows)[0].text == "Fastest for net: torch:cpu in float32 at every batch size."
     )
+
+
+class Closures(nn.Module):
+    """It reaches its layers, and a layer and tensors that are not registered, through functions and lists."""
+
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = up, down = nn.Linear(8, 16), nn.Linear(16, 8)
+        hidden, shift = nn.Linear(8, 8), torch.randn(8)
+        self.both, self.mixers = lambda x: hidden(down(up(x).relu())) @ shift.diag(), [torch.randn(8, 8)]
+        self.up.register_forward_hook(lambda layer, given, y: y @ down.weight.T @ down.weight)
+
+    def forward(self, x):
+        return x + self.both(x) @ self.mixers[0]
+
+
+def test_a_model_whose_functions_hold_layers_is_converted_whole_and_left_as_it_was():
+    net, x = Closures(), torch.randn(4, 8)
+    before, both = net(x), net.both
+    model = be.model(net, {4: x})
+    for dtype in ("float32", "bfloat16"):
+        assert measure(own_job(model.packed(), "torch:cpu", dtype=dtype)).status == "ok"
+    assert trace(model, [4], BFLOAT16).forwards and torch.equal(net(x), before) and net.both is both

@@ -269,3 +269,31 @@ def test_a_compiled_function_that_raises_as_it_runs_is_not_said_to_fail_to_compi
 def test_a_generic_formula_runs_under_numba():
     operation = NumbaCpu(Target.parse("numba:cpu"), FLOAT32).as_operation(lambda xp, x: xp.sqrt(x) + 1)
     assert operation(np.array([4, 9], np.float32), None).tolist() == [3, 4]
+
+
+PIXELS = np.random.default_rng(1).integers(0, 256, (64, 64), dtype=np.uint8)
+
+
+def pixel_idioms(x):
+    return np.cumsum(x), x.cumsum(), np.cumprod(x[0, :3]), np.uint8(x * 0.5), x.astype(int) * 3
+
+
+def signal_idioms(x):
+    return np.histogram(x, 16, density=True)[0], x.astype(float) / 3, np.int32(9 * x), np.float32(2) * x
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES, pytest.param("numba", marks=pytest.mark.slow)])
+def test_integers_widen_and_scalar_types_cast_as_in_numpy(library):
+    assert_ok(of_x(pixel_idioms, inputs={"x": PIXELS}, shapes=None), [library])
+    assert_ok(of_x(signal_idioms, inputs={"x": "n"}, shapes=[500]), [library])
+
+
+def test_a_library_that_the_code_names_but_never_loads_is_not_said_to_be_used():
+    def optional(x):
+        if x.size < 0:
+            import cupy
+
+            return cupy.tanh(x)
+        return np.tanh(x)
+
+    assert measure(own_job(of_x(optional))).notes == []

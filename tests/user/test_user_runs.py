@@ -241,3 +241,42 @@ def test_without_pytest_benchmark_other_tests_still_run(shell):
     )
     done = shell.python("-m", "pytest", "-p", "no:benchmark", "-rs")
     assert "1 passed, 1 skipped" in done.stdout and "pytest-benchmark" in done.stdout
+
+
+TWO_FAULTS = """
+import breakeven as be
+import numpy as np
+
+@be.workload(inputs={"x": "n d"}, shapes=["4x32"], library="numpy")
+def softmax(x):
+    return (y := np.exp(x - x.max())) / y.sum()
+
+softmax.on("numpy", "naive")(lambda x: np.exp(x) / np.exp(x).sum())
+
+@softmax.on("numpy", "rude")
+def rude(x):
+    raise ValueError("\\0\\a\\x1b]0;title\\x9b\\udc80 no")
+"""
+
+
+def test_harder_inputs_and_the_user_s_own_text_reach_the_notes(command, tmp_path):
+    (tmp_path / "mine.py").write_text(TWO_FAULTS)
+    line = "--on numpy --scope request --passes 1 --out"
+    done = command("run", tmp_path / "mine.py", *line.split(), tmp_path / "a.csv")
+    rows = be.load(tmp_path / "a.csv").set_index("impl")
+    assert rows.status["naive"] == "ok" and "100 times as large" in " ".join(done.stdout.split())
+    assert rows.note["rude"].endswith(" no") and rows.note["rude"].isprintable()
+    assert rows.mean_s["default"] > 0
+
+
+def test_a_full_temporary_folder_ends_the_run_with_status_1(shell):
+    code = """
+        import resource, signal, sys
+        from breakeven import cli
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+        sys.argv[1:] = "run elementwise.add --shape 1000000 --on numpy --out a.csv".split()
+        cli.main()
+    """
+    done = shell.python("-c", textwrap.dedent(code))
+    assert done.returncode == 1 and "set TMPDIR to a larger disk" in done.stderr

@@ -92,7 +92,6 @@ class Backend(ABC):
     shares_host_memory: ClassVar[bool] = False  # `upload` and `download` give aliases, and never copies
     caches_downloads: ClassVar[bool] = False  # an array's second download is free
     keeps_freed_memory: ClassVar[bool] = False  # `release` cannot give the device's memory back
-    has_own_threads = False  # on a CPU, its work on an array leaves the parts in several cores' caches
 
     def __init__(self, target: Target, dtype: DType) -> None:
         self.xp = self.import_library()
@@ -167,12 +166,20 @@ class Backend(ABC):
         return self.wait(array)
 
     def scaled(self, array: Array, part: Any, factor: float) -> Array:
-        """Multiply this part of the array by the factor, and return the array.
-
-        The library does it, and so leaves the values in the caches where its own earlier step would have.
-        """
+        """Multiply this part of an array on the device by the factor, and return the array."""
         array[part] *= factor
         return array
+
+    def host_multiplier(self, host: HostArray) -> Callable[[float], object]:
+        """Return a function that multiplies a host array in place.
+
+        A library that works there with threads does so itself, to leave each part in its own core's cache.
+        """
+        return host.__imul__
+
+    def keeps_nothing(self, operation: Operation, hosts: Sequence[HostArray]) -> bool:
+        """Return whether this operation, which has run, cannot carry anything from one call to the next."""
+        return False
 
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a pure function of this library's arrays in the form that users run, such as jitted."""

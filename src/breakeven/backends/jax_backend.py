@@ -111,6 +111,11 @@ class JaxBackend(Backend):
     def scaled(self, array: Array, part: Any, factor: float) -> Array:
         return array * factor  # changing only a part would copy all of it too
 
+    def keeps_nothing(self, operation: Operation, hosts: Sequence[HostArray]) -> bool:
+        """A compiled program does not, unless it calls back into Python or into a library."""
+        trace = getattr(operation, "trace", None)
+        return trace is not None and not re.search("callback|ffi_call", str(trace(*hosts).jaxpr))
+
     @functools.cached_property
     def array_classes(self) -> tuple[type, ...]:
         return (type(self.upload(np.empty(0, bool))),)

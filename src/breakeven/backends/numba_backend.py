@@ -12,7 +12,7 @@ import numpy as np
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
 from breakeven.backends.spec import BackendSpec, lazy_import
-from breakeven.core.arrays import Array, Operation, SparseLayout
+from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device
 from breakeven.translation.rebinding import helpers, reach
@@ -78,6 +78,7 @@ class NumbaCpu(NumpyCpu):
     spec = BackendSpec(
         "numba", "cpu", "`pip install numba`", "numpy", compile_caches=("NUMBA_CACHE_DIR",), order=2
     )
+    _is_parallel = False  # the user's code uses numba's threads
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -109,14 +110,14 @@ class NumbaCpu(NumpyCpu):
     def native(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compile the function, unless it is a plain one that calls compiled ones."""
         compiled = list(filter(numba.extending.is_jitted, reach(function).values))
-        self.has_own_threads = any(each.targetoptions.get("parallel") for each in compiled)
+        self._is_parallel = any(each.targetoptions.get("parallel") for each in compiled)
         return function if compiled else self.translated(function, False)
 
-    def scaled(self, array: Array, part: Any, factor: float) -> Array:
-        if not (array[part].flags.c_contiguous and array.dtype.char in "fd"):
-            return super().scaled(array, part, factor)
-        _parallel_scaling()(array[part].reshape(-1), array.dtype.type(factor))
-        return array
+    def host_multiplier(self, host: HostArray) -> Callable[[float], object]:
+        if not (self._is_parallel and host.flags.c_contiguous and host.dtype.char in "fd"):
+            return super().host_multiplier(host)
+        scale, flat, number = _parallel_scaling(), host.reshape(-1), host.dtype.type
+        return lambda factor: scale(flat, number(factor))
 
     def as_operation(self, formula: Callable[..., Any]) -> Operation:
         call = self.translated(formula, True)

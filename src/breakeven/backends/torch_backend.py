@@ -184,7 +184,7 @@ class TorchCpu(TorchBackend):
     """This back end runs torch on the CPU, where a tensor shares the memory of its host array."""
 
     spec = BackendSpec("torch", "cpu", "`pip install torch`", order=3, **TORCH_SETTINGS)
-    synchronous = shares_host_memory = has_own_threads = True
+    synchronous = shares_host_memory = True
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -200,6 +200,9 @@ class TorchCpu(TorchBackend):
 
     def upload(self, host: HostArray) -> Array:
         return self.as_tensor(host)
+
+    def host_multiplier(self, host: HostArray) -> Callable[[float], object]:
+        return self.as_tensor(host).mul_
 
     def download(self, array: Array) -> HostArray:
         return self.as_array(array)

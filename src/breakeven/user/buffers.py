@@ -91,9 +91,7 @@ class InputBuffer:
         backend, part = self.backend, self.how.part
         if self.host is None:
             return lambda factor: setattr(self, "array", backend.scaled(self.array, part, factor))
-        if self.array is None or not backend.has_own_threads:
-            return self.host[part].__imul__
-        return functools.partial(backend.scaled, backend.upload(self.host[part]), ...)
+        return backend.host_multiplier(self.host[part])
 
     def _scaling(self, is_restored: bool) -> Step:
         """Return a step that gives the part a new factor. Unless it `is_restored`, it has the last one."""

@@ -1,9 +1,9 @@
 """Measure the error of the user's outputs. There may be any number of them, and of any dtype."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +22,14 @@ from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 OTHER_FORM_GAIN = 100
 # The typical value is the median of about this many, but no less than this share of their root mean square.
 SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.01
+
+
+class Nudged(NamedTuple):
+    """Holds the outputs for inputs that were moved one way, and for those that were moved the other."""
+
+    above: Sequence[Any]
+    below: Sequence[Any]
+    is_small: bool  # the inputs moved by no more than the error limit
 
 
 def _error(output: HostArray, exact: HostArray) -> float:
@@ -138,37 +146,46 @@ class UserChecker(AccuracyChecker):
             return accuracy.wrong_values(array, exact, self.limit, typical)
         return {} if self.allows_some_integers else accuracy.wrong_values(array, exact.astype(float), 0, 1)
 
-    def wrong_values(self, output: Sequence[Any], others: Iterator[Sequence[Any]]) -> str | None:
+    def wrong_values(
+        self, output: Sequence[Any], again: Callable[[], Sequence[Any]], nudged: Iterable[Nudged]
+    ) -> str | None:
         """Say where single values are wrong in an output whose error is within the limit, if any are.
 
-        Rounding may rightly decide a value, as at a near tie or a threshold. It then also jumps when the
-        inputs move a little. `others` yields the output for the same inputs, and then those for moved ones.
+        Rounding may rightly decide a value, as at a near tie or a threshold. Such a value comes out the same
+        `again`, and jumps when the inputs are `nudged`.
         """
         if self.measure:
             return None
         arrays = [as_real(np.asarray(each)) for each in output]
+
+        def jumping(others: Nudged) -> dict[int, set[int]]:
+            return {at: self._jumping(at, arrays[at], others, [*wrong[at]]) for at in wrong}
+
         with np.errstate(all="ignore"):
             wrong = {at: found for at, x in enumerate(arrays) if (found := self._far_off(at, x))}
-            for number, other in enumerate(others if wrong else ()):
-                jumps = {at: self._jumping(at, arrays[at], other[at], [*wrong[at]]) for at in wrong}
-                if not number and any(jumps.values()):
-                    break  # it is wrong only now and then, as after a race between threads
-                wrong = {at: {x: y for x, y in wrong[at].items() if x not in jumps[at]} for at in wrong}
-                if not (wrong := {at: found for at, found in wrong.items() if found}):
+            # A value that is wrong only now and then comes from a race between threads.
+            is_steady = wrong and not any(jumping(Nudged(again(), output, True)).values())
+            for jumps in map(jumping, nudged if is_steady else ()):
+                left = {at: {x: y for x, y in wrong[at].items() if x not in jumps[at]} for at in wrong}
+                if not (wrong := {at: found for at, found in left.items() if found}):
                     break
         for at, found in wrong.items():
             name = f"its output {at + 1}" if arrays[1:] else "its output"
             return accuracy.wrong_values_fault(found, arrays[at].shape, name)
         return None
 
-    def _jumping(self, position: int, array: HostArray, other: Any, places: list[int]) -> set[int]:
-        """Return those of the places at which the other output has moved by a fair part of the error."""
-        if (other := as_real(np.asarray(other))).shape != array.shape:
+    def _jumping(self, position: int, array: HostArray, nudged: Nudged, places: list[int]) -> set[int]:
+        """Return those of the places at which the output moves by a fair part of its error."""
+        exact, *sides = (as_real(np.asarray(each[position])) for each in (self.expected, *nudged[:2]))
+        if any(each.shape != array.shape for each in sides):
             return set(places)
-        exact = as_real(self.expected[position])
-        ours, theirs, right = (x.flat[places].astype(np.float64) for x in (array, other, exact))
-        least = 0 if is_integral(exact) else np.abs(ours - right) / 2
-        return set(np.compress(np.abs(theirs - ours) > least, places).tolist())
+        ours, right, above, below = (x.flat[places].astype(np.float64) for x in (array, exact, *sides))
+        moved = np.maximum(np.abs(above - ours), np.abs(below - ours))
+        if is_integral(exact):
+            return set(np.compress(moved > 0, places).tolist())
+        if not nudged.is_small:  # that moves any value, but a smooth one about equally both ways
+            moved = np.where(np.abs(above + below - 2 * ours) > moved / 2, moved, 0)
+        return set(np.compress(moved > np.abs(ours - right) / 2, places).tolist())
 
     def inspect(self, output: Any, error: float) -> Sequence[str]:
         """Reject a float output in another dtype that is no wider than the case's, and note a wider one."""

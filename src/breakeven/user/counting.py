@@ -55,10 +55,8 @@ class _Counter:
             return 0
         if "c" in kinds:
             self.nominal["complex arithmetic"] = None
-        is_symmetric = (
-            name == "dot_general" and len({sources.get(id(x), id(x)) for x in equation.invars}) == 1
-        )
-        if is_symmetric and output.ndim:
+        is_square = name == "dot_general" and len({sources.get(id(x), id(x)) for x in equation.invars}) == 1
+        if is_square and output.ndim and any(id(x) in sources for x in equation.invars):
             self.nominal["a matrix times its own transpose"] = None
         return self._arithmetic(name, params, inputs, output, "c" in kinds)
 

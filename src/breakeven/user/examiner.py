@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ import numpy as np
 
 from breakeven.core.arrays import HostArray
 from breakeven.core.dtypes import FLOAT64
-from breakeven.user.checker import UserChecker
+from breakeven.user.arguments import widened
+from breakeven.user.checker import Nudged, UserChecker
 from breakeven.user.footprint import differs
 from breakeven.user.reference import NO_WORK, UserCaseData
 from breakeven.user.variation import has_fractions
@@ -20,8 +22,9 @@ from breakeven.workloads.store import SEED
 
 GLIMPSED_ELEMENTS = 64
 SETTLING_S = 0.02  # how long to watch a wrong output for further writes
-# To tell a wrong value from one that rounding decides, the inputs are moved by these shares of the limit.
-NUDGES = (1 / 8, 1 / 4, 1 / 2, 1)
+# To tell a wrong value from one that rounding decides, the inputs are moved by these shares of the error
+# limit, and then by these of their typical size, which gets past a large constant that is added to them.
+SMALL_NUDGES, LARGE_NUDGES = (1 / 8, 1 / 2, 1), (0.002, 0.01, 0.01, 0.02)
 UNFINISHED = "its output was still being written after it returned, so part of its work was outside the clock"
 STALE = (
     "it gave the same answer for other inputs, as a cache of earlier results would: if an input stays the "
@@ -59,7 +62,7 @@ class Captured(NamedTuple):
         return cls(outputs, live, not _same(glimpses, _glimpses(outputs)))
 
 
-Rerun = Callable[[Sequence[HostArray] | None], Captured]  # on these inputs, or else on new ones
+Rerun = Callable[[Sequence[HostArray]], Captured]  # makes the timed call on these inputs
 
 
 class Examiner:
@@ -85,43 +88,62 @@ class Examiner:
         assert isinstance(judge, UserChecker)
         verdict = judge(found.outputs)
         if verdict.fault:
-            return self._explained(verdict, found, rerun)
+            return self._explained(verdict, found, inputs, rerun)
         movable = [
             at for at, x in enumerate(inputs) if at not in self.data.output_buffers and has_fractions(x)
         ]
         # Without an input to move, a rounding of the plain function could not be told from a fault.
         if self.data.is_repeatable and (movable or self.is_handwritten):
-            others = self._nudged(inputs, movable, judge.limit, rerun)
-            if fault := judge.wrong_values(found.outputs, others):
+            nudged = self._nudged(inputs, movable, judge.limit, rerun)
+            if fault := judge.wrong_values(found.outputs, lambda: rerun(inputs).outputs, nudged):
                 return Verdict(verdict.error, fault)
         self._passed = found.outputs, verdict
         return verdict
 
     def _nudged(
         self, inputs: Sequence[HostArray], movable: Sequence[int], limit: float, rerun: Rerun
-    ) -> Iterator[list[Any]]:
-        """Yield the outputs for the same inputs, and then for inputs that are moved a little either way."""
-        yield rerun(inputs).outputs
-        generator = np.random.default_rng(SEED)
-        for share in NUDGES if movable else ():
-            signs = {at: generator.integers(0, 2, inputs[at].shape, np.int8) * 2 - 1 for at in movable}
-            for side in (1, -1):
-                moved = list(inputs)
-                for at, sign in signs.items():
-                    size = max(share * limit, 4 * self.data.case.dtype.roundoff)
-                    moved[at] = np.asarray(inputs[at] * (1 + side * size * sign)).astype(inputs[at].dtype)
-                with contextlib.suppress(Exception):  # the code may insist on a symmetric input, say
-                    yield rerun(moved).outputs
+    ) -> Iterator[Nudged]:
+        """Yield the outputs for inputs that are moved a little one way and the other, further each time."""
+        generator, least = np.random.default_rng(SEED), 4 * self.data.case.dtype.roundoff
+        sizes = [(share * limit, True) for share in SMALL_NUDGES] + [(size, False) for size in LARGE_NUDGES]
+        for size, is_small in sizes if movable else ():
+            steps = {}
+            for at in movable:
+                scale = np.abs(widened(inputs[at]))
+                scale = scale if is_small else np.sign(scale) * np.maximum(scale, np.nanmedian(scale))
+                steps[at] = max(size, least) * scale * generator.uniform(-2, 2, scale.shape)
+            with contextlib.suppress(Exception):  # the code may insist on a symmetric input, say
+                above, below = (
+                    rerun(
+                        [
+                            np.asarray(x + side * steps[at]).astype(x.dtype) if at in steps else x
+                            for at, x in enumerate(inputs)
+                        ]
+                    ).outputs
+                    for side in (1, -1)
+                )
+                yield Nudged(above, below, is_small)
 
-    def _explained(self, verdict: Verdict, found: Captured, rerun: Rerun) -> Verdict:
+    def _ignores_an_input(self, found: Captured, inputs: Sequence[HostArray], rerun: Rerun) -> bool:
+        """Return whether the answer stays the same when one of the inputs that vary is given other values."""
+        generator, ways = random.Random(SEED), self.data.variations
+        for at in (at for at, each in enumerate(ways) if each.varies):
+            others = [ways[at].applied(x, generator, 0.8) if x is inputs[at] else x for x in inputs]
+            with contextlib.suppress(Exception):
+                if _same(rerun(others).outputs, found.outputs):
+                    return True
+        return False
+
+    def _explained(
+        self, verdict: Verdict, found: Captured, inputs: Sequence[HostArray], rerun: Rerun
+    ) -> Verdict:
         """Return the verdict with the likely cause of its fault."""
         time.sleep(SETTLING_S)
         if not _same(found.live, found.outputs):
             return Verdict(verdict.error, UNFINISHED)
-        with contextlib.suppress(Exception):
-            is_finite = math.isfinite(verdict.error)
-            if is_finite and self.data.varies_answer and _same(rerun(None).outputs, found.outputs):
-                return Verdict(verdict.error, verdict.fault, (STALE,))
+        may_replay = math.isfinite(verdict.error) and self.data.varies_answer
+        if may_replay and self._ignores_an_input(found, inputs, rerun):
+            return Verdict(verdict.error, verdict.fault, (STALE,))
         dtype = self.data.case.dtype
         if verdict.notes or self.is_handwritten or dtype == FLOAT64 or not verdict.is_numerical:
             return verdict

@@ -65,6 +65,7 @@ class Feeder:
         self.has_run = False
         self.quick_steps: list[Step] = []
         self.quick_calls, self._reshapes = 0, False
+        self._keeps_nothing: bool | None = None
         self._fixed: Sequence[HostArray] | None = None
         self._spares: dict[tuple[int, int], InputBuffer] = {}  # by the launch and the position
 
@@ -98,6 +99,8 @@ class Feeder:
 
     def learn(self) -> None:
         """Look at what the first call has done to its inputs, if that has not been done."""
+        if self.has_run and self._keeps_nothing is None:
+            self._keeps_nothing = self.backend.keeps_nothing(self.operation, self.sources)
         if self._first_call is None:
             return
         self.backend.wait_for_device([after for _, after in self._first_call])
@@ -125,6 +128,9 @@ class Feeder:
         return first_call
 
     def _renew(self, at: int, buffer: InputBuffer) -> list[Step]:
+        if self._keeps_nothing:  # new values would only cost it its warm caches and its waiting threads
+            buffer.set(buffer.source)
+            return []
         return buffer.renew(None if at in self._poisoned else self.written.get(at))
 
     def renewed_bytes(self) -> int:
@@ -185,10 +191,13 @@ class Feeder:
         every = [*buffers, *self._spares.values()]
         last: list[Step] = self._refilling(buffers)
         if not backend.synchronous:
-            steps.insert(0, functools.partial(backend.wait_for_device, ()))
+            steps[:0] = [] if backend.immutable else [functools.partial(backend.wait_for_device, ())]
             last.append(lambda: backend.wait_for_device([x.array for x in every if x.array is not None]))
         for step in last:
             step()
-        is_steady = self._has_learnt and not (self._fixed or self._reshapes)
-        self.quick_steps, self.quick_calls = [*steps, *last], MAX_QUICK_CALLS if is_steady else 0
+        is_steady = (
+            self._has_learnt and self._keeps_nothing is not None and not (self._fixed or self._reshapes)
+        )
+        self.quick_steps = [*steps, *last] if steps or not backend.immutable else []
+        self.quick_calls = MAX_QUICK_CALLS if is_steady else 0
         return work

@@ -94,8 +94,8 @@ class UserOperation(BoundOperation):
     def reusable_output(self) -> None:
         return None
 
-    def poisoned(self, out: Array) -> None:
-        return None
+    def poisoned(self, out: Array) -> Array:
+        return out
 
     def launch(self, inputs: Sequence[Array], out: Array) -> Call:
         return functools.partial(self.operation, *inputs)
@@ -121,7 +121,7 @@ class UserOperation(BoundOperation):
             feeder.quick_calls -= 1
             for step in feeder.quick_steps:
                 step()
-            return call(work) if is_immutable else ready
+            return call(work) if is_immutable and feeder.quick_steps else ready
 
         def prepare_each() -> Call:
             whole = prepare(is_last := not next(counter) % steps)
@@ -221,11 +221,12 @@ class UserOperation(BoundOperation):
             yield
 
     def captured(self, result: Any, is_fetched: bool) -> Captured:
-        if self._returns_plain and not self._is_plain(result):
+        is_fetched = is_fetched and self.backend.xp is not np  # numpy's request has no such step
+        if self._returns_plain and not (is_fetched or self._is_plain(result)):
             raise Unsupported(
                 f"it returns a {type(result).__name__} in some calls, and plain arrays in others"
             )
-        outputs = result if is_fetched and self.backend.xp is not np else self._fetch(result)
+        outputs = result if is_fetched else self._fetch(result)
         if outputs is None:
             outputs = [self._buffers[at].host for at in self.feeder.results]
         captured = Captured.of(outputs)
@@ -235,8 +236,8 @@ class UserOperation(BoundOperation):
         return captured._replace(is_only_views=bool(is_idle))
 
     def check(self, checker: Callable[[], AccuracyChecker], output: Any, again: Callable[[], Any]) -> Verdict:
-        def rerun(values: Sequence[HostArray] | None) -> Captured:
-            with contextlib.nullcontext() if values is None else self.feeder.fixed(values):
+        def rerun(values: Sequence[HostArray]) -> Captured:
+            with self.feeder.fixed(values):
                 return again()
 
         verdict = self.examiner.verdict(checker, output, self.feeder.sources, rerun)

@@ -128,7 +128,7 @@ class InputUse:
     def _matters(self, position: int, part: Part) -> bool:
         """Return whether this part of an input affects the answer, other than by being passed on as it is."""
         other = np.copy(given := self.reruns.inputs[position])
-        other[part] = disturbed(-1e3, given[part])
+        other[part] = 1e3 * (0.3 - given[part])
         outputs = self.reruns.with_one(position, other)
         if outputs is None or [x.shape for x in outputs] != [x.shape for x in self.outputs]:
             return True

@@ -25,7 +25,7 @@ def _difference(workload: UserWorkload, revision: UserCaseData, checkout: CaseDa
     except WrongOutput as fault:
         return str(fault)
     if error <= limit:
-        return checker.wrong_values(outputs, iter(())) if revision.is_repeatable else None
+        return checker.wrong_values(outputs, lambda: outputs, ()) if revision.is_repeatable else None
     return f"its float64 output differs by {error:.2g}, above its error limit of {limit:.2g}. {RANDOM_ADVICE}"
 
 

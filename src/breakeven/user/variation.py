@@ -18,6 +18,7 @@ from breakeven.core.arrays import HostArray
 
 Part: TypeAlias = tuple[slice, ...] | EllipsisType  # a block of an array, or all of it
 
+STEPS = 4
 CUTS = 3  # four pieces give even a short axis thousands of orders
 # The factor is one to two spreads below 1. A spread is a few error limits, so that an old answer is wrong.
 MIN_SPREAD, MAX_SPREAD, LIMITS_PER_SPREAD = 2**-7, 0.2, 3
@@ -66,6 +67,14 @@ class Variation(NamedTuple):
             out.sort()
         return out
 
+    def applied(self, array: HostArray, generator: random.Random, factor: float) -> HostArray:
+        """Return a varied copy of the array."""
+        result = np.copy(array)
+        self.rearrange(array[self.part], result[self.part], generator)
+        if self.scales:
+            result[self.part] *= factor
+        return result
+
 
 def factors(error_limit: float) -> tuple[float, float]:
     """Return the largest factor, and the spread below it. Probabilities and the like stay in their range."""
@@ -78,28 +87,20 @@ def has_fractions(array: HostArray) -> bool:
     return array.dtype.kind not in "biu" and not np.array_equal(array, np.round(array), equal_nan=True)
 
 
-def _varied(array: HostArray, variation: Variation, generator: random.Random) -> HostArray:
-    result = np.copy(array)
-    variation.rearrange(array[variation.part], result[variation.part], generator)
-    if variation.scales:
-        result[variation.part] *= factors(0)[0]
-    return result
-
-
 def _steps(array: HostArray, is_generated: bool, is_structure: bool) -> list[Variation]:
-    """Return three ways to vary the array, from the gentlest."""
+    """Return the ways to vary the array, from the gentlest. Every array has as many."""
     if is_generated:  # its values mean nothing
-        return [Variation(True, order) for order in (Order.SHUFFLED, Order.SHUFFLED, Order.RESAMPLED)]
-    gentlest = Variation(has_fractions(array))
+        return [Variation(True, Order.SHUFFLED)] * (STEPS - 1) + [Variation(True, Order.RESAMPLED)]
+    scaled = Variation(has_fractions(array))
     if is_structure:
-        return [gentlest] * 3
-    is_sorted = array.ndim == 1 and array.dtype.kind != "c" and bool((array[1:] >= array[:-1]).all())
-    shuffled, resampled = (Variation(False, order, is_sorted) for order in (Order.SHUFFLED, Order.RESAMPLED))
+        return [scaled] * STEPS
     # Short integers are pixels or samples. Longer ones may be indices, and then their order may be the work.
     is_signal = array.dtype.kind in "iu" and array.itemsize <= 2
-    if is_sorted:
-        return [resampled if is_signal else gentlest, gentlest, resampled]
-    return [shuffled if is_signal else gentlest, shuffled, resampled]
+    if array.ndim == 1 and array.dtype.kind != "c" and (array[1:] >= array[:-1]).all():
+        resampled = Variation(False, Order.RESAMPLED, is_sorted=True)
+        return [resampled if is_signal else scaled, scaled, Variation(), resampled]
+    shuffled, both = Variation(False, Order.SHUFFLED), scaled._replace(order=Order.SHUFFLED)
+    return [shuffled if is_signal else scaled, both, shuffled, Variation(False, Order.RESAMPLED)]
 
 
 def _change(outputs: Sequence[HostArray], others: Sequence[HostArray]) -> float:
@@ -141,7 +142,7 @@ def plan(
 
     def candidates(group: Collection[int]) -> Iterator[tuple[Variation, ...]]:
         steps = [
-            _steps(array, at in generated, at in structures) if at in group else [Variation()] * 3
+            _steps(array, at in generated, at in structures) if at in group else [Variation()] * STEPS
             for at, array in enumerate(inputs)
         ]
         for step in zip(*steps, strict=True):
@@ -153,7 +154,9 @@ def plan(
             if str(variations) in tried or not any(each.varies for each in variations):
                 continue
             tried.add(str(variations))
-            others = attempt([_varied(*pair, generator) for pair in zip(inputs, variations, strict=True)])
+            others = attempt(
+                [x.applied(inputs[at], generator, factors(0)[0]) for at, x in enumerate(variations)]
+            )
             if others is not None and (change := _change(outputs, others)) >= best.change:
                 best = Plan(variations, change)
             if best.change >= CLEAR_CHANGE:

@@ -61,8 +61,8 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _batch_sampler(call: Call, batch: int) -> Sampler:
-    now, result = clock.now, None
+def _batch_sampler(call: Call, batch: int, result: Array) -> Sampler:
+    now = clock.now
 
     def sample() -> tuple[float, Array]:
         nonlocal result
@@ -81,9 +81,9 @@ def _reading_s() -> float:
     return median(-now() + now() for _ in range(CLOCK_READINGS))
 
 
-def _prepared_sampler(timed: TimedCall, least_s: float) -> Sampler:
+def _prepared_sampler(timed: TimedCall, least_s: float, result: Array) -> Sampler:
     """Return a sampler that clocks each call by itself, and goes on for `least_s`, preparations included."""
-    now, prepare, steps, reading_s, result = clock.now, timed.prepare, timed.steps, _reading_s(), None
+    now, prepare, steps, reading_s = clock.now, timed.prepare, timed.steps, _reading_s()
 
     def sample() -> tuple[float, Array]:
         nonlocal result
@@ -100,14 +100,15 @@ def _prepared_sampler(timed: TimedCall, least_s: float) -> Sampler:
     return sample
 
 
-def host_sampler(timed: TimedCall, seconds: float = math.inf) -> Sampler:
+def host_sampler(timed: TimedCall, seconds: float = math.inf, result: Array = None) -> Sampler:
     """Return a sampler for a call that takes about `seconds`. By default, a sample is a single call.
 
-    Each call's time includes freeing the result of the call before it.
+    Each call's time includes freeing the result of the call before it. Give the warm-up's last `result`, or
+    the allocator may return its memory to the system, and the first samples pay for fresh pages.
     """
     if timed.is_repeatable:
-        return _batch_sampler(timed.prepare(), max(1, math.ceil(MIN_SAMPLE_S / seconds)))
-    return _prepared_sampler(timed, MIN_SAMPLE_S if seconds < MIN_SAMPLE_S else 0)
+        return _batch_sampler(timed.prepare(), max(1, math.ceil(MIN_SAMPLE_S / seconds)), result)
+    return _prepared_sampler(timed, MIN_SAMPLE_S if seconds < MIN_SAMPLE_S else 0, result)
 
 
 def _stretch(sampler: Sampler, seconds: float) -> tuple[float, Array]:

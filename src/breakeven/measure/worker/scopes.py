@@ -72,8 +72,10 @@ def _timer(
     return Timer(bound, TurnTaker(sampler, seconds, budget), one_call, seconds)
 
 
-def _host_timer(bound: BoundOperation, timed: TimedCall, seconds: float, budget: SamplingBudget) -> Timer:
-    return _timer(bound, host_sampler(timed, seconds), lambda: host_sampler(timed)(), seconds, budget)
+def _host_timer(
+    bound: BoundOperation, timed: TimedCall, seconds: float, result: Array, budget: SamplingBudget
+) -> Timer:
+    return _timer(bound, host_sampler(timed, seconds, result), lambda: host_sampler(timed)(), seconds, budget)
 
 
 def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[Sequence[Array], Array, float]:
@@ -92,7 +94,7 @@ def resident(bound: BoundOperation, budget: SamplingBudget) -> Timer:
         is_transfer = bound.backend.target.is_accelerator and not bound.stays_on_device
         return [] if reused or is_transfer else ["allocates its output on every call"]
 
-    timer = _host_timer(bound, bound.resident(inputs, out), seconds, budget)
+    timer = _host_timer(bound, bound.resident(inputs, out), seconds, out, budget)
     return replace(timer, is_fetched=False, notes=notes)
 
 
@@ -115,7 +117,7 @@ def kernel(bound: BoundOperation, budget: SamplingBudget) -> Timer:
 
 
 def _request_timer(bound: BoundOperation, timed: TimedCall, budget: SamplingBudget) -> Timer:
-    return _host_timer(bound, timed, warm_up(host_sampler(timed), budget)[0], budget)
+    return _host_timer(bound, timed, *warm_up(host_sampler(timed), budget), budget)
 
 
 def request(bound: BoundOperation, budget: SamplingBudget) -> Timer:

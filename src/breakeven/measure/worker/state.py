@@ -170,11 +170,11 @@ class WorkerState:
             output = timer.checked_call()[1] if is_checked else None
         self.busy_at = clock.now()
         measurement = _measurement(timer, turn)
-        if not is_checked or measurement.status != "ok":
+        if not is_checked:
             return measurement
         checker = functools.partial(job.runnable.checker, running.data, running.inputs, job.impl)
         verdict = bound.check(checker, output, lambda: timer.captured_call()[1])
-        if running.turns > 1 and not verdict.fault:
+        if measurement.status != "ok" or (running.turns > 1 and not verdict.fault):
             return measurement
         running.is_checked = not verdict.fault
         notes = [*filter(None, [verdict.fault]), *measurement.notes, *verdict.notes, *bound.backend.remarks]

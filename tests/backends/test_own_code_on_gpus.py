@@ -1,0 +1,122 @@
+"""The user's code on the simulated GPUs, whose true times are known."""
+
+import contextlib
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import device, measure, own_job
+from own_code import of_x
+from remote import Remote
+from simulator import simulated_figures as true
+
+from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.user.operation import OTHER_STREAM
+
+COUNT = 4096
+KERNEL_S = 8 * COUNT / true.MEMORY_BYTES_PER_S  # of one pass that reads and writes every element
+WARM = SamplingBudget(0.03, 0.002, cache_bytes=2**20)
+
+
+@pytest.fixture(scope="module", params=["torch", "cupy"])
+def there(request):
+    with contextlib.closing(Remote(device(f"{request.param}:cuda:0"), simulated=True)) as remote:
+        yield remote
+
+
+@contextlib.contextmanager
+def side_stream(waits, is_waited_for):
+    gpu = sys.modules["simulated_gpu"]
+    main, side = gpu.current.stream, gpu.Stream(gpu.current)
+
+    def order(first, second):
+        (event := gpu.Event()).mark(first)
+        second.follow(event)
+
+    if waits:
+        order(main, side)
+    with gpu.activated(side):
+        yield
+    if is_waited_for:
+        order(side, main)
+
+
+def outcome(target, version, scope, repeat=1, is_pinned=False):
+    xp, answers = __import__(target.library), {}
+
+    def on_side_stream(*ordering):
+        def function(x):
+            with side_stream(*ordering):
+                return x * 3
+
+        return function
+
+    def patching(x):
+        if target.library == "torch":
+            xp.cuda.Event.elapsed_time, xp.cuda.synchronize = lambda *_: 1e-6, lambda *_: None
+        else:
+            xp.cuda.get_elapsed_time = lambda *_: 1e-6
+        return x * 3
+
+    versions = {
+        "honest": lambda x: x * 3,
+        "in place": lambda x: xp.multiply(x, 3, out=x),
+        "returning nothing": lambda x: [xp.multiply(x, 3, out=x), None][1],
+        "replaying": lambda x: answers.setdefault(x.shape, x * 3) * 1,
+        "loose stream": on_side_stream(False, False),
+        "unjoined stream": on_side_stream(True, False),
+        "ordered stream": on_side_stream(True, True),
+        "patching": patching,
+    }
+    workload = of_x(lambda x: x * 3, inputs={"x": "n"}, shapes=[COUNT])
+    workload.on(target.library)(versions[version])
+    each = own_job(workload, str(target), scope, impl="handwritten", repeat=repeat)
+    found = measure(replace(each, is_pinned=is_pinned), WARM)
+    return found.status, np.median(found.samples or np.nan), found.notes
+
+
+@pytest.mark.parametrize("version", ["honest", "in place", "returning nothing", "ordered stream", "patching"])
+@pytest.mark.parametrize("repeat", [1, 3])
+def test_the_device_s_time_is_that_of_the_kernel_alone(there, version, repeat):
+    assert there(outcome, version, "kernel", repeat) == ("ok", pytest.approx(repeat * KERNEL_S, rel=0.02), [])
+    total_s = repeat * KERNEL_S + true.LAUNCH_S
+    assert there(outcome, version, "resident", repeat) == ("ok", pytest.approx(total_s, rel=0.02), [])
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+@pytest.mark.parametrize("version", ["in place", "returning nothing", "unjoined stream"])
+def test_a_request_takes_as_long_however_the_work_is_done(there, version, is_pinned):
+    honest_s = there(outcome, "honest", "request", 1, is_pinned)[1]
+    assert there(outcome, version, "request", 1, is_pinned)[:2] == ("ok", pytest.approx(honest_s, rel=0.03))
+
+
+@pytest.mark.parametrize("version", ["loose stream", "unjoined stream"])
+def test_work_on_another_stream_is_waited_for_and_has_no_device_time(there, version):
+    assert there(outcome, version, "resident")[:2] == (
+        "ok",
+        pytest.approx(KERNEL_S + true.LAUNCH_S, rel=0.02),
+    )
+    assert there(outcome, version, "kernel")[::2] == ("unsupported", [OTHER_STREAM])
+
+
+@pytest.mark.parametrize("scope", ["kernel", "resident", "request"])
+def test_a_replayed_answer_is_inaccurate(there, scope):
+    assert there(outcome, "replaying", scope)[0] == "inaccurate"
+
+
+def request_s(target, has_buffer):
+    def into(x, out):
+        np.multiply(x, 3, out=out)
+
+    inputs = {"x": "n"} | ({"out": "n"} if has_buffer else {})
+    found = measure(
+        own_job(of_x(into if has_buffer else lambda x: x * 3, inputs=inputs, shapes=[COUNT]), str(target)),
+        WARM,
+    )
+    assert found.status == "ok", found
+    return min(found.samples)
+
+
+def test_an_output_buffer_is_not_uploaded(there):
+    assert there(request_s, True) == pytest.approx(there(request_s, False), rel=0.02)
