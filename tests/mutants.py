@@ -90,7 +90,7 @@ MUTANTS = {
     "request has no download": (
         SCOPES,
         "bound, bound.request(), budget",
-        "bound, TimedCall.of(lambda: bound.launches([*map(bound.place, bound.hosts)], bound.output())()), budget",
+        "bound, TimedCall(lambda: bound.launch([*map(bound.place, bound.hosts)], bound.output())), budget",
         ON_CUPY,
     ),
     "a cached host copy is timed": (JAX, "caches_downloads = True", "caches_downloads = False", ON_JAX),

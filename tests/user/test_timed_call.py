@@ -171,6 +171,7 @@ def test_only_the_part_of_a_large_input_that_matters_is_renewed():
         (IMAGE, lambda x: x.sum(0)),
         (np.arange(500) * 7919 % 101, lambda x: x.sum() + x[:1] * 0),
         (np.arange(500.0), lambda x: x * 2),
+        (np.zeros(9), lambda x: x + 1),
     ],
 )
 def test_no_timed_call_repeats_the_values_of_an_earlier_one(clock, scope, on, given, work):

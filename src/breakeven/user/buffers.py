@@ -40,6 +40,7 @@ class InputBuffer:
         self.backend, self.source, self.how, self.error_limit = backend, source, how, error_limit
         self.host = host_copy(source) if host is None and backend.shares_host_memory else host
         self.array: Array = self._placed() if self.host is None or backend.shares_host_memory else None
+        self._base = how.base(source)
         self._is_unused, self._is_foreign = True, False  # it holds the source's values, or some others'
 
     def _placed(self) -> Array:
@@ -75,16 +76,16 @@ class InputBuffer:
         self._is_unused, self._is_foreign = False, values is not self.source
 
     def _rearrange(self) -> None:
-        values = self.source[self.how.part]
+        values = self._base
         if self.host is None:
             self._write(self.how.part, self.how.rearrange(values, np.empty_like(values), _generator))
         else:
             self.how.rearrange(values, self.host[self.how.part], _generator)
 
-    def _restoring(self, part: Part) -> Step:
+    def _restoring(self, part: Part, values: HostArray) -> Step:
         if self.host is None:
-            return functools.partial(self._write, part, self.source[part])
-        return functools.partial(operator.setitem, self.host[part], ..., self.source[part])
+            return functools.partial(self._write, part, values)
+        return functools.partial(operator.setitem, self.host[part], ..., values)
 
     def multiplier(self) -> Callable[[float], object]:
         """Return a function that multiplies the part that matters by a factor, where it lies."""
@@ -118,10 +119,12 @@ class InputBuffer:
         self._is_unused = False
         if written is not None:
             self._write(written, self.source[written])
-            steps += [] if how.varies and how.part is ... else [self._restoring(written)]
+            steps += (
+                [] if how.varies and how.part is ... else [self._restoring(written, self.source[written])]
+            )
         if how.varies:
             self._rearrange()
         if not how.scales:
             return [*steps, self._rearrange] if how.varies else steps
         (scale := self._scaling(is_restored=written is not None))()
-        return [scale] if written is None else [*steps, self._restoring(how.part), scale]
+        return [scale] if written is None else [*steps, self._restoring(how.part, self._base), scale]

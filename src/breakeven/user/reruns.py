@@ -20,8 +20,9 @@ from breakeven.workloads.store import SEED
 RERUN_TOLERANCE = 1e-6
 # A call that takes longer than this is hardly slowed if all of its inputs are renewed before it.
 SHORT_CALL_S = 0.05
-# Other values of the user's data are the same work if their time is within this factor, or these seconds.
-SAME_WORK, NOISE_S = 3, 0.02
+# Other values of the user's data are the same work if their time is within this factor, or these seconds,
+# in one of so many tries.
+SAME_WORK, NOISE_S, TIMINGS = 1.5, 0.001, 3
 
 
 class Returned(NamedTuple):
@@ -148,10 +149,17 @@ class InputUse:
 
     def _on_other_values(self, inputs: list[HostArray]) -> list[HostArray] | None:
         """Return the outputs for these inputs, or None if the code rejects them or they are other work."""
-        outputs = self.reruns.attempt(inputs)
-        if outputs is None or all(isinstance(each, tuple) for each in self.given.arrays):
-            return outputs
-        seconds = self.reruns.seconds[-1]
-        is_same_work = self.least_s / SAME_WORK - NOISE_S <= seconds <= self.most_s * SAME_WORK + NOISE_S
-        was_finite, is_finite = (all(np.isfinite(x).all() for x in each) for each in (self.outputs, outputs))
-        return outputs if is_same_work and (is_finite or not was_finite) else None
+        is_generated = all(isinstance(each, tuple) for each in self.given.arrays)  # any values are as good
+        for _ in range(TIMINGS):
+            if (outputs := self.reruns.attempt(inputs)) is None or is_generated:
+                return outputs
+            if (
+                self.least_s / SAME_WORK - NOISE_S
+                <= self.reruns.seconds[-1]
+                <= self.most_s * SAME_WORK + NOISE_S
+            ):
+                was_finite, is_finite = (
+                    all(np.isfinite(x).all() for x in xs) for xs in (self.outputs, outputs)
+                )
+                return outputs if is_finite or not was_finite else None
+        return None

@@ -22,6 +22,7 @@ STEPS = 4
 CUTS = 3  # four pieces give even a short axis thousands of orders
 # The factor is one to two spreads below 1. A spread is a few error limits, so that an old answer is wrong.
 MIN_SPREAD, MAX_SPREAD, LIMITS_PER_SPREAD = 2**-7, 0.2, 3
+SMALL_OFFSET = 1e-3
 CLEAR_CHANGE = 1e-3  # of an output's largest value
 
 
@@ -39,6 +40,7 @@ class Variation(NamedTuple):
     scales: bool = False  # it is multiplied by a factor near 1
     order: Order = Order.KEPT
     is_sorted: bool = False  # it must stay so
+    offset: float = 0.0  # this is added first, because no factor or order changes zeros
     part: Part = ...  # the answer depends on nothing else, and touching the rest would only empty the caches
 
     @property
@@ -67,10 +69,15 @@ class Variation(NamedTuple):
             out.sort()
         return out
 
+    def base(self, array: HostArray) -> HostArray:
+        """Return the values that are rearranged and scaled."""
+        part = array[self.part]
+        return part + part.dtype.type(self.offset) if self.offset else part
+
     def applied(self, array: HostArray, generator: random.Random, factor: float) -> HostArray:
         """Return a varied copy of the array."""
         result = np.copy(array)
-        self.rearrange(array[self.part], result[self.part], generator)
+        self.rearrange(self.base(array), result[self.part], generator)
         if self.scales:
             result[self.part] *= factor
         return result
@@ -94,6 +101,10 @@ def _steps(array: HostArray, is_generated: bool, is_structure: bool) -> list[Var
     scaled = Variation(has_fractions(array))
     if is_structure:
         return [scaled] * STEPS
+    if (
+        array.dtype.kind in "fc" and not scaled.scales and (array == array.flat[:1]).all()
+    ):  # such as a state at rest
+        return [Variation()] * (STEPS - 1) + [Variation(True, offset=0 if array.any() else SMALL_OFFSET)]
     # Short integers are pixels or samples. Longer ones may be indices, and then their order may be the work.
     is_signal = array.dtype.kind in "iu" and array.itemsize <= 2
     if array.ndim == 1 and array.dtype.kind != "c" and (array[1:] >= array[:-1]).all():
@@ -154,9 +165,8 @@ def plan(
             if str(variations) in tried or not any(each.varies for each in variations):
                 continue
             tried.add(str(variations))
-            others = attempt(
-                [x.applied(inputs[at], generator, factors(0)[0]) for at, x in enumerate(variations)]
-            )
+            varied = [x.applied(inputs[at], generator, factors(0)[0]) for at, x in enumerate(variations)]
+            others = None if all(map(np.array_equal, varied, inputs)) else attempt(varied)
             if others is not None and (change := _change(outputs, others)) >= best.change:
                 best = Plan(variations, change)
             if best.change >= CLEAR_CHANGE:
