@@ -48,7 +48,8 @@ def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
 
 
 def case_data(file, case):
-    return workloads.find(case.workload).prepare(ArrayStore(file.fileno()), case)
+    workload, store = workloads.find(case.workload), ArrayStore(file.fileno())
+    return workload.refined(store, workload.prepare(store, case))
 
 
 def own_job(own, on="numpy:cpu", scope="request", dtype="float32", **more):

@@ -204,7 +204,7 @@ MUTANTS = {
         "inputs, out, seconds",
         ON_HOST,
     ),
-    "own: values repeat": ("user/buffers.py", "top - spread * draw()", "top", OWN_CALL),
+    "own: values repeat": ("user/buffers.py", "spread * (1 + place)", "spread", OWN_CALL),
     "own: nothing is restored": (FEEDING, "else self.written.get(at))", "else None)", OWN_CALL),
     "own: an old answer is in the memory": (USER, "if self.feeder.has_run:", "if False:", OWN_CALL),
     "own: only the first turn is checked": (

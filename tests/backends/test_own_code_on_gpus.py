@@ -120,3 +120,14 @@ def request_s(target, has_buffer):
 
 def test_an_output_buffer_is_not_uploaded(there):
     assert there(request_s, True) == pytest.approx(there(request_s, False), rel=0.02)
+
+
+def rounding_status(target):
+    return measure(
+        own_job(of_x(lambda x: np.floor(x * 1000) + 3000, shapes="512x256"), str(target), "kernel")
+    ).status
+
+
+def test_jax_s_device_clock_lets_pass_a_value_that_rounding_decides():
+    with contextlib.closing(Remote(device("jax:cuda:1"), simulated=True)) as there:
+        assert there(rounding_status) == "ok"

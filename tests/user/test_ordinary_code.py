@@ -282,6 +282,10 @@ def signal_idioms(x):
     return np.histogram(x, 16, density=True)[0], x.astype(float) / 3, np.int32(9 * x), np.float32(2) * x
 
 
+def test_a_scalar_type_is_still_the_class_of_its_dtype():
+    assert_ok(of_x(lambda x: x * (2 if np.issubdtype((x > 0).dtype, np.bool_) else 3)))
+
+
 @pytest.mark.parametrize("library", [*LIBRARIES, pytest.param("numba", marks=pytest.mark.slow)])
 def test_integers_widen_and_scalar_types_cast_as_in_numpy(library):
     assert_ok(of_x(pixel_idioms, inputs={"x": PIXELS}, shapes=None), [library])

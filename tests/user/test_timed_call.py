@@ -4,6 +4,7 @@ import itertools
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch
 from helpers import HASTY, case_data, measure, own_job, trace
 from own_code import WEIGHTS, assert_ok, of_x
 
+import breakeven as be
 from breakeven.backends.base import Backend
-from breakeven.measure.worker.sampling import SamplingBudget
+from breakeven.measure.worker.sampling import SamplingBudget, collector_paused
 from breakeven.measure.worker.state import WorkerState
 from breakeven.user import examiner
 from breakeven.user.buffers import InputBuffer
@@ -393,3 +395,55 @@ def test_a_long_run_meets_a_slow_call_that_the_turns_miss(clock):
         assert max(state.first_turn(job, case_data(file, job.case), SamplingBudget(0, 0)).samples) < 2e-3
         run = state.take_long_run(0, max_s=1000)
     assert run == (200, pytest.approx(3, rel=0.001))
+
+
+def test_an_image_that_is_thresholded_in_place_is_an_input():
+    def threshold(x):
+        x[...] = (x >= 128) * 255
+
+    assert data_of(of_x(threshold, inputs={"x": IMAGE}, shapes=None)).columns["bytes_in"] == IMAGE.size
+
+
+def test_an_output_buffer_keeps_its_layout_and_an_empty_input_is_no_obstacle():
+    def product(a, out, none):
+        np.dot(a.T, a.T, out=out.T)
+
+    inputs = {"a": WEIGHTS, "out": np.zeros((8, 8), order="F"), "none": np.zeros((0, 4))}
+    assert_ok(of_x(product, inputs=inputs, shapes=None), ["numpy"])
+
+
+@pytest.mark.parametrize(("least", "dtype"), [(1.01, "float32"), (1.2, "bfloat16")])
+def test_no_factor_takes_the_data_out_of_the_range_that_the_code_accepts(least, dtype):
+    def checked_root(x):
+        assert x.min() >= 1
+        return np.sqrt(x)
+
+    workload = of_x(checked_root, inputs={"x": np.linspace(9, least, 99)}, shapes=None)
+    assert {each.status for each in turns(own_job(workload, dtype=dtype), 9)} == {"ok"}
+
+
+def test_sixteen_bits_still_give_every_call_other_values():
+    seen = []
+    turns(version(lambda x: x * 2, lambda x: seen.append(x.tobytes()) or x.__imul__(2), dtype="float16"), 40)
+    assert len(set(seen)) > 0.8 * len(seen) and all(a != b for a, b in itertools.pairwise(seen))
+
+
+def test_a_race_s_copies_of_the_inputs_are_freed_with_it():
+    with tempfile.TemporaryFile() as file, collector_paused():
+        state, job = WorkerState(), own_job(of_x(lambda x: x * 2))
+        state.first_turn(job, case_data(file, job.case), HASTY)
+        feeder = weakref.ref(state.running[0].timer.bound.feeder)
+        state.release()
+        assert feeder() is None
+
+
+def test_code_that_hangs_on_shuffled_indices_keeps_its_rows():
+    def roots(parents):
+        while ((above := parents[parents]) != parents).any():
+            parents = above
+        return parents + 0
+
+    forest = np.array([0, *np.random.default_rng(0).integers(np.arange(1, 999))])
+    forest[500:] = np.maximum(500, np.arange(499, 998))
+    rows = be.run(of_x(roots, inputs={"parents": forest}, shapes=None), on="numpy", scope="request", passes=1)
+    assert rows.status.tolist() == ["ok"]

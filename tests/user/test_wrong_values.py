@@ -134,3 +134,10 @@ def test_a_version_is_tried_on_harder_inputs_where_the_plain_function_holds(plai
     with tempfile.TemporaryFile() as file:
         trials = list(harder.trials(ArrayStore(file.fileno()), case_data(file, each.case)))
         assert trials and re.search(said, harder.parting_note(each.target, "handwritten", trials))
+
+
+def test_integers_that_come_from_integers_by_way_of_floats_may_round_the_other_way():
+    workload = of_x(lambda x: (np.sqrt(x) * 3.73).astype(np.int32), inputs={"x": COUNTS}, shapes=None)
+    workload.on("torch")(lambda x: (x.sqrt() * 3.73).int())
+    found = measure(own_job(workload, "torch:cpu", impl="handwritten"))
+    assert found.status == "ok" and found.error > 0

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+import numpy as np
+
 from breakeven.backends.cpu import resident_growth
 from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.spec import BackendSpec
@@ -165,6 +167,10 @@ class Backend(ABC):
         array[...] = math.nan
         return self.wait(array)
 
+    def assign(self, array: Array, part: Any, values: Array) -> None:
+        """Overwrite this part of an array on the device."""
+        array[part] = values
+
     def scaled(self, array: Array, part: Any, factor: float) -> Array:
         """Multiply this part of an array on the device by the factor, and return the array."""
         array[part] *= factor
@@ -175,7 +181,9 @@ class Backend(ABC):
 
         A library that works there with threads does so itself, to leave each part in its own core's cache.
         """
-        return host.__imul__
+        if host.itemsize >= 4:  # a narrower dtype would round the factor to one of a few values
+            return host.__imul__
+        return lambda factor: np.multiply(host, np.float32(factor), host, casting="unsafe")
 
     def keeps_nothing(self, operation: Operation, hosts: Sequence[HostArray]) -> bool:
         """Return whether this operation, which has run, cannot carry anything from one call to the next."""

@@ -96,8 +96,12 @@ class TorchBackend(Backend):
     def empty(self, shape: Shape) -> Array:
         return torch.empty(shape, dtype=self.torch_dtype, device=self.device)
 
-    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+    def assign(self, array: Array, part: Any, values: Array) -> None:
         with torch.no_grad():  # the user's code may have asked for the array's gradient
+            array[part] = values
+
+    def scaled(self, array: Array, part: Any, factor: float) -> Array:
+        with torch.no_grad():
             torch.mul(view := array[part], factor, out=view)
         return array
 

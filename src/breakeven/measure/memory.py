@@ -72,6 +72,8 @@ def _job_needs(job: Job, row: Row) -> Counter[str]:
     """Return what a job holds during a race: its inputs, its output, and a second output while it runs."""
     output = row.bytes_out or 0
     size = max(row.bytes or 0, (row.bytes_in or 0) + output) + output
+    if row.inputs:  # the user's code also has copies of its inputs for queued launches, and a checked output
+        size += (row.bytes_in or 0) * min(job.repeat, 4) + output
     if not job.target.is_accelerator:
         return Counter({HOST: size})
     # The host holds a second copy if that is pinned, or if the device's arrays are in the host's memory.

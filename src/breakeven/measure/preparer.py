@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import CaseData
 
 COUNTER_START_S = 10  # the time to import a library that counts FLOPs
+# Refining a case may take these seconds, and this many times as long as preparing it did.
+REFINING_S, REFINING_FACTOR = 3, 5
 
 
 class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
@@ -34,6 +37,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         self.runner, self.jobs = runner, list(jobs)
         self._dtypes = grouped(dict.fromkeys(job.case for job in self.jobs), lambda x: (x.workload, x.shape))
         self._outcomes: dict[Case, CaseData | Measurement] = {}
+        self._unrefinable: set[str] = set()
         self._trials: dict[Case, list[Trial]] = {}
         self._timed_out: list[Case] = []
         self._uncountable: set[str] = set()  # the workloads whose FLOP count has killed a worker or timed out
@@ -85,6 +89,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
             )
         try:
             runner.call(worker, preparing.load, case)
+            start = time.monotonic()
             outcome = runner.call(worker, preparing.prepare, runner.descriptor, case, checkout, limit=limit)
         except WorkerDied as error:
             self.close()
@@ -96,12 +101,31 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         if isinstance(outcome, OSError):
             raise outcome
         if isinstance(outcome, CaseData) and outcome.columns:
+            prepared_in_s = time.monotonic() - start
             runner.recorder.describe(case, outcome.columns, self._count_flops(worker, case))
+            outcome = outcome if checkout else self._refined(outcome, prepared_in_s)
         if isinstance(outcome, CaseData) and outcome.difference:
             ours = replace(case, workload=workload.plain_name)
             for job in (job for job in self.jobs if job.case == ours):
                 runner.recorder.record(job, Measurement("inaccurate", [outcome.difference]))
         return outcome
+
+    def _refined(self, data: CaseData, prepared_in_s: float) -> CaseData:
+        """Return the improved data, or this data if the user's code hangs or crashes on the attempt."""
+        runner, name, worker = (
+            self.runner,
+            data.case.workload,
+            self._workers.get(workloads.find(data.case.workload).tree),
+        )
+        if name in self._unrefinable or not worker:
+            return data
+        try:
+            limit = REFINING_S + REFINING_FACTOR * prepared_in_s
+            return runner.call(worker, preparing.refined, runner.descriptor, data, limit=limit)
+        except WorkerDied:
+            self._unrefinable.add(name)
+            self.close()
+        return data
 
     def harder_inputs(self, case: Case) -> list[Trial]:
         """Return harder forms of a case's inputs. There are none if the code crashes or hangs on them."""

@@ -50,6 +50,7 @@ def _casting(kind: type) -> type:
     methods = {
         "__call__": make,
         "__instancecheck__": lambda _, value: isinstance(value, kind),
+        "__subclasscheck__": lambda _, other: issubclass(other, kind),
         "__eq__": lambda cls, other: other is cls or kind == other,
         "__hash__": lambda _: hash(kind),
     }

@@ -61,7 +61,7 @@ class InputBuffer:
         else:
             if tuple(self.array.shape) != self.source.shape:
                 self.array = self._placed()
-            self.array[part] = self.backend.upload(np.array(values, order="C"))
+            self.backend.assign(self.array, part, self.backend.upload(np.array(values, order="C")))
 
     def values(self) -> HostArray:
         """Return what it holds now, in memory that no call can change."""
@@ -96,12 +96,13 @@ class InputBuffer:
 
     def _scaling(self, is_restored: bool) -> Step:
         """Return a step that gives the part a new factor. Unless it `is_restored`, it has the last one."""
-        multiply, draw, last = self.multiplier(), _generator.random, 1.0
-        top, spread = variation.factors(self.error_limit)
+        multiply, draw, last, place = self.multiplier(), _generator.random, 1.0, _generator.random()
+        spread = min(variation.spread(self.error_limit), self.how.max_spread)
 
         def step() -> None:
-            nonlocal last
-            factor = top - spread * draw()
+            nonlocal last, place
+            place = (place + 0.25 + draw() / 2) % 1  # far enough from the last to change a 16-bit value
+            factor = 1 - spread * (1 + place)
             multiply(factor / last)
             last = 1.0 if is_restored else factor
 

@@ -20,6 +20,7 @@ from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 
 # Noisy values have nearly the reference's distribution. In another order, they must fit this much better.
 OTHER_FORM_GAIN = 100
+UNVARIED = "it has no array that can be varied, so this is the time of a call that repeats the one before"
 # The typical value is the median of about this many, but no less than this share of their root mean square.
 SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.01
 
@@ -144,7 +145,13 @@ class UserChecker(AccuracyChecker):
         if not is_integral(exact):
             typical = max(_typical(exact, self.data.case.dtype), self.data.cancelled.get(position, 0))
             return accuracy.wrong_values(array, exact, self.limit, typical)
-        return {} if self.allows_some_integers else accuracy.wrong_values(array, exact.astype(float), 0, 1)
+        return {} if self.allows_some_integers else self._wrong_integers(array, exact)
+
+    def _wrong_integers(self, array: HostArray, exact: HostArray) -> dict[int, float]:
+        wrong = accuracy.wrong_values(array, exact.astype(float), 0, 1)
+        if not self.data.rounds_floats:
+            return wrong
+        return {at: x for at, x in wrong.items() if abs(float(array.flat[at]) - float(exact.flat[at])) > 1}
 
     def wrong_values(
         self, output: Sequence[Any], again: Callable[[], Sequence[Any]], nudged: Iterable[Nudged]
@@ -195,4 +202,6 @@ class UserChecker(AccuracyChecker):
         if coarse := [each for each in others if each.itemsize <= dtype.itemsize]:
             raise WrongOutput(f"it returns {coarse[0]}, not {dtype.storage}")
         widening = "a wider scalar, array or cast within it may have slowed it"
-        return [*self.data.notes, *(f"it returns {each}, not {dtype.storage}: {widening}" for each in others)]
+        is_unvaried = self.data.is_repeatable and not any(each.varies for each in self.data.variations)
+        notes = [*self.data.notes, *([UNVARIED] if is_unvaried else [])]
+        return [*notes, *(f"it returns {each}, not {dtype.storage}: {widening}" for each in others)]

@@ -11,15 +11,16 @@ import numpy as np
 from breakeven.backends.base import Backend
 from breakeven.core import host
 from breakeven.core.arrays import Array, HostArray, Operation
-from breakeven.user.arguments import is_integral, returning_inputs
+from breakeven.core.errors import Unsupported
+from breakeven.user.arguments import Sparse, is_integral, returning_inputs
 from breakeven.user.buffers import InputBuffer, Step
 from breakeven.user.footprint import written_part
 from breakeven.user.reference import UserCaseData
 from breakeven.user.variation import Part
 
 # Launches that are queued together cannot be prepared one by one, and so each gets copies of its own. If they
-# overwrite nothing, they go round this many.
-MAX_SPARES = 31
+# overwrite nothing, they go round this many. More than a few must fit in so many bytes.
+MAX_SPARES, FEW_SPARES, MAX_SPARE_BYTES = 31, 3, 2**28
 # Smaller inputs stay in a core's own cache. Larger ones are back in the last level after so many passes.
 MIN_SHARED_CACHE_BYTES, REFILLS = 2**22, 4
 # An input is scaled where it lies, which touches no other memory. Its roundings add up for so many calls.
@@ -50,10 +51,7 @@ class Feeder:
         self.backend, self.operation, self.data, self.error_limit = backend, operation, data, error_limit
         # An output buffer starts as NaN, so that an unwritten element shows. It needs no restoring.
         self._poisoned = [at for at in data.output_buffers if not is_integral(hosts[at])]
-        self.sources = [
-            np.broadcast_to(np.array(np.nan, x.dtype), x.shape) if at in self._poisoned else x
-            for at, x in enumerate(hosts)
-        ]
+        self.sources = [np.full_like(x, np.nan) if at in self._poisoned else x for at, x in enumerate(hosts)]
         self.staying = [*data.resident, *data.output_buffers]  # the inputs that no request uploads
         # `cold` pays for the weights' upload, but not for our own copies on the host.
         self._staying = {} if backend.shares_host_memory else {at: self._buffer(at) for at in data.resident}
@@ -138,12 +136,21 @@ class Feeder:
         return sum(source.nbytes for at, source in enumerate(self.sources) if self._needs_spare(at))
 
     def _needs_spare(self, at: int) -> bool:
-        return self.data.variations[at].varies or (at in self.written and at not in self._poisoned)
+        """A sparse matrix gets none, because it would be put together anew within the clock."""
+        is_sparse = any(isinstance(each, Sparse) and 0 <= at - each.start < 3 for each in self.data.slots)
+        is_changed = self.data.variations[at].varies or (at in self.written and at not in self._poisoned)
+        return is_changed and not (is_sparse and at not in self.data.changed)
 
     def _after_others(self, work: Operation, count: int, steps: list[Step]) -> Operation:
         """Return the work with this many launches before it, on copies whose renewal is added to `steps`."""
         needy = [] if self.backend.immutable else list(filter(self._needs_spare, range(len(self.sources))))
-        sets = count if any(at in self.written for at in needy) else min(count, MAX_SPARES)
+        sets = min(count, max(FEW_SPARES, MAX_SPARE_BYTES // max(1, self.renewed_bytes())))
+        if not any(at in self.written for at in needy):
+            sets = min(sets, MAX_SPARES)
+        elif sets < count and self._has_learnt:
+            raise Unsupported(
+                f"it overwrites its inputs, and there is no room for {count} copies: lower --repeat"
+            )
         for key in itertools.product(range(sets), needy):
             if key not in self._spares:
                 self._spares[key] = self._buffer(key[1])

@@ -43,7 +43,7 @@ class UserOperation(BoundOperation):
         self.feeder, self.examiner = feeder, examiner
         self.output, self.fetch = lambda: None, self._fetch
         self._buffers: Sequence[InputBuffer] = ()  # those of the latest timed call
-        self._is_timed_by_events = self._returns_plain = False
+        self._has_device_clock = self._is_stream_checked = self._returns_plain = False
 
     @functools.cached_property
     def _plain(self) -> frozenset[type]:
@@ -144,6 +144,7 @@ class UserOperation(BoundOperation):
         self, inputs: Sequence[Array], out: Array, seconds: float, cache_bytes: int
     ) -> DeviceClock:
         backend, feeder, buffers = self.backend, self.feeder, self._buffers
+        self._has_device_clock = True
         if not isinstance(backend, CudaBackend):  # a compiled program keeps nothing, and changes no input
             with feeder.fixed(feeder.sources):
                 work = feeder.prepare(buffers)
@@ -152,7 +153,6 @@ class UserOperation(BoundOperation):
         # Each call between two events has inputs of its own. Together they must still fit the cache.
         fitting = cache_bytes // 2 // max(1, self.repeat * feeder.renewed_bytes())
         calls = max(1, min(calls_between_events(self.repeat, seconds), fitting))
-        self._is_timed_by_events = True
 
         def queued(work: Operation) -> Call:
             return whole_call(work, [each.array for each in buffers])
@@ -238,11 +238,14 @@ class UserOperation(BoundOperation):
     def check(self, checker: Callable[[], AccuracyChecker], output: Any, again: Callable[[], Any]) -> Verdict:
         def rerun(values: Sequence[HostArray]) -> Captured:
             with self.feeder.fixed(values):
+                if self.backend.immutable and self._has_device_clock:  # that clock holds on to its inputs
+                    return self.captured(self.resident((), None).run(), is_fetched=False)
                 return again()
 
         verdict = self.examiner.verdict(checker, output, self.feeder.sources, rerun)
-        if self._is_timed_by_events and not verdict.fault:
-            self._is_timed_by_events = False  # once is enough
+        has_events = self._has_device_clock and isinstance(self.backend, CudaBackend)
+        if has_events and not (verdict.fault or self._is_stream_checked):
+            self._is_stream_checked = True
             judge = checker()
             assert isinstance(judge, UserChecker)
             # The first try loads the kernels that copy, which waits for the whole device.
@@ -264,7 +267,7 @@ class UserOperation(BoundOperation):
         self._poison_free_memory()
         backend.block(PROBE_CYCLES)
         for array, values in arriving:
-            array[...] = values
+            backend.assign(array, ..., values)
         outputs = leaves(work(*[each.array for each in buffers]))
         found = self._fetch([copy(x) if type(x) in backend.array_classes else x for x in outputs])
         self.feeder.quick_calls = 0  # the inputs are no longer as those steps left them

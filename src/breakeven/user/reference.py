@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,12 @@ from breakeven.user.cancellation import cancelled_scales, magnitude
 from breakeven.user.errors import UserCodeError
 from breakeven.user.reruns import InputUse, Reruns, Returned, agree, disturbed
 from breakeven.user.trees import skeleton
-from breakeven.user.variation import Variation
+from breakeven.user.variation import Variation, has_fractions, spread
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import ArrayStore, CaseData, storage_of
 
 NO_WORK = "it returns only its inputs, or views of them, so there is no work to time"
 CACHED_RESULT = "it hands out an earlier result again, so only its cache would be timed"
-UNVARIED = "it has no array that can be varied, so this is the time of a call that repeats the one before"
 
 
 def as_real(array: HostArray) -> HostArray:
@@ -63,6 +62,7 @@ class UserCaseData(CaseData):
     output_bytes: list[int]  # the size of each array that it makes
     variations: tuple[Variation, ...]  # how each input differs from call to call
     varies_answer: bool  # that changes its answer
+    rounds_floats: bool  # it may make integers of floats, although no input has fractions
     is_repeatable: bool  # the same inputs give the same answer
     cancelled: dict[int, float]  # what each output is measured against if it is zero except for rounding
     forms: tuple[Any, Any]  # the skeletons of its output and of its reference
@@ -97,7 +97,8 @@ class ReferenceRun:
             [x for x, view in zip(returned, views, strict=True) if not view]
         )
         self.use = InputUse(reruns, given, self.outputs)
-        if not self.use.plan.change:
+        self.plan = self.use.planner.plan(self.use.groups, reorders=False)
+        if not self.plan.change:
             self._check_depends_on_inputs()
         floats = [each for each in self.inputs if not is_integral(each)]
         self.cancelled = cancelled_scales(floats, self.outputs, reruns.with_floats)
@@ -106,7 +107,6 @@ class ReferenceRun:
         narrow = min(float_dtypes - {"float64"}, default="")
         remarks = {
             "it prints, which is in its time unless jax compiles it": printed.getvalue(),
-            UNVARIED: self.is_repeatable and not any(each.varies for each in self.use.plan.variations),
             f"it returns {narrow} even for float64 inputs, so its reference is no finer": narrow,
         }
         self.notes = [remark for remark, holds in remarks.items() if holds]
@@ -153,6 +153,17 @@ class ReferenceRun:
                 "it gives the same answer on other inputs: it ignores them, or keeps an earlier result"
             )
 
+    def _rounds_floats(self) -> bool:
+        if any(map(has_fractions, self.inputs)) or not any(map(is_integral, self.outputs)):
+            return False
+        return self.workload.library != "numpy" or self.reruns.makes_floats
+
+    def refined(self, data: UserCaseData, error_limit: float) -> UserCaseData:
+        """Return the data with bolder variations of the user's own arrays. Code may hang on those."""
+        planner = self.use.planner
+        plan = planner.widened(planner.plan(self.use.groups, reorders=True), spread(error_limit))
+        return replace(data, variations=plan.variations, varies_answer=bool(plan.change))
+
     def case_data(self, case: Case) -> UserCaseData:
         """Store the inputs in the case's dtype. The outputs' bytes are counted in that dtype too."""
         streams = [self.store.append(each, case.dtype) for each in self.inputs]
@@ -185,8 +196,9 @@ class ReferenceRun:
             returns_inputs=self.returns_inputs,
             output_buffers=self.use.output_buffers,
             output_bytes=list(map(size, self.made)),
-            variations=self.use.plan.variations,
-            varies_answer=bool(self.use.plan.change),
+            variations=self.plan.variations,
+            varies_answer=bool(self.plan.change),
+            rounds_floats=self._rounds_floats(),
             is_repeatable=self.is_repeatable,
             cancelled=self.cancelled,
             forms=self.forms,

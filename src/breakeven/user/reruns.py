@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from breakeven.core.arrays import HostArray
-from breakeven.user import variation
 from breakeven.user.arguments import Inputs, Sparse, is_integral
 from breakeven.user.cancellation import magnitude
 from breakeven.user.footprint import SMALL_PART, differs, read_part
-from breakeven.user.variation import Part
+from breakeven.user.variation import Part, Planner
 from breakeven.workloads.store import SEED
 
 # Two runs may differ by this much, because threads add their parts up in any order.
@@ -88,6 +87,21 @@ class Reruns:
         outputs = self.attempt([x if is_integral(x) else change(x) for x in self.inputs])
         return outputs and [each.copy() for each in outputs]
 
+    @functools.cached_property
+    def makes_floats(self) -> bool:
+        """Return whether code for numpy derives an array of floats from its inputs."""
+        kinds = set[str]()
+
+        class Watched(np.ndarray[Any, Any]):
+            """Notes the kind of each array that is made from it."""
+
+            def __array_finalize__(self, _: object) -> None:
+                kinds.add(self.dtype.kind)
+
+        with contextlib.suppress(Exception):
+            self.exact([np.copy(each).view(Watched) for each in self.inputs])
+        return "f" in kinds
+
     def with_one(self, position: int, array: HostArray) -> list[HostArray] | None:
         """Return the outputs when one input is replaced, or None if the code raises."""
         return self.attempt([array if at == position else x for at, x in enumerate(self.inputs)])
@@ -103,16 +117,13 @@ class InputUse:
         self.output_buffers = [at for at, final in finals.items() if self._is_only_written(at, final)]
         read = [at for at in range(len(given.arrays)) if at not in self.output_buffers]
         starts = (each.start for each in given.slots if isinstance(each, Sparse))
-        self.plan = variation.plan(
-            reruns.inputs,
-            functools.cache(self._read_part),
-            outputs,
-            self._on_other_values,
-            # Weights stay the same in a real program too, so they vary only if nothing else can.
-            groups=[[at for at in read if at not in given.resident], read],
-            generated=[at for at, each in enumerate(given.arrays) if isinstance(each, tuple)],
-            structures=[start + offset for start in starts for offset in range(3)],
+        generated = [at for at, each in enumerate(given.arrays) if isinstance(each, tuple)]
+        structures = [start + offset for start in starts for offset in range(3)]
+        self.planner = Planner(
+            reruns.inputs, outputs, self._read_part, self._on_other_values, generated, structures
         )
+        # Weights stay the same in a real program too, so they vary only if nothing else can.
+        self.groups = [at for at in read if at not in given.resident], read
 
     def _is_only_written(self, position: int, final: HostArray) -> bool:
         """Return whether the answer, and what this input ends up as, are the same whatever it held before."""
@@ -122,7 +133,8 @@ class InputUse:
             return bool(outputs and agree([*self.outputs, final], [*outputs, self.reruns.working[position]]))
 
         if is_integral(given := self.reruns.inputs[position]):
-            return has_no_effect(given ^ True)
+            # The wildest comes last, as these may be indices.
+            return all(map(has_no_effect, (given ^ True, np.zeros_like(given), np.flip(given), ~given)))
         # A solver may reach the same answer from any start, but not from NaN.
         return has_no_effect(disturbed(0.5, given)) and has_no_effect(np.full_like(given, np.nan))
 

@@ -41,7 +41,8 @@ def rival_data(workload: UserWorkload, store: ArrayStore, case: Case, checkout: 
         assert isinstance(checkout, UserCaseData)
         difference = _difference(workload, data, checkout)
         if not difference and checkout.output_buffers == data.output_buffers:
-            data = replace(data, variations=checkout.variations)  # so that both sides are prepared alike
+            # Both sides are then prepared alike.
+            data = replace(data, variations=checkout.variations, varies_answer=checkout.varies_answer)
     else:
         difference = f"its inputs have the shapes {checkout.shapes}, not {shapes}"
     return replace(data, difference=difference and f"it does not give the revision's result: {difference}")

@@ -5,10 +5,11 @@ the gentlest change first, and keeps the first one that the code accepts and tha
 """
 
 import enum
+import functools
 import itertools
 import math
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
@@ -40,6 +41,7 @@ class Variation(NamedTuple):
     scales: bool = False  # it is multiplied by a factor near 1
     order: Order = Order.KEPT
     is_sorted: bool = False  # it must stay so
+    max_spread: float = MIN_SPREAD  # the code is known to accept the factors of this one
     offset: float = 0.0  # this is added first, because no factor or order changes zeros
     part: Part = ...  # the answer depends on nothing else, and touching the rest would only empty the caches
 
@@ -83,10 +85,9 @@ class Variation(NamedTuple):
         return result
 
 
-def factors(error_limit: float) -> tuple[float, float]:
-    """Return the largest factor, and the spread below it. Probabilities and the like stay in their range."""
-    spread = min(max(LIMITS_PER_SPREAD * error_limit, MIN_SPREAD), MAX_SPREAD)
-    return 1 - spread, spread
+def spread(error_limit: float) -> float:
+    """Return the spread of the factors. They lie below 1, so that probabilities stay in their range."""
+    return min(max(LIMITS_PER_SPREAD * error_limit, MIN_SPREAD), MAX_SPREAD)
 
 
 def has_fractions(array: HostArray) -> bool:
@@ -97,13 +98,13 @@ def has_fractions(array: HostArray) -> bool:
 def _steps(array: HostArray, is_generated: bool, is_structure: bool) -> list[Variation]:
     """Return the ways to vary the array, from the gentlest. Every array has as many."""
     if is_generated:  # its values mean nothing
-        return [Variation(True, Order.SHUFFLED)] * (STEPS - 1) + [Variation(True, Order.RESAMPLED)]
+        orders = [Order.SHUFFLED] * (STEPS - 1) + [Order.RESAMPLED]
+        return [Variation(True, order, max_spread=MAX_SPREAD) for order in orders]
     scaled = Variation(has_fractions(array))
-    if is_structure:
+    if is_structure or not array.size:
         return [scaled] * STEPS
-    if (
-        array.dtype.kind in "fc" and not scaled.scales and (array == array.flat[:1]).all()
-    ):  # such as a state at rest
+    is_uniform = array.dtype.kind in "fc" and (array == array.flat[0]).all()  # as a state at rest is
+    if is_uniform and not scaled.scales:
         return [Variation()] * (STEPS - 1) + [Variation(True, offset=0 if array.any() else SMALL_OFFSET)]
     # Short integers are pixels or samples. Longer ones may be indices, and then their order may be the work.
     is_signal = array.dtype.kind in "iu" and array.itemsize <= 2
@@ -134,43 +135,62 @@ class Plan(NamedTuple):
     change: float = 0.0
 
 
-def plan(
-    inputs: Sequence[HostArray],
-    part_of: Callable[[int], Part],
-    outputs: Sequence[HostArray],
-    attempt: Callable[[list[HostArray]], list[HostArray] | None],
-    *,
-    groups: Sequence[Collection[int]],
-    generated: Collection[int],
-    structures: Collection[int],
-) -> Plan:
-    """Choose how the inputs vary. `attempt` gives the outputs for other inputs, or None if they do not suit.
+class Planner:
+    """Chooses how the inputs vary. `attempt` gives the outputs for other inputs, or None if they do not suit.
 
-    `groups` hold the positions that may vary, and a later one is used only if no earlier one moves the
-    answer. `generated` inputs are standard normal, and `structures` are the arrays of a sparse matrix.
+    `generated` inputs are standard normal, and `structures` are the arrays of a sparse matrix.
     """
-    generator, best = random.Random(0), Plan((Variation(),) * len(inputs))
 
-    def candidates(group: Collection[int]) -> Iterator[tuple[Variation, ...]]:
-        steps = [
-            _steps(array, at in generated, at in structures) if at in group else [Variation()] * STEPS
-            for at, array in enumerate(inputs)
-        ]
-        for step in zip(*steps, strict=True):
-            yield tuple(x._replace(part=part_of(at)) if x.varies else x for at, x in enumerate(step))
+    def __init__(
+        self,
+        inputs: Sequence[HostArray],
+        outputs: Sequence[HostArray],
+        part_of: Callable[[int], Part],
+        attempt: Callable[[list[HostArray]], list[HostArray] | None],
+        generated: Collection[int],
+        structures: Collection[int],
+    ) -> None:
+        self.inputs, self.outputs, self.generated = inputs, outputs, generated
+        self._part_of, self._attempt = functools.cache(part_of), attempt
+        self._steps = functools.cache(lambda at: _steps(inputs[at], at in generated, at in structures))
+        self._changes: dict[str, float | None] = {}
 
-    tried = set[str]()
-    for group in groups:
-        for variations in candidates(group):
-            if str(variations) in tried or not any(each.varies for each in variations):
-                continue
-            tried.add(str(variations))
-            varied = [x.applied(inputs[at], generator, factors(0)[0]) for at, x in enumerate(variations)]
-            others = None if all(map(np.array_equal, varied, inputs)) else attempt(varied)
-            if others is not None and (change := _change(outputs, others)) >= best.change:
-                best = Plan(variations, change)
-            if best.change >= CLEAR_CHANGE:
-                return best
-        if best.change:
-            break
-    return best
+    def _change(self, variations: Sequence[Variation], with_spread: float = MIN_SPREAD) -> float | None:
+        """Return how far they move the answer at their lowest factor, or None if they do not suit."""
+        if (key := f"{variations} {with_spread}") not in self._changes:
+            generator, lowest = random.Random(0), 1 - 2 * with_spread
+            varied = [x.applied(self.inputs[at], generator, lowest) for at, x in enumerate(variations)]
+            others = None if all(map(np.array_equal, varied, self.inputs)) else self._attempt(varied)
+            self._changes[key] = None if others is None else _change(self.outputs, others)
+        return self._changes[key]
+
+    def plan(self, groups: Sequence[Collection[int]], reorders: bool) -> Plan:
+        """Return the gentlest variations that clearly move the answer, or else those that move it most.
+
+        `groups` hold the positions that may vary, and a later one is used only if no earlier one moves it.
+        The user's own data keeps its order unless the plan `reorders` it.
+        """
+
+        def variation(at: int, step: int, group: Collection[int]) -> Variation:
+            found = self._steps(at)[step] if at in group else Variation()
+            found = found if reorders or at in self.generated else found._replace(order=Order.KEPT)
+            return found._replace(part=self._part_of(at)) if found.varies else Variation()
+
+        best = Plan((Variation(),) * len(self.inputs))
+        for group in groups:
+            for step in range(STEPS):
+                variations = tuple(variation(at, step, group) for at in range(len(self.inputs)))
+                if (change := self._change(variations)) is not None and change >= best.change:
+                    best = Plan(variations, change)
+                if best.change >= CLEAR_CHANGE:
+                    return best
+            if best.change:
+                break
+        return best
+
+    def widened(self, plan: Plan, wanted: float) -> Plan:
+        """Return the plan with factors of the spread that is `wanted`, if the code accepts them."""
+        is_narrow = any(each.scales and each.max_spread < wanted for each in plan.variations)
+        if not is_narrow or self._change(plan.variations, wanted) is None:
+            return plan
+        return plan._replace(variations=tuple(each._replace(max_spread=wanted) for each in plan.variations))

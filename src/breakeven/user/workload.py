@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape, spelling
@@ -154,6 +156,12 @@ class UserWorkload(RunnableWorkload):
 
     def prepare(self, store: ArrayStore, case: Case) -> CaseData:
         return run_reference(self, case.shape, store).case_data(case)
+
+    def refined(self, store: ArrayStore, data: CaseData) -> CaseData:
+        assert isinstance(data, UserCaseData)
+        with np.errstate(all="ignore"):
+            run = run_reference(self, data.case.shape, store)
+            return run.refined(data, self.error_limit(data.case.dtype, "default"))
 
     def count_flops(self, store: ArrayStore, case: Case) -> FlopCount:
         return run_reference(self, case.shape, store).flops

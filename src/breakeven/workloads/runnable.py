@@ -82,6 +82,10 @@ class RunnableWorkload(Workload):
     def prepare(self, store: ArrayStore, case: Case) -> CaseData:
         """Write the inputs and the FP64 reference to the store."""
 
+    def refined(self, store: ArrayStore, data: CaseData) -> CaseData:
+        """Improve the data of a case that has just been prepared. If this never returns, the data stands."""
+        return data
+
     def count_flops(self, store: ArrayStore, case: Case) -> FlopCount:
         """Return the FLOPs of a case that has just been prepared."""
         return FlopCount(self.columns(case).get("flops"))

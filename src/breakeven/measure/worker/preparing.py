@@ -55,6 +55,10 @@ def prepare(
         return Measurement("failed", [f"the FP64 reference failed: {workload.describe_error(error)}"])
 
 
+def refined(descriptor: int, data: CaseData) -> CaseData:
+    return workloads.find(data.case.workload).refined(_store(descriptor), data)
+
+
 def count_flops(descriptor: int, case: Case) -> FlopCount:
     return workloads.find(case.workload).count_flops(_store(descriptor), case)
 

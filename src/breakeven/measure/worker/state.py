@@ -97,7 +97,10 @@ class WorkerState:
         """Free everything that only the current race needed."""
         for tree in filter(None, {each.job.workload.tree for each in self.running.values()}):
             tree.record_libraries()
+        has_cycles = any(each.timer.bound.renews_inputs for each in self.running.values())
         self.running, self.padding, self.displaced, self.uploads = {}, [], {}, {}
+        if has_cycles:
+            gc.collect()
         self.streams = {key: x for key, x in self.streams.items() if key.is_shared and self.keeps_streams}
         if self.backend:
             self.backend.release()
