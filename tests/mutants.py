@@ -205,7 +205,7 @@ MUTANTS = {
         ON_HOST,
     ),
     "own: values repeat": ("user/buffers.py", "spread * (1 + place)", "spread", OWN_CALL),
-    "own: nothing is restored": (FEEDING, "else self.written.get(at))", "else None)", OWN_CALL),
+    "own: nothing is restored": (FEEDING, "else self.written.get(at),", "else None,", OWN_CALL),
     "own: an old answer is in the memory": (USER, "if self.feeder.has_run:", "if False:", OWN_CALL),
     "own: only the first turn is checked": (
         "measure/worker/state.py",
@@ -227,7 +227,12 @@ MUTANTS = {
         "nudged",
         ON_VALUES,
     ),
-    "against: one build races itself": ("revisions/review.py", "if builds and (", "if False and (", AGAINST),
+    "against: one build races itself": (
+        "revisions/review.py",
+        "if builds and sources:",
+        "if False:",
+        AGAINST,
+    ),
     "ranking: the slowest leads": (
         RANKING,
         "return rounded(self.score",

@@ -101,7 +101,7 @@ def test_a_gate_with_nothing_to_compare_fails(compare, after):
     assert done.returncode == 1 and "nothing to compare" in done.said
 
 
-@pytest.mark.parametrize(("last", "opening"), [(1, "passes for all 2 files"), (2, "fails for c")])
+@pytest.mark.parametrize(("last", "opening"), [(1, "passes for all 2 files"), (2, "fails for box (c.csv)")])
 def test_with_several_files_the_first_verdict_is_that_of_the_exit_status(compare, last, opening):
     done = compare([timed()], [timed()], [timed(last)], flags="--fail-above 10%")
     assert done.stdout.startswith(f"The gate at 10% {opening}") and done.returncode == last - 1

@@ -116,7 +116,7 @@ def test_a_failed_start_is_tried_again_at_once_and_on_a_resume(tmp_path, monkeyp
 
 def test_a_budget_buys_requests_before_cold_rows():
     shapes = [(size,) * 3 for size in range(16, 48, 4)]
-    options = {"workload": "gemm", "shape": shapes, "scope": "cold,request", "on": "torch:cpu", "budget": 25}
+    options = {"workload": "gemm", "shape": shapes, "scope": "cold,request", "on": "torch:cpu", "budget": 40}
     recorder, _ = estimated_run.run(SMALL_T4_HOST, **options)
     assert {row.scope for row in recorder.left_out} == {"cold"}
     assert {row.passes >= 3 for row in recorder.rows.values() if row.scope == "request"} == {True}

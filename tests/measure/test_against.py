@@ -99,6 +99,12 @@ def test_a_fault_that_the_revision_has_too_is_not_blamed_on_the_checkout(reposit
         ("src/shop/pricing.py", "2 * x", "2.01 * x", "does not give the revision's result"),
         ("src/shop/pricing.py", "2 * x", "2 * y", "NameError"),
         ("src/shop/pricing.py", "import time", "import time,", "no longer runs"),
+        (
+            "mine.py",
+            "pricing.total(x)",
+            "vars(pricing).setdefault(x.dtype.name, 2 * x).copy()",
+            "on other inputs",
+        ),
         ("mine.py", "def price", "def cost", "no longer has price"),
     ],
 )
@@ -129,7 +135,7 @@ def test_each_side_has_its_own_source_of_a_package_that_pip_has_copied(repositor
         ("mine.py --against mian", "unknown revision 'mian'"),
         ("mine.py --against=--all", "unknown revision '--all'"),
         ("gemm --against main", "name only files"),
-        ("new.py --against main", "at main, cannot read new.py"),
+        ("new.py --against main", "main does not have new.py"),
         ("mine.py --against main --time-limit 0", "--time-limit must be"),
         ("mine.py --build make", "needs --against"),
         ("mine.py --fail-above 5%", "needs --against"),
@@ -184,6 +190,43 @@ def test_changed_native_code_needs_a_build_and_is_then_seen(compiled, race, comm
     ]:
         done = command("run", *GATE.split(), "--build", build)
         assert done.returncode == wanted and cause in " ".join((done.stdout + done.stderr).split())
+
+
+def test_an_old_build_in_the_working_tree_is_neither_used_nor_touched(compiled, command):
+    edit(compiled / "k.c", "1000", "30000")
+    old = (compiled / "src/shop/k.so").read_bytes()
+    done = command("run", *GATE.split(), "--build", f"test -e src/shop/k.so || {BUILD}")
+    assert done.returncode == 1 and "more than 100% slower" in done.stdout
+    assert (compiled / "src/shop/k.so").read_bytes() == old
+
+
+@pytest.mark.parametrize("name", ["src/shop/doc/k.c", "src/shop/_build.py", "license_check.c"])
+def test_a_source_is_not_taken_for_prose_or_for_an_unused_module(compiled, race, name):
+    (compiled / name).parent.mkdir(exist_ok=True)
+    (compiled / name).write_text("")
+    status, said = race()
+    assert status == 2 and f"{name} changed" in said
+
+
+def test_a_program_that_a_shell_runs_is_a_build_too(repository, race):
+    (repository / ".gitignore").write_text("helper")
+    (repository / "mine.py").write_text(
+        SPEED.format(imports="import os", call="x + os.system('./helper -q')")
+    )
+    commit()
+    shutil.copy(shutil.which("true"), "helper")
+    (repository / "helper.c").write_text("")
+    status, said = race()
+    assert status == 2 and "the same build of helper" in said
+
+
+def test_a_child_process_imports_its_own_side(repository, race):
+    call = "x + subprocess.call([sys.executable, '-Sc', 'from shop import pricing; pricing.total(1)'])"
+    (repository / "mine.py").write_text(SPEED.format(imports="import subprocess, sys", call=call))
+    commit()
+    edit(repository / "src/shop/pricing.py", "2 * x", "exit(3)")
+    status, said = race()
+    assert status == 1 and "does not give the revision's result" in said
 
 
 def test_a_build_that_is_shared_is_no_obstacle_to_a_change_in_python_or_prose(compiled, race):
@@ -241,8 +284,10 @@ def test_a_build_that_installs_gives_each_side_what_it_installed(site, compiled,
     install_as_from_a_wheel(compiled, site, ["k.so"])
     (compiled / "src/shop/k.so").unlink()
     edit(compiled / "k.c", "1000", "30000")
+    before = {x: x.read_bytes() for x in site.rglob("*") if x.is_file()}
     done = command("run", *GATE.split(), "--build", f"gcc -shared -fPIC k.c -o {site}/shop/k.so")
     assert done.returncode == 1 and "more than 100% slower" in done.stdout
+    assert {x: x.read_bytes() for x in site.rglob("*") if x.is_file()} == before
 
 
 def test_a_copy_of_the_package_that_nothing_records_is_named(repository, site, race):
@@ -314,3 +359,12 @@ def test_a_file_of_git_lfs_that_the_checkout_lacks_is_not_fetched_for_the_revisi
         pointer,
         "weights\n",
     ]
+
+
+def test_a_branch_that_caches_what_one_input_gives_is_broken(repository, race):
+    text = SPEED.format(imports="SEEN = {}", call="x + np.tanh(w)").replace("work(x)", "work(x, w)")
+    (repository / "mine.py").write_text(text.replace('"n"}', '"n", "w": "n"}'))
+    commit()
+    edit(repository / "mine.py", "np.tanh(w)", "SEEN.setdefault(w.dtype, np.tanh(w))")
+    status, said = race()
+    assert status == 1 and "stays the same when its array 2 changes" in said

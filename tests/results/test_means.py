@@ -21,8 +21,10 @@ OWN = {"workload": "mine", "inputs": "1024", "bytes": 8192, "bytes_in": 4096, "b
 def timed(seconds, tails=(1, 1, 1), seed=0, **columns):
     generator = np.random.default_rng(seed)
     times = seconds * np.exp(generator.normal(0, 0.01, (len(tails), 8)))
-    races = {f"{at:x}": [TurnTime(x, False, [x]) for x in each] for at, each in enumerate(times.tolist())}
-    runs = {key: LongRun(792, tail) for key, tail in zip(races, tails, strict=True)}
+    races = {f"{at:x}": [TurnTime(x) for x in each] for at, each in enumerate(times.tolist())}
+    runs = {
+        key: LongRun(792, 1.5 * seconds * tail, 1.5 * seconds) for key, tail in zip(races, tails, strict=True)
+    }
     return with_times(row(passes=len(tails), **OWN | columns), races, times.ravel().tolist(), None, runs)
 
 
@@ -30,7 +32,7 @@ def test_a_row_s_mean_is_that_of_its_samples_and_its_long_runs():
     generator = np.random.default_rng(0)
     for _ in range(50):
         turns = [generator.lognormal(0, 1, 5).tolist() for _ in range(4)]
-        races = {"a": [TurnTime(float(np.median(each)), False, each) for each in turns]}
+        races = {"a": [TurnTime(float(np.median(each)), False, 5, float(np.mean(each))) for each in turns]}
         assert with_times(row(), races, sum(turns, []), None).mean_s == pytest.approx(np.mean(turns))  # noqa: RUF017
     assert timed(1e-3, (3, 3, 3)).mean_s == pytest.approx(2.98e-3, rel=0.01)
 

@@ -102,6 +102,7 @@ def test_a_model_may_be_bound_by_its_many_launches(workload, kernel_s, is_suspec
     assert bool(flag_suspects(rows)[1].suspect) == is_suspect
 
 
-def test_a_count_of_the_user_s_code_makes_no_row_suspect():
-    fast = row(workload="running", shape="4194304", inputs="4194304", flops=10**18, bytes=10**15)
+def test_the_user_s_code_may_read_little_of_its_inputs_but_cannot_pass_the_peak():
+    fast = row(workload="running", shape="4194304", inputs="4194304", bytes=10**15)
     assert not flag_suspects([fast])[0].suspect and flag_suspects([fast._replace(inputs="")])[0].suspect
+    assert "more FLOP/s" in flag_suspects([fast._replace(flops=10**18)])[0].suspect

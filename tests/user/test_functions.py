@@ -181,7 +181,7 @@ def test_indices_count_by_the_share_that_differ():
 def test_a_handwritten_implementation_is_held_to_the_plain_function(written, status):
     double = of_x(lambda xp, x: x * 2)
     double.on("torch")(written)
-    assert measure(own_job(double, "torch:cpu", impl="handwritten")).status == status
+    assert measure(own_job(double, "torch:cpu", "cold", impl="handwritten")).status == status
 
 
 def test_the_user_s_own_arrays_keep_their_values_and_whole_numbers_their_dtype():

@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,6 +39,7 @@ def clock(monkeypatch):
 
     write = InputBuffer._write
     monkeypatch.setattr("breakeven.core.clock.now", read)
+    monkeypatch.setattr("breakeven.core.clock.waited_s", float)
     monkeypatch.setattr(InputBuffer, "_write", lambda *given: spend(1) or write(*given))
     monkeypatch.setattr(Backend, "host_multiplier", lambda _, x: lambda by: spend(1) or x.__imul__(by))
     return spend
@@ -264,7 +266,7 @@ def test_a_plan_and_packed_weights_may_be_kept():
     inputs = {"x": "n d", "w": "d d"}
     assert measure(version(plain, planned, more={"inputs": inputs, "resident": "w"})).status == "ok"
     packed.clear()
-    assert "resident=" in measure(version(plain, planned, more={"inputs": inputs})).notes[1]
+    assert "resident=" in measure(version(plain, planned, more={"inputs": inputs})).notes[-1]
 
 
 def test_data_that_the_code_insists_on_is_varied_in_a_way_that_it_accepts():
@@ -274,7 +276,7 @@ def test_data_that_the_code_insists_on_is_varied_in_a_way_that_it_accepts():
 
     shares = np.random.default_rng(0).dirichlet(np.ones(50))
     assert_ok(workload := of_x(entropy, inputs={"x": shares}, shapes=None), ["numpy"])
-    assert data_of(workload).varies_answer
+    assert data_of(workload).variations[0].varies
     counts_only = of_x(lambda count: np.arange(count) * 2, inputs={"count": 9}, shapes=None)
     assert "no array that can be varied" in measure(own_job(counts_only)).notes[0]
 
@@ -290,7 +292,7 @@ def test_a_cache_behind_a_callback_of_jax_gets_new_values_too():
     assert {each.status for each in turns(version(lambda x: x * 2, calling_back, "jax", "resident"), 3)} == {
         "ok"
     }
-    assert len(seen) - len(set(seen)) == 1  # the second check
+    assert len(seen) - len(set(seen)) == 2  # the second check, and its probe
 
 
 class LaterTensor(torch.Tensor):
@@ -394,7 +396,7 @@ def test_a_long_run_meets_a_slow_call_that_the_turns_miss(clock):
         state = WorkerState()
         assert max(state.first_turn(job, case_data(file, job.case), SamplingBudget(0, 0)).samples) < 2e-3
         run = state.take_long_run(0, max_s=1000)
-    assert run == (200, pytest.approx(3, rel=0.001))
+    assert run == pytest.approx((200, 3e-3, 1e-3), rel=0.001)
 
 
 def test_an_image_that_is_thresholded_in_place_is_an_input():
@@ -447,3 +449,91 @@ def test_code_that_hangs_on_shuffled_indices_keeps_its_rows():
     forest[500:] = np.maximum(500, np.arange(499, 998))
     rows = be.run(of_x(roots, inputs={"parents": forest}, shapes=None), on="numpy", scope="request", passes=1)
     assert rows.status.tolist() == ["ok"]
+
+
+KEYS = np.random.default_rng(0).integers(0, 1000, 300)
+
+
+@pytest.mark.parametrize("given", [KEYS, KEYS.astype(float), KEYS / 7])
+@pytest.mark.parametrize(("key", "status"), [(np.shape, "inaccurate"), (np.ndarray.tobytes, "ok")])
+def test_a_cache_on_one_of_several_inputs_gains_nothing(clock, given, key, status):
+    orders = {}
+
+    def remembering(x, w):
+        clock(1e-6 if key(w) in orders else 1e-3)
+        return x[orders.setdefault(key(w), np.argsort(w, kind="stable"))]
+
+    more = {"inputs": {"x": "300", "w": given}, "shapes": None}
+    job = version(lambda x, w: x[np.argsort(w, kind="stable")], remembering, more=more)
+    measure(replace(job, scope="cold"))  # it has then seen the checked inputs first
+    found = measure(job)
+    assert found.status == status and (status != "ok" or min(found.samples) > 0.9e-3)
+
+
+@pytest.mark.parametrize("key", [lambda x: (x > 0).tobytes(), lambda x: round(float(x[0, 0]), 2)])
+def test_a_cache_with_a_rough_key_is_inaccurate(key):
+    answers = {}
+    found = measure(version(lambda x: np.tanh(x), lambda x: answers.setdefault(key(x), np.tanh(x)).copy()))
+    assert (found.status, found.notes) == ("inaccurate", [examiner.STALE])
+
+
+def test_inputs_that_bound_each_other_still_do():
+    generator = np.random.default_rng(0)
+    inputs = {"p": generator.dirichlet(np.ones(200)), "u": generator.random(2000)}
+    sample = of_x(lambda p, u: np.arange(200)[np.searchsorted(np.cumsum(p), u)], inputs=inputs, shapes=None)
+    assert [(each.status, each.notes) for each in turns(own_job(sample), 9)] == [("ok", [])] * 9
+
+
+def test_a_version_that_insists_on_the_user_s_own_data_gets_it_and_says_so():
+    def strict(x):
+        assert abs(x.sum() - 1) < 1e-5
+        return x * 2
+
+    more = {"inputs": {"x": np.random.default_rng(0).dirichlet(np.ones(50))}, "shapes": None}
+    found = measure(version(lambda x: x * 2, strict, more=more))
+    assert found.status == "ok" and "raised on slightly changed values" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("on", "spoil", "read"),
+    [
+        ("numpy", lambda: np.seterr(over="raise"), lambda: np.geterr()["over"]),
+        (
+            "torch",
+            lambda: setattr(torch.backends.mkldnn, "enabled", False),
+            lambda: torch.backends.mkldnn.enabled,
+        ),
+        ("torch", lambda: torch.set_float32_matmul_precision("high"), torch.get_float32_matmul_precision),
+    ],
+)
+def test_a_version_s_global_settings_are_its_own(on, spoil, read):
+    before, seen = read(), {"spoiler": [], "rival": []}
+    workload = of_x(lambda x: x * 2)
+    workload.on(on, "rival")(lambda x: seen["rival"].append(read()) or x * 2)
+    workload.on(on, "spoiler")(
+        lambda x: [seen["spoiler"] or spoil(), seen["spoiler"].append(read()), x * 2][2]
+    )
+    with tempfile.TemporaryFile() as file:
+        state, data = WorkerState(), case_data(file, own_job(workload).case)
+        for number, impl in enumerate(seen):
+            state.first_turn(own_job(workload, f"{on}:cpu", impl=impl), data, HASTY, number)
+        assert [state.next_turn(number).status for number in (0, 1)] == ["ok", "ok"]
+    assert set(seen["rival"]) == {before} == {read()} and before not in seen["spoiler"]
+
+
+@pytest.mark.parametrize(("own_s", "mean_s"), [(0, 1e-3), (0.1, 3e-3)])
+def test_the_time_that_other_processes_had_the_core_is_no_slow_call(clock, monkeypatch, own_s, mean_s):
+    calls, waits = itertools.count(1), []
+    monkeypatch.setattr("breakeven.core.clock.waited_s", lambda: sum(waits))
+
+    def preempted(x):
+        is_rare = next(calls) % 50 == 0
+        waits.append(0.2 * is_rare)
+        clock(1e-3 + own_s * is_rare + waits[-1])
+        return x * 2
+
+    job = version(lambda x: x * 2, preempted)
+    with tempfile.TemporaryFile() as file:
+        state = WorkerState()
+        state.first_turn(job, case_data(file, job.case), SamplingBudget(0, 0))
+        assert state.take_long_run(0, max_s=1000).mean_s == pytest.approx(mean_s, rel=0.01)

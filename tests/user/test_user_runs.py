@@ -280,3 +280,22 @@ def test_a_full_temporary_folder_ends_the_run_with_status_1(shell):
     """
     done = shell.python("-c", textwrap.dedent(code))
     assert done.returncode == 1 and "set TMPDIR to a larger disk" in done.stderr
+
+
+def test_a_cached_plan_and_torch_s_flags_can_be_sent_to_a_worker(command, tmp_path):
+    text = """
+        import functools, torch, breakeven as be
+
+        @functools.cache
+        def weights(n):
+            return torch.ones(1) if n == 1 else torch.cat([weights(n - 1), torch.ones(1)])
+
+        @be.workload(inputs={"x": "n"}, shapes=[4], library="torch")
+        def scaled(x):
+            with torch.backends.cudnn.flags(enabled=False):
+                return x * weights(len(x)).to(x.dtype)
+    """
+    (tmp_path / "mine.py").write_text(textwrap.dedent(text))
+    line = "--on torch:cpu --scope request --passes 1 --out"
+    done = command("run", tmp_path / "mine.py", *line.split(), tmp_path / "a.csv")
+    assert done.returncode == 0 and be.load(tmp_path / "a.csv").status.tolist() == ["ok"], done

@@ -1,6 +1,5 @@
 """A few wrong values make a row inaccurate, and rounding that decides a value does not."""
 
-import itertools
 import re
 import tempfile
 
@@ -46,11 +45,9 @@ def test_one_wrong_value_is_found_with_its_place(plain, place, change, more):
 
 
 def test_a_value_that_is_wrong_in_only_some_calls_is_not_taken_for_a_rounding():
-    calls = itertools.count()
-    racy = spoilt(lambda x: x + 1000, (5, 5), lambda y: y + (3 if next(calls) % 2 else 0))
-    assert "inaccurate" in {
-        raced(lambda x: x + 1000, lambda x: racy(x)).status for _ in range(4) if next(calls) + 1
-    }
+    luck = np.random.default_rng(0)
+    racy = spoilt(lambda x: x + 1000, (5, 5), lambda y: y + (3 if luck.random() < 0.5 else 0))
+    assert "inaccurate" in {raced(lambda x: x + 1000, racy).status for _ in range(16)}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 
 from breakeven.backends.cpu import resident_growth
 from breakeven.backends.group import Group, RankConfig
+from breakeven.backends.settings import Setting
 from breakeven.backends.spec import BackendSpec
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.cases import Shape
@@ -249,6 +250,11 @@ class Backend(ABC):
         """Turn `formula(xp, *inputs)` into an operation that ignores `out` and makes its own outputs."""
         xp = self.namespace()
         return self.program(lambda *arrays: formula(xp, *arrays[:-1]))
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        """Return the global settings that the user's code may change, and that would affect its rivals."""
+        return [Setting(np.geterr, lambda handling: np.seterr(**handling))]
 
     @classmethod
     def without_numpy(cls) -> AbstractContextManager[object]:

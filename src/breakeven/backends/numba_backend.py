@@ -11,6 +11,7 @@ import numpy as np
 
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
+from breakeven.backends.settings import Setting
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.errors import Unsupported
@@ -87,6 +88,10 @@ class NumbaCpu(NumpyCpu):
 
     def threads(self) -> int:
         return numba.get_num_threads()
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        return [*super().settings(), Setting(numba.get_num_threads, numba.set_num_threads)]
 
     def translated(self, function: Callable[..., Any], takes_xp: bool) -> Callable[..., Any]:
         program = _compiled(function, takes_xp)

@@ -10,6 +10,7 @@ import threadpoolctl
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
+from breakeven.backends.settings import Setting
 from breakeven.backends.spec import BackendSpec
 from breakeven.core.arrays import Array, HostArray, SparseLayout, empty_at
 from breakeven.core.cases import Shape
@@ -20,6 +21,11 @@ from breakeven.core.targets import Device
 def _blas() -> dict[str, Any]:
     """Return threadpoolctl's facts about the BLAS. There are none for some, such as Apple's Accelerate."""
     return next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
+
+
+@functools.cache
+def _blas_pools() -> list[Any]:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class NumpyCpu(Backend):
@@ -36,6 +42,10 @@ class NumpyCpu(Backend):
 
     def threads(self) -> int | None:
         return _blas().get("num_threads")
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        return [*super().settings(), *(Setting(x.get_num_threads, x.set_num_threads) for x in _blas_pools())]
 
     def wait(self, result: Array) -> Array:
         return result

@@ -14,6 +14,7 @@ from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import CudaBackend, cuda_device
 from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.hardware import AMD_GPU, NVIDIA_GPU
+from breakeven.backends.settings import Setting
 from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.cases import Shape
@@ -141,6 +142,27 @@ class TorchBackend(Backend):
                 quotients = getattr(torch, dtype.accumulator.storage)
                 contexts.enter_context(numpy_methods(_torch_numpy(target, dtype), quotients))
             yield
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+        kernels = ("flash", "math", "mem_efficient", "cudnn")
+        sums = "allow_fp16_reduced_precision_reduction allow_bf16_reduced_precision_reduction"
+        precise = (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv)
+        return [
+            *super().settings(),
+            Setting(torch.get_num_threads, torch.set_num_threads),
+            Setting(torch.get_default_dtype, torch.set_default_dtype),
+            Setting(torch.is_grad_enabled, torch.set_grad_enabled),
+            Setting(torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+            *(Setting(getattr(cuda, f"{x}_sdp_enabled"), getattr(cuda, f"enable_{x}_sdp")) for x in kernels),
+            *Setting.attributes(mkldnn, "enabled"),
+            # The older flags of precision come first, as setting one also sets a newer one.
+            Setting(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+            *Setting.attributes(cudnn, "enabled benchmark deterministic allow_tf32"),
+            *Setting.attributes(cuda.matmul, sums),
+            *(setting for owner in precise for setting in Setting.attributes(owner, "fp32_precision")),
+        ]
 
     @staticmethod
     def sparse(layout: SparseLayout, *arrays: Array) -> Array:

@@ -13,14 +13,14 @@ from typing import Any
 
 import psutil
 
-FILE_EVENTS = frozenset(["open", "ctypes.dlopen", "subprocess.Popen"])
+FILE_EVENTS = frozenset(["open", "ctypes.dlopen", "subprocess.Popen", "os.system", "os.posix_spawn"])
 
 
 @dataclass(frozen=True)
 class SourceTree:
-    """A source tree is one version of the user's repository: the checkout itself, or a commit's files."""
+    """A source tree is one version of the user's repository: the checkout's files, or a commit's."""
 
-    checkout: Path
+    checkouts: tuple[Path, ...]  # the working tree, and its copy if it was built in one
     folder: Path  # where this version's files are
     commit: str  # abbreviated, and empty for the checkout itself
     own: Path  # a temporary folder for this version alone
@@ -31,14 +31,20 @@ class SourceTree:
         """Return the folder with this version's copy of the installed packages."""
         return self.own / "site"
 
+    def in_checkout(self, path: str | Path) -> Path | None:
+        """Return the path's name within the checkout, or None if the path is not the checkout's."""
+        real = Path(path).resolve()
+        for root in self.checkouts:
+            # A virtual environment may lie inside the checkout, and so may the temporary folder.
+            others = (x for x in (Path(sys.prefix).resolve(), self.own.parent) if root in x.parents)
+            if real.is_relative_to(root) and not any(map(real.is_relative_to, others)):
+                return real.relative_to(root)
+        return None
+
     def counterpart(self, path: str | Path) -> Path | None:
         """Return where this version has a path of the checkout, or None if the path is not the checkout's."""
-        real = Path(path).resolve()
-        # A virtual environment may lie inside the checkout, and so may the temporary folder.
-        others = (x for x in (Path(sys.prefix).resolve(), self.own.parent) if self.checkout in x.parents)
-        if real.is_relative_to(self.checkout) and not any(map(real.is_relative_to, others)):
-            return self.folder / real.relative_to(self.checkout)
-        return None
+        name = self.in_checkout(path)
+        return name and self.folder / name
 
     def redirect_imports(self) -> None:
         """Make this process import the user's modules from this version, however they were installed.
@@ -48,6 +54,9 @@ class SourceTree:
         sys.dont_write_bytecode = True
         sys.path = [str(self.site), *(str(self.counterpart(each) or each) for each in sys.path)]
         sys.meta_path.insert(0, self)
+        own = [each for each in sys.path if Path(each).is_relative_to(self.folder)]
+        for_children = [str(self.site), *own, str(self.folder), os.environ.get("PYTHONPATH", "")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, for_children))
         os.environ["TORCH_EXTENSIONS_DIR"] = str(self.own / "torch")  # torch keeps one build under each name
         if (folder := self.counterpart(Path.cwd())) and folder.is_dir():
             os.chdir(folder)
@@ -64,7 +73,7 @@ class SourceTree:
             specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
             if not ((spec := next(filter(None, specs), None)) and spec.has_location and spec.origin):
                 return spec
-            if file := self.counterpart(spec.origin):
+            if (file := self.counterpart(spec.origin)) and file != Path(spec.origin).resolve():
                 spec = util.spec_from_file_location(name, file) if file.exists() else None
         if not spec:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
@@ -77,7 +86,9 @@ class SourceTree:
         is_command = event == "subprocess.Popen" and isinstance(arguments[1], list | tuple)
         for each in arguments[1] if is_command else arguments[:1]:
             if isinstance(each, str | bytes | os.PathLike):
-                self._record(os.fsdecode(each))
+                text = os.fsdecode(each)
+                for path in {text, *(text.split() if is_command or event == "os.system" else ())}:
+                    self._record(path)
 
     def _record(self, path: str) -> None:
         descriptor, known = _list_of(self.own)

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from breakeven import workloads
 from breakeven.core.cases import format_shape
@@ -70,6 +71,14 @@ def racing(
             raise BadInput(f"{text} is not in the repository {checkout}")
     with two_sides(checkout, name, build) as sides:
         building_s = time.monotonic() - started
+        for text in arguments:
+            if (
+                files.path_of(text).is_file()
+                and not Path(sides.theirs.counterpart(files.path_of(text)) or "").is_file()
+            ):
+                raise BadInput(
+                    f"{name} does not have {text}: merge the file first, so that there is code to race"
+                )
         try:
             theirs = _load(arguments, sides.theirs, time_limit)
         except BadInput as error:

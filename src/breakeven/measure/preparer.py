@@ -24,7 +24,7 @@ from breakeven.workloads.store import CaseData
 
 COUNTER_START_S = 10  # the time to import a library that counts FLOPs
 # Refining a case may take these seconds, and this many times as long as preparing it did.
-REFINING_S, REFINING_FACTOR = 3, 5
+REFINING_S, REFINING_FACTOR = 3, 10
 
 
 class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):

@@ -10,7 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from breakeven.core.cases import Case, parse_shape
@@ -187,7 +187,8 @@ class ResultRecorder:
             self._turns[job][race] = []
             row = row._replace(passes=(row.passes or 0) + 1)
         if measurement.samples:
-            turn = TurnTime(median(measurement.samples), measurement.is_paging, measurement.samples)
+            samples, mean_s = measurement.samples, measurement.mean_s or fmean(measurement.samples)
+            turn = TurnTime(median(samples), measurement.is_paging, len(samples), mean_s)
             self._turns[job][race].append(turn)
             self.samples[job] += measurement.samples
         self.rows[job] = row

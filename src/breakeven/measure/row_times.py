@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,17 @@ from breakeven.measure.worker.sampling import STALLED, LongRun
 from breakeven.results import means, merge, rates, turns
 from breakeven.results.row import Row
 
+# A shared machine's speed changes by up to this factor. A larger change is the code's own.
+MAX_DRIFT = 2
+
 
 class TurnTime(NamedTuple):
     """This holds the median of one turn's samples, and whether most of the turn went into fresh pages."""
 
     seconds: float
     is_paging: bool = False
-    samples: Sequence[float] = ()
+    samples: int = 1
+    mean_s: float | None = None
 
 
 def _pass_mean(taken: Sequence[TurnTime], middle: float, run: LongRun | None) -> float:
@@ -25,9 +29,11 @@ def _pass_mean(taken: Sequence[TurnTime], middle: float, run: LongRun | None) ->
 
     Its long run met another state of the machine than its turns did, and is scaled to their median.
     """
-    samples = [each for turn in taken for each in turn.samples or [turn.seconds]] or [middle]
-    count, factor = run or (0, 0)
-    return (sum(samples) + count * factor * middle) / (len(samples) + count)
+    parts = [(turn.samples, turn.mean_s or turn.seconds) for turn in taken] or [(1, middle)]
+    count, mean_s, median_s = run or (0, 0, middle)
+    scale = min(max(middle / median_s, 1 / MAX_DRIFT), MAX_DRIFT)
+    counts, times = zip(*parts, (count, mean_s * scale), strict=True)
+    return fmean(times, counts)
 
 
 def with_times(

@@ -34,7 +34,10 @@ def _answer(changes: Sequence[Change], revision: Revision, seen: Review, rows_le
     if broken := _names([x for x in changes if x.was_broken], BROKEN):
         sentences.append(f"Both this checkout and {name} have a fault in {broken}.")
     if revision.removed:
-        sentences.append(f"This checkout no longer has {', '.join(revision.removed)}, which {name} has.")
+        sentences.append(
+            f"This checkout no longer has {', '.join(revision.removed)}, which {name} has. If the branch is "
+            "only behind, merge or rebase it."
+        )
     if slower := _names(changes, SLOWER):
         sentences.append(f"This checkout is more than {threshold} slower than {name} in {slower}.")
     if rare := _names([x for x in changes if x.is_by_mean], SLOWER):
@@ -45,6 +48,7 @@ def _answer(changes: Sequence[Change], revision: Revision, seen: Review, rows_le
         )
     if not any(x.ratio for x in changes):
         sentences.append(f"No row has a time both here and at {name}, so no times were compared.")
+        sentences += ["Allow a larger --budget."] if rows_left_out else []
     elif unjudged := rows_left_out + sum(x.is_unjudged for x in changes):
         sentences.append(
             f"The race is incomplete: {plural(unjudged, 'row')} had fewer than two passes, which is too few "
@@ -89,7 +93,7 @@ def race_report(
     faulty += [x.before for x in changes if x.verdict == NOT_RUN and x.before]
     broken = grouped(faulty, lambda row: (row.case, row.status, row.note))
     causes = [
-        f"{case} is {status} on {', '.join(dict.fromkeys(map(label, rows)))}: {note}"
+        f"{case} on {', '.join(dict.fromkeys(map(label, rows)))}, {status}: {note}"
         for (case, status, note), rows in broken.items()
     ]
     ordered = sorted(changes, key=lambda x: (x.verdict != SLOWER, x.row.order))

@@ -1,10 +1,11 @@
 """Give each side its own copy of the packages that were installed from the repository."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -21,6 +22,7 @@ class Package(NamedTuple):
     files: list[PurePath]  # within that
     installed_at: int  # in nanoseconds
     is_editable: bool
+    recorded: list[Path]  # all that the installer wrote, with its scripts and its metadata
 
 
 def _normal(name: str) -> str:
@@ -62,8 +64,9 @@ def own_packages(
         if root not in folders and (
             is_editable or not has_modules or _source_root(files, sources) is not None
         ):
+            recorded = [Path(os.path.normpath(root / x)) for x in each.files if (root / x).is_file()]
             changed_at = max(((root / x).stat().st_ctime_ns for x in listed), default=0)
-            found[name] = Package(root, files, changed_at, is_editable)
+            found[name] = Package(root, files, changed_at, is_editable, recorded)
     return found
 
 
@@ -101,3 +104,33 @@ def lay_out(package: Package, site: Path, folder: Path, own: Collection[str], ev
         if str(file) not in endings and not os.path.lexists(site / file):
             (site / file).parent.mkdir(parents=True, exist_ok=True)
             (site / file).symlink_to(package.root / file)
+
+
+def _uninstall(package: Package) -> None:
+    for file in package.recorded:
+        file.unlink(missing_ok=True)
+    folders = {x for file in package.recorded for x in file.parents if package.root in x.parents}
+    for folder in sorted(folders, reverse=True):
+        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+        with contextlib.suppress(OSError):  # it has another package's files too
+            folder.rmdir()
+
+
+@contextlib.contextmanager
+def restored(find: Callable[[], dict[str, Package]], store: Path) -> Iterator[None]:
+    """Put these packages back as they were, as a build may have installed them from a temporary folder."""
+    store.mkdir()
+    before = find()
+    files = [(name, file) for name, package in before.items() for file in package.recorded]
+    saved = [shutil.copy2(file, store / str(number)) for number, (_, file) in enumerate(files)]
+    try:
+        yield
+    finally:
+        after = find()
+        replaced = {name for name in before | after if before.get(name) != after.get(name)}
+        for name in replaced & after.keys():
+            _uninstall(after[name])
+        for (name, file), kept in zip(files, saved, strict=True):
+            if name in replaced:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(kept, file)

@@ -15,10 +15,12 @@ NATIVE = re.compile(r".*\.(so(\.[\d.]+)?|dylib|cubin|fatbin|ptx|hsaco|metallib)"
 EXECUTABLE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 # Nothing is built from these: prose, pictures, tests, and the settings of git and of CI.
 INERT = re.compile(
-    r"(.*\.(md|rst|png|jpe?g|svg|pdf|ipynb)|(.*/)?(licen[cs]e|changelog|readme|authors)[^/]*"
-    r"|(.*/)?(docs?|tests?)/.*|(.*/)?(test_[^/]*|conftest)\.py|(.*/)?\.git[^/]*(/.*)?)",
+    r"(.*\.(md|rst|png|jpe?g|svg|pdf|ipynb)|(.*/)?(licen[cs]e|changelog|changes|news|readme|authors)(\.txt)?"
+    r"|(docs?|tests?)/.*|(.*/)?(tests?/.*|test_[^/]*|conftest)\.py"
+    r"|(.*/)?\.(git|pre-commit|readthedocs)[^/]*(/.*)?|mkdocs\.ya?ml)",
     re.IGNORECASE,
 )
+BUILD_SCRIPT_WORDS = frozenset(["build", "builder", "setup", "gen", "generate", "codegen", "ffi", "cffi"])
 SYSTEM_FOLDERS = (
     "/usr/lib",
     "/usr/bin",
@@ -59,6 +61,12 @@ def _is_system(path: Path) -> bool:
     return str(path).startswith(folders) or "-packages" in str(path) or f"/{PREFIX}" in str(path)
 
 
+def _is_installed_by_build(sides: Sides, path: Path) -> bool:
+    """Return whether a build wrote this file, as `make install` does. pip also installs dependencies."""
+    is_new = sides.built_at is not None and path.stat().st_ctime_ns >= sides.built_at
+    return is_new and "-packages" not in str(path) and f"/{PREFIX}" not in str(path)
+
+
 def _names(tree: SourceTree, used: Iterable[Path], files: Iterable[str]) -> set[str]:
     """Return those of a side's files that were used, in its own folder or as copies in its packages."""
     own = {str(x.relative_to(tree.folder)) for x in used if x.is_relative_to(tree.folder)}
@@ -69,24 +77,32 @@ def _names(tree: SourceTree, used: Iterable[Path], files: Iterable[str]) -> set[
 def _shared_builds(sides: Sides, ours: set[Path], theirs: set[Path]) -> Iterator[Path]:
     """Yield the built or generated code that the revision ran, although it was not made from the revision."""
     committed = (
-        set() if sides.is_built else _names(sides.theirs, theirs, sides.their_files) - {*sides.changed}
+        set() if sides.built_at else _names(sides.theirs, theirs, sides.their_files) - {*sides.changed}
     )
     yield from (Path(name) for name in sorted(committed) if _is_native(sides.theirs.folder / name))
     for path in sorted(theirs):
-        in_checkout = sides.theirs.counterpart(path) and path.relative_to(sides.ours.folder)
+        in_checkout = sides.theirs.in_checkout(path)
         if in_checkout or path in sides.installed_files:
             is_generated = path.suffix == ".py" and str(in_checkout) not in sides.our_files
-            if (is_generated and "version" not in path.stem) or _is_native(path):
+            if (is_generated and "version" not in path.stem.split("_")) or _is_native(path):
                 yield in_checkout or path
-        elif path in ours and not _is_system(path) and _is_native(path):
+        elif (
+            path in ours
+            and (not _is_system(path) or _is_installed_by_build(sides, path))
+            and _is_native(path)
+        ):
             yield path
 
 
+def _names_a_build(name: str, builds: list[Path]) -> bool:
+    return any(each.name.startswith(f"{PurePath(name).stem}.") for each in builds)
+
+
 def _may_be_built(sides: Sides, name: str, builds: list[Path]) -> bool:
-    """Return whether a build may depend on this file. A package's module that was not imported is none."""
+    """Return whether a build may depend on this unused file. An ordinary module of a package is none."""
     path = PurePath(name)
     is_module = path.suffix == ".py" and str(path.with_name("__init__.py")) in sides.our_files
-    return not is_module or any(each.name.startswith(f"{path.stem}.") for each in builds)
+    return not is_module or _names_a_build(name, builds) or bool(BUILD_SCRIPT_WORDS & {*path.stem.split("_")})
 
 
 def _stray_copies(sides: Sides, unused: Iterable[str], used: set[Path]) -> Iterator[tuple[str, Path]]:
@@ -111,16 +127,19 @@ def review(sides: Sides) -> Review:
     # The revision can reach the checkout's files by their absolute paths, and then sees no change.
     seen = _names(sides.ours, ours - theirs, sides.changed) | _names(sides.theirs, theirs, sides.changed)
     unused = [name for name in sides.changed if name not in seen and not INERT.fullmatch(name)]
-    builds = list(_shared_builds(sides, ours, theirs)) if unused else []
-    if builds and (sources := [name for name in unused if _may_be_built(sides, name, builds)]):
-        advice = "--build must make it in the folder that it runs in" if sides.is_built else BUILD_ADVICE
+    builds = list(_shared_builds(sides, ours, theirs))
+    sources = [name for name in unused if _may_be_built(sides, name, builds)]
+    # Code that compiles a source on import reads it, and may still load the other side's cached build.
+    sources += [name for name in sorted(seen) if not name.endswith(".py") and _names_a_build(name, builds)]
+    if builds and sources:
+        advice = "--build must make it in the folder that it runs in" if sides.built_at else BUILD_ADVICE
         raise BadInput(
             f"{listed(sources)} changed, but both sides would run the same build of {listed(builds)}: "
             + advice
         )
     for name, path in _stray_copies(sides, unused, ours | theirs):
         raise BadInput(f"{name} changed, but both sides import {path} instead: uninstall that copy")
-    if sides.is_built and unused and _has_own_build(sides, theirs):
+    if sides.built_at and unused and _has_own_build(sides, theirs):
         return Review(True, [])
     return Review(bool(seen), unused)
 

@@ -2,9 +2,12 @@
 
 import contextlib
 import filecmp
+import functools
 import os
+import re
+import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from breakeven.core.source_tree import SourceTree
 from breakeven.revisions import git, installed
 
 QUOTED_LINES = 5  # of a build that fails
+COMPILER_ERROR = re.compile(r"\d\)?: (fatal )?error|^\s*(error\[|fatal: |\w+Error: )")
 
 
 class CheckoutBroken(Exception):
@@ -30,7 +34,7 @@ class Sides:
     our_files: frozenset[str]  # without those that git ignores
     changed: list[str]
     installed_files: frozenset[Path]  # those of the repository's packages, in Python's own folders
-    is_built: bool
+    built_at: int | None  # when the builds began, in nanoseconds on the file system's clock
 
 
 def _is_same(first: Path, second: Path) -> bool:
@@ -39,63 +43,82 @@ def _is_same(first: Path, second: Path) -> bool:
     return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
-def _share(checkout: Path, folder: Path, names: list[str]) -> None:
-    """Give the revision links to these of the checkout's ignored files, unless it has its own."""
+def _copy(checkout: Path, folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith("/"):  # git lists another repository as a whole
+            shutil.copytree(checkout / name, folder / name, symlinks=True)
+        else:
+            shutil.copy(checkout / name, folder / name, follow_symlinks=False)
+
+
+def _share(checkout: Path, folder: Path, names: Iterable[str]) -> None:
+    """Give a side links to these of the checkout's ignored files, unless it has its own."""
     for name in names:
         link = folder / name
         if link.name != "__pycache__" and link.parent.is_dir() and not os.path.lexists(link):
             link.symlink_to(checkout / name)
 
 
-def _build(command: str, folder: Path, **environment: str) -> str | None:
+def _hides_module(path: Path) -> bool:
+    """Return whether this is the name of an extension that Python would prefer to a module beside it."""
+    return path.suffix == ".so" and path.with_name(f"{path.name.partition('.')[0]}.py").exists()
+
+
+def _build(command: str, folder: Path, version: str) -> str | None:
     """Run the command in the folder, and return why it failed, if it did."""
     done = subprocess.run(
         command,
         shell=True,
         cwd=folder,
-        env=environment | os.environ,
+        env={"SETUPTOOLS_SCM_PRETEND_VERSION": version} | os.environ,  # there is no .git to take one from
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         check=False,
     )
-    said = printable(" ".join(" ".join(os.fsdecode(done.stdout).splitlines()[-QUOTED_LINES:]).split()))
-    return (
-        f"--build exited with status {done.returncode}: {said or 'it printed nothing'}"
-        if done.returncode
-        else None
-    )
+    if not done.returncode:
+        return None
+    lines = os.fsdecode(done.stdout).splitlines()
+    # pip ends with lines of its own, far below the compiler's.
+    quoted = list(filter(COMPILER_ERROR.search, lines))[:QUOTED_LINES] or lines[-QUOTED_LINES:]
+    said = printable(" ".join(" ".join(quoted).split())) or "it printed nothing"
+    return f"--build exited with status {done.returncode}: {said} (it ran in a clean copy, which has no .git)"
 
 
 @contextlib.contextmanager
 def two_sides(checkout: Path, revision: str, build: str | None) -> Iterator[Sides]:
     """Yield the checkout and a temporary copy of the revision, both built."""
     commit = git.commit_of(checkout, revision)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, contextlib.ExitStack() as undo:
         scratch = scratch.resolve()
-        folder = scratch / "tree"
-        files = {folder: frozenset(git.export(checkout, commit, folder))}
-        files[checkout] = frozenset(
+        # A build in the working tree could keep old objects, which the revision's build does not have.
+        ours, theirs = scratch / "ours" if build else checkout, scratch / "base"
+        files = {theirs: frozenset(git.export(checkout, commit, theirs))}
+        files[ours] = frozenset(
             x for x in git.working_files(checkout) if not (checkout / x).is_relative_to(scratch)
         )
-        every = files[folder] | files[checkout]
-        changed = sorted(name for name in every if not _is_same(checkout / name, folder / name))
+        every = files[theirs] | files[ours]
+        changed = sorted(name for name in every if not _is_same(checkout / name, theirs / name))
+        if build:
+            _copy(checkout, ours, files[ours])
         names = {name for side in files for name in installed.project_names(side, files[side])}
-        # A build would write through a link into the checkout, so it sees only virtual environments.
-        ignored = list(git.working_files(checkout, are_ignored=True))
-        _share(checkout, folder, [x for x in ignored if not build or (checkout / x / "pyvenv.cfg").exists()])
-        packages, trees = installed.own_packages([*files], names, every), {}
-        # The checkout is built last, so that a package which the build installs is left as the checkout's.
-        for side, label in ((folder, commit), (checkout, "")):
+        own_packages = functools.partial(installed.own_packages, [checkout, *files], names, every)
+        if build:
+            undo.enter_context(installed.restored(own_packages, scratch / "installed"))
+        ignored, packages, trees = list(git.working_files(checkout, are_ignored=True)), own_packages(), {}
+        built_at = scratch.stat().st_ctime_ns if build else None
+        # The checkout is built last, so that the scripts which a build installs are its own.
+        for side, label in ((theirs, commit), (ours, "")):
             before, own = packages, scratch / (label or "checkout")
             (own / "site").mkdir(parents=True)
             if build:
-                # The copy has no .git to take a version from.
-                versions = {"SETUPTOOLS_SCM_PRETEND_VERSION": f"0+g{label}"} if label else {}
-                if failure := _build(build, side, **versions):
+                # A build would write through a link into the checkout, so it sees only virtual environments.
+                _share(checkout, side, (x for x in ignored if (checkout / x / "pyvenv.cfg").exists()))
+                if failure := _build(build, side, f"0+{label or 'checkout'}"):
                     raise BadInput(f"at {revision}, {failure}") if label else CheckoutBroken(failure)
-                packages = installed.own_packages([*files], names, every)
-                _share(checkout, folder, ignored)
+                packages = own_packages()
+            _share(checkout, side, (x for x in ignored if not (build and _hides_module(side / x))))
             for name, package in packages.items():
                 if package.is_editable:
                     continue
@@ -103,8 +126,8 @@ def two_sides(checkout: Path, revision: str, build: str | None) -> Iterator[Side
                     installed.copy(package, own / "site")
                 else:
                     installed.lay_out(package, own / "site", side, files[side], every)
-            trees[side] = SourceTree(checkout, side, label, own, frozenset(installed.top_names(packages)))
+            trees[side] = SourceTree(
+                (checkout, ours), side, label, own, frozenset(installed.top_names(packages))
+            )
         copies = frozenset(each.root / file for each in packages.values() for file in each.files)
-        yield Sides(
-            trees[checkout], trees[folder], files[folder], files[checkout], changed, copies, bool(build)
-        )
+        yield Sides(trees[ours], trees[theirs], files[theirs], files[ours], changed, copies, built_at)

@@ -14,6 +14,7 @@ from breakeven.user.variation import Part, Variation
 
 # This is not seeded, so that a cache on disk cannot know the values from an earlier pass.
 _generator = random.Random()
+new_seed = _generator.random
 
 Step = Callable[[], object]
 
@@ -94,9 +95,9 @@ class InputBuffer:
             return lambda factor: setattr(self, "array", backend.scaled(self.array, part, factor))
         return backend.host_multiplier(self.host[part])
 
-    def _scaling(self, is_restored: bool) -> Step:
+    def _scaling(self, is_restored: bool, seed: float) -> Step:
         """Return a step that gives the part a new factor. Unless it `is_restored`, it has the last one."""
-        multiply, draw, last, place = self.multiplier(), _generator.random, 1.0, _generator.random()
+        multiply, draw, last, place = self.multiplier(), random.Random(seed).random, 1.0, seed
         spread = min(variation.spread(self.error_limit), self.how.max_spread)
 
         def step() -> None:
@@ -108,9 +109,10 @@ class InputBuffer:
 
         return step
 
-    def renew(self, written: Part | None) -> list[Step]:
+    def renew(self, written: Part | None, seed: float) -> list[Step]:
         """Restore the part that a call has `written`, and vary the input.
 
+        Inputs with the same `seed` get the same factors, so that values keep to their side of a bound.
         Return steps that do so again for the following calls, with as little code as they can. Any code that
         runs between two calls displaces theirs from the processor, which slows one of 5 µs by a fifth.
         """
@@ -127,5 +129,5 @@ class InputBuffer:
             self._rearrange()
         if not how.scales:
             return [*steps, self._rearrange] if how.varies else steps
-        (scale := self._scaling(is_restored=written is not None))()
+        (scale := self._scaling(written is not None, seed))()
         return [scale] if written is None else [*steps, self._restoring(how.part, self._base), scale]

@@ -22,7 +22,7 @@ from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 OTHER_FORM_GAIN = 100
 UNVARIED = "it has no array that can be varied, so this is the time of a call that repeats the one before"
 # The typical value is the median of about this many, but no less than this share of their root mean square.
-SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.01
+SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.001
 
 
 class Nudged(NamedTuple):
@@ -189,7 +189,9 @@ class UserChecker(AccuracyChecker):
         ours, right, above, below = (x.flat[places].astype(np.float64) for x in (array, exact, *sides))
         moved = np.maximum(np.abs(above - ours), np.abs(below - ours))
         if is_integral(exact):
-            return set(np.compress(moved > 0, places).tolist())
+            # A large nudge moves any count, so it must bring out the right value.
+            jumps = moved > 0 if nudged.is_small else (above == right) | (below == right)
+            return set(np.compress(jumps, places).tolist())
         if not nudged.is_small:  # that moves any value, but a smooth one about equally both ways
             moved = np.where(np.abs(above + below - 2 * ours) > moved / 2, moved, 0)
         return set(np.compress(moved > np.abs(ours - right) / 2, places).tolist())

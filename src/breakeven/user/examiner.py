@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +29,7 @@ STALE = (
     "it gave the same answer for other inputs, as a cache of earlier results would: if an input stays the "
     "same in your program, name it in resident="
 )
-TOO_COARSE = "{} may be too coarse for this code or its data, as it is for Unix times: try --dtype float64"
+TOO_COARSE = "{} may be too coarse for this code or its data: try --dtype float64"
 
 
 def _same(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -83,12 +82,15 @@ class Examiner:
             return Verdict(math.inf, UNFINISHED if found.was_changing else NO_WORK)
         # A random answer is checked once, as each further check would be one more chance to fail by luck.
         if self._passed and (not self.data.is_repeatable or _same(self._passed[0], found.outputs)):
-            return self._passed[1]
+            is_stale = self.data.is_repeatable and self._replays(found, inputs, rerun)
+            return Verdict(self._passed[1].error, STALE) if is_stale else self._passed[1]
         judge = checker()
         assert isinstance(judge, UserChecker)
         verdict = judge(found.outputs)
         if verdict.fault:
             return self._explained(verdict, found, inputs, rerun)
+        if self._replays(found, inputs, rerun):
+            return Verdict(verdict.error, STALE)
         movable = [
             at for at, x in enumerate(inputs) if at not in self.data.output_buffers and has_fractions(x)
         ]
@@ -124,13 +126,11 @@ class Examiner:
                 )
                 yield Nudged(above, below, is_small)
 
-    def _ignores_an_input(self, found: Captured, inputs: Sequence[HostArray], rerun: Rerun) -> bool:
-        """Return whether the answer stays the same when one of the inputs that vary is given other values."""
-        generator, ways = random.Random(SEED), self.data.variations
-        for at in (at for at, each in enumerate(ways) if each.varies):
-            others = [ways[at].applied(x, generator, 0.8) if x is inputs[at] else x for x in inputs]
+    def _replays(self, found: Captured, inputs: Sequence[HostArray], rerun: Rerun) -> bool:
+        """Return whether the answer stays the same under a change that moves the plain function's."""
+        for probe in self.data.probes if self.is_handwritten else ():
             with contextlib.suppress(Exception):
-                if _same(rerun(others).outputs, found.outputs):
+                if _same(rerun(probe.applied(inputs)).outputs, found.outputs):
                     return True
         return False
 
@@ -141,8 +141,7 @@ class Examiner:
         time.sleep(SETTLING_S)
         if not _same(found.live, found.outputs):
             return Verdict(verdict.error, UNFINISHED)
-        may_replay = math.isfinite(verdict.error) and self.data.varies_answer
-        if may_replay and self._ignores_an_input(found, inputs, rerun):
+        if math.isfinite(verdict.error) and self._replays(found, inputs, rerun):
             return Verdict(verdict.error, verdict.fault, (STALE,))
         dtype = self.data.case.dtype
         if verdict.notes or self.is_handwritten or dtype == FLOAT64 or not verdict.is_numerical:

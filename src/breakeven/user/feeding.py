@@ -13,7 +13,7 @@ from breakeven.core import host
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.errors import Unsupported
 from breakeven.user.arguments import Sparse, is_integral, returning_inputs
-from breakeven.user.buffers import InputBuffer, Step
+from breakeven.user.buffers import InputBuffer, Step, new_seed
 from breakeven.user.footprint import written_part
 from breakeven.user.reference import UserCaseData
 from breakeven.user.variation import Part
@@ -125,11 +125,11 @@ class Feeder:
 
         return first_call
 
-    def _renew(self, at: int, buffer: InputBuffer) -> list[Step]:
+    def _renew(self, at: int, buffer: InputBuffer, seed: float) -> list[Step]:
         if self._keeps_nothing:  # new values would only cost it its warm caches and its waiting threads
             buffer.set(buffer.source)
             return []
-        return buffer.renew(None if at in self._poisoned else self.written.get(at))
+        return buffer.renew(None if at in self._poisoned else self.written.get(at), seed)
 
     def renewed_bytes(self) -> int:
         """Return the size of the inputs that each of several queued launches needs a copy of."""
@@ -151,10 +151,11 @@ class Feeder:
             raise Unsupported(
                 f"it overwrites its inputs, and there is no room for {count} copies: lower --repeat"
             )
+        seeds = [new_seed() for _ in range(sets)]
         for key in itertools.product(range(sets), needy):
             if key not in self._spares:
                 self._spares[key] = self._buffer(key[1])
-            steps += self._renew(key[1], self._spares[key])
+            steps += self._renew(key[1], self._spares[key], seeds[key[0]])
         operation, spares = self.operation, [{at: self._spares[x, at] for at in needy} for x in range(sets)]
 
         def launches(*arrays: Array) -> Any:
@@ -180,14 +181,14 @@ class Feeder:
 
         Afterwards, `quick_steps` may prepare the same work again, for `quick_calls` further calls.
         """
-        backend, steps = self.backend, list[Step]()
+        backend, steps, seed = self.backend, list[Step](), new_seed()
         self.learn()
         backend.wait_for_device(())  # work on another stream may still be using them
         for at, buffer in enumerate(buffers):
             if self._fixed and is_last:
                 buffer.set(self._fixed[at])
             else:
-                steps += self._renew(at, buffer)
+                steps += self._renew(at, buffer, seed)
         work, self.has_run = self.operation, True
         if not self._has_learnt:
             work = self._watched([each.values() for each in buffers])

@@ -127,6 +127,10 @@ class Function(UserWorkload):
     def has_own_check(self) -> bool:
         return self.has_reference or self.error is not None
 
+    @property
+    def has_versions(self) -> bool:
+        return any(each is not self.plain for each in self.implementations.values())
+
     def truth(self, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Returned | None:
         if not self.reference:
             return None

@@ -1,12 +1,16 @@
 """Carry the user's code and data to a worker, which unpickles only what it runs."""
 
 import contextlib
+import ctypes
 import functools
+import importlib
 import inspect
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from breakeven.core.errors import BadInput, one_line
@@ -16,6 +20,23 @@ def _scripted(saved: bytes) -> Any:
     import torch
 
     return torch.jit.load(io.BytesIO(saved))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _reduced(value: Any, own_module: ModuleType | None) -> tuple[Any, ...] | None:
+    """Return how to pickle what cloudpickle cannot, or None for anything else."""
+    if isinstance(value, ctypes.CDLL | ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        raise TypeError("a library that ctypes has loaded. Load it in a module that the file imports")
+    if isinstance(value, functools._lru_cache_wrapper):
+        is_importable = sys.modules.get(value.__module__) not in (None, own_module, sys.modules["__main__"])
+        return None if is_importable else (_cached, (value.__wrapped__, value.cache_parameters()))
+    if isinstance(value, ModuleType) and type(value) is not ModuleType:  # as in torch.backends
+        name = next((key for key, each in sys.modules.items() if each is value), None)
+        return (importlib.import_module, (name,)) if name else None
+    return _reduced_module(value)
 
 
 def _reduced_module(value: Any) -> tuple[Any, ...] | None:
@@ -50,7 +71,7 @@ class Pickled:
             """Also takes the torch modules that refuse to be pickled."""
 
             def reducer_override(self, value: Any) -> Any:
-                return _reduced_module(value) or super().reducer_override(value)
+                return _reduced(value, module) or super().reducer_override(value)
 
         module = sys.modules.get(self.value.__module__) if inspect.isfunction(self.value) else None
         with contextlib.ExitStack() as undo:

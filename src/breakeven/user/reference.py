@@ -16,6 +16,7 @@ from breakeven.core.operands import Operand, format_operands
 from breakeven.user.arguments import Constant, Inputs, Slot, is_integral
 from breakeven.user.cancellation import cancelled_scales, magnitude
 from breakeven.user.errors import UserCodeError
+from breakeven.user.planner import UNVARIED, Probe
 from breakeven.user.reruns import InputUse, Reruns, Returned, agree, disturbed
 from breakeven.user.trees import skeleton
 from breakeven.user.variation import Variation, has_fractions, spread
@@ -23,6 +24,7 @@ from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import ArrayStore, CaseData, storage_of
 
 NO_WORK = "it returns only its inputs, or views of them, so there is no work to time"
+OWN_DATA_ONLY = "it raised on slightly changed values, so its calls all get your data as it is"
 CACHED_RESULT = "it hands out an earlier result again, so only its cache would be timed"
 
 
@@ -61,13 +63,23 @@ class UserCaseData(CaseData):
     output_buffers: list[int]  # those of them that it fills without reading them
     output_bytes: list[int]  # the size of each array that it makes
     variations: tuple[Variation, ...]  # how each input differs from call to call
-    varies_answer: bool  # that changes its answer
+    generated: tuple[int, ...]  # the positions of the inputs that are standard normal
+    probes: tuple[Probe, ...]  # a version whose answer stays the same under one of these has replayed it
+    is_refined: bool  # the search for those has ended
     rounds_floats: bool  # it may make integers of floats, although no input has fractions
     is_repeatable: bool  # the same inputs give the same answer
     cancelled: dict[int, float]  # what each output is measured against if it is zero except for rounding
     forms: tuple[Any, Any]  # the skeletons of its output and of its reference
     needs_int64: bool  # an input has integers that int32 cannot hold
     notes: list[str]
+
+    def with_fewer_variations(self) -> "UserCaseData | None":
+        kept = tuple(x if at in self.generated else UNVARIED for at, x in enumerate(self.variations))
+        return (
+            replace(self, variations=kept, notes=[*self.notes, OWN_DATA_ONLY])
+            if kept != self.variations
+            else None
+        )
 
 
 class ReferenceRun:
@@ -97,8 +109,8 @@ class ReferenceRun:
             [x for x, view in zip(returned, views, strict=True) if not view]
         )
         self.use = InputUse(reruns, given, self.outputs)
-        self.plan = self.use.planner.plan(self.use.groups, reorders=False)
-        if not self.plan.change:
+        self.ways = self.use.planner.cautious()
+        if not self.use.planner.change(self.ways):
             self._check_depends_on_inputs()
         floats = [each for each in self.inputs if not is_integral(each)]
         self.cancelled = cancelled_scales(floats, self.outputs, reruns.with_floats)
@@ -158,11 +170,18 @@ class ReferenceRun:
             return False
         return self.workload.library != "numpy" or self.reruns.makes_floats
 
-    def refined(self, data: UserCaseData, error_limit: float) -> UserCaseData:
-        """Return the data with bolder variations of the user's own arrays. Code may hang on those."""
+    def _variations(self, ways: dict[int, Variation]) -> tuple[Variation, ...]:
+        return tuple(ways.get(at, UNVARIED) for at in range(len(self.inputs)))
+
+    def refined(self, data: UserCaseData, error_limit: float, has_rivals: bool) -> UserCaseData:
+        """Return the data with a variation for every input, and probes for other versions of the code."""
         planner = self.use.planner
-        plan = planner.widened(planner.plan(self.use.groups, reorders=True), spread(error_limit))
-        return replace(data, variations=plan.variations, varies_answer=bool(plan.change))
+        ways = planner.widened(planner.thorough(), spread(error_limit))
+        limit, probed = max(error_limit, 2 * data.case.dtype.roundoff), {*ways, *planner.moving}
+        probes = (
+            planner.probes(sorted(probed), limit, reorders=True) if has_rivals and self.is_repeatable else ()
+        )
+        return replace(data, variations=self._variations(ways), probes=tuple(probes), is_refined=True)
 
     def case_data(self, case: Case) -> UserCaseData:
         """Store the inputs in the case's dtype. The outputs' bytes are counted in that dtype too."""
@@ -196,8 +215,10 @@ class ReferenceRun:
             returns_inputs=self.returns_inputs,
             output_buffers=self.use.output_buffers,
             output_bytes=list(map(size, self.made)),
-            variations=self.plan.variations,
-            varies_answer=bool(self.plan.change),
+            variations=self._variations(self.ways),
+            generated=tuple(self.use.planner.generated),
+            probes=(),
+            is_refined=False,
             rounds_floats=self._rounds_floats(),
             is_repeatable=self.is_repeatable,
             cancelled=self.cancelled,

@@ -12,7 +12,8 @@ from breakeven.core.arrays import HostArray
 from breakeven.user.arguments import Inputs, Sparse, is_integral
 from breakeven.user.cancellation import magnitude
 from breakeven.user.footprint import SMALL_PART, differs, read_part
-from breakeven.user.variation import Part, Planner
+from breakeven.user.planner import Planner
+from breakeven.user.variation import Part
 from breakeven.workloads.store import SEED
 
 # Two runs may differ by this much, because threads add their parts up in any order.
@@ -117,13 +118,16 @@ class InputUse:
         self.output_buffers = [at for at, final in finals.items() if self._is_only_written(at, final)]
         read = [at for at in range(len(given.arrays)) if at not in self.output_buffers]
         starts = (each.start for each in given.slots if isinstance(each, Sparse))
-        generated = [at for at, each in enumerate(given.arrays) if isinstance(each, tuple)]
-        structures = [start + offset for start in starts for offset in range(3)]
         self.planner = Planner(
-            reruns.inputs, outputs, self._read_part, self._on_other_values, generated, structures
+            reruns.inputs,
+            outputs,
+            self._read_part,
+            self._on_other_values,
+            generated=[at for at, each in enumerate(given.arrays) if isinstance(each, tuple)],
+            structures=[start + offset for start in starts for offset in range(3)],
+            moving=[at for at in read if at not in given.resident],
+            staying=[at for at in read if at in given.resident],
         )
-        # Weights stay the same in a real program too, so they vary only if nothing else can.
-        self.groups = [at for at in read if at not in given.resident], read
 
     def _is_only_written(self, position: int, final: HostArray) -> bool:
         """Return whether the answer, and what this input ends up as, are the same whatever it held before."""

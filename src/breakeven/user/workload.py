@@ -63,6 +63,7 @@ def parse_resident(given: str | Iterable[str]) -> list[str]:
 class UserWorkload(RunnableWorkload):
     """Wraps the user's code. Its outputs and counts are known only once its reference has run."""
 
+    is_users = True
     reference_time_limits = 3  # the code runs four times or more in float64
     max_repeated_cold_s = 3  # further passes of compiling would take most of the run, and change no verdict
 
@@ -122,6 +123,11 @@ class UserWorkload(RunnableWorkload):
         """Return whether the user has said what a right answer is, so that it may vary from call to call."""
         return False
 
+    @property
+    def has_versions(self) -> bool:
+        """Return whether the user has written any further version of the code."""
+        return False
+
     def error_limit(self, dtype: DType, impl: str) -> float:
         return self.error_limits[dtype]
 
@@ -161,7 +167,9 @@ class UserWorkload(RunnableWorkload):
         assert isinstance(data, UserCaseData)
         with np.errstate(all="ignore"):
             run = run_reference(self, data.case.shape, store)
-            return run.refined(data, self.error_limit(data.case.dtype, "default"))
+            return run.refined(
+                data, self.error_limit(data.case.dtype, "default"), self.has_versions or bool(self.tree)
+            )
 
     def count_flops(self, store: ArrayStore, case: Case) -> FlopCount:
         return run_reference(self, case.shape, store).flops

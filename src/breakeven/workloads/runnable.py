@@ -34,6 +34,7 @@ class RunnableWorkload(Workload):
 
     # The reference may take this multiple of the time limit. With None, it gets a worker's start-up limit.
     reference_time_limits: ClassVar[int | None] = None
+    is_users: ClassVar[bool] = False  # its code may keep state, and change the libraries' settings
     # In the quick suite, a `cold` row that takes longer than this gets one pass even with --passes.
     max_repeated_cold_s: ClassVar[float] = math.inf
 

@@ -68,6 +68,10 @@ class CaseData:
     # For a git revision's case, this says how the checkout's outputs differ, if they do.
     difference: str | None = field(default=None, kw_only=True)
 
+    def with_fewer_variations(self) -> "CaseData | None":
+        """Return the data to try again with if a call has raised, or None if changed inputs cannot be why."""
+        return None
+
 
 class ArrayStore:
     """The store appends inputs and references to the run's file.

@@ -30,6 +30,7 @@ SLOW_FAULT_S = 6e-6  # an ordinary fault on a small page takes a third of this
 # After a pause, a call is up to speed once it is within this factor of its usual time.
 UP_TO_SPEED = 1.1
 WAKING_S = 0.008  # how much longer to wait if it is still stalled, as by threads that are waking
+MIN_WAIT_S = 100e-6  # another process hardly takes a core for less
 # A long run has this many samples, and more of a short call. Slow calls may stretch its time so many times.
 LONG_RUN_SAMPLES, MIN_LONG_RUN_S, MAX_STRETCHING = 200, 0.03, 5
 
@@ -175,6 +176,28 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
     return max(now, 1e-9), result
 
 
+class QueueWatch:
+    """This watch takes the time that other processes had the core out of samples, for the sake of their mean.
+
+    Another process's time slice lasts for a thousand short calls, and would pass for a rare slow one.
+    """
+
+    def __init__(self, usual_s: float) -> None:
+        self.usual_s, self.waited_s, self.lap_started = usual_s, clock.waited_s(), clock.now()
+        self.fastest_lap_s = math.inf  # on the wall clock, with the call's preparation
+        self.samples: list[float] = []
+
+    def add(self, seconds: float) -> None:
+        lap_s = clock.now() - self.lap_started
+        usual_lap_s = self.fastest_lap_s if self.samples else 0
+        if lap_s > usual_lap_s + MIN_WAIT_S:
+            before, self.waited_s = self.waited_s, clock.waited_s()
+            share = min(1, (self.waited_s - before) / (lap_s - usual_lap_s))
+            seconds -= share * max(0, seconds - self.usual_s)
+        self.samples.append(seconds)
+        self.fastest_lap_s, self.lap_started = min(self.fastest_lap_s, lap_s), clock.now()
+
+
 class Turn(NamedTuple):
     """This holds the samples of one turn in seconds, and the last timed result."""
 
@@ -182,6 +205,7 @@ class Turn(NamedTuple):
     result: Array
     is_paging: bool
     sensors: Sensors | None = None  # what the device reported under sustained load
+    mean_s: float | None = None  # without the waits for a core, if those are known
 
 
 class TurnTaker:
@@ -203,13 +227,14 @@ class TurnTaker:
                 return
 
     def _collect(self) -> Turn:
-        samples, watch = [], PagingWatch()
+        samples, watch, queue = [], PagingWatch(), QueueWatch(self.usual_s)
         end = watch.started + self.budget.sampling_s
         while True:
             seconds, result = self.sampler()
             samples.append(seconds)
+            queue.add(seconds)
             if len(samples) >= MAX_SAMPLES or clock.now() >= end:
-                return Turn(samples, result, watch.is_paging())
+                return Turn(samples, result, watch.is_paging(), mean_s=fmean(queue.samples))
             del result  # otherwise the next call could not free it within its timed region
 
     def __call__(self) -> Turn:
@@ -232,18 +257,17 @@ class LongRun(NamedTuple):
     """This sums up an unbroken run of calls, which has those that are too rare for a turn to meet."""
 
     samples: int
-    mean_over_median: float
+    mean_s: float
+    median_s: float
 
 
-def long_run(sampler: Sampler, max_s: float) -> LongRun:
+def long_run(taker: TurnTaker, max_s: float) -> LongRun:
     """Sample without a pause. Slow calls do not count towards `max_s`, as they are what is looked for."""
-    samples: list[float] = []
-    start = before = clock.now()
-    fastest_s = math.inf  # on the wall clock, with the call's preparation
+    taker.regain_speed()
+    queue, start = QueueWatch(taker.usual_s), clock.now()
     while True:
-        samples.append(sampler()[0])
-        now = clock.now()
-        fastest_s, before = min(fastest_s, now - before), now
-        has_enough = len(samples) >= LONG_RUN_SAMPLES and now - start >= MIN_LONG_RUN_S
-        if has_enough or len(samples) * fastest_s >= max_s or now - start >= MAX_STRETCHING * max_s:
-            return LongRun(len(samples), fmean(samples) / median(samples))
+        queue.add(taker.sampler()[0])
+        count, elapsed = len(queue.samples), clock.now() - start
+        has_enough = count >= LONG_RUN_SAMPLES and elapsed >= MIN_LONG_RUN_S
+        if has_enough or count * queue.fastest_lap_s >= max_s or elapsed >= MAX_STRETCHING * max_s:
+            return LongRun(count, fmean(queue.samples), median(queue.samples))

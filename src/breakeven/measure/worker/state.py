@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from breakeven.backends import registry
+from breakeven.backends import registry, settings
 from breakeven.backends.base import Backend, Sensors
 from breakeven.core import clock
 from breakeven.core.arrays import Array, HostArray
@@ -26,6 +26,7 @@ from breakeven.measure.worker.sampling import (
 )
 from breakeven.results.trace_file import Span
 from breakeven.user import harder
+from breakeven.workloads.accuracy import Verdict
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import CaseData, StoredArray
 
@@ -52,6 +53,7 @@ class Measurement:
     is_paging: bool = False  # most of the time went into taking fresh pages
     is_only_turn: bool = False  # the job takes no further turn in this pass
     sensors: Sensors | None = None  # what the device reported under sustained load
+    mean_s: float | None = None  # of the samples, without their waits for a core
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Running:
     data: CaseData
     inputs: list[HostArray]
     timer: scopes.Timer
+    budget: SamplingBudget
     is_checked: bool  # in this pass
     turns: int = 0
 
@@ -91,13 +94,14 @@ class WorkerState:
         self.backend: Backend | None = None
         self.uploads: dict[object, dict[int, Array]] = {}  # the inputs on the device, by case and position
         self.overwriting: set[object] = set()  # the operations that have filled a NaN-filled output
+        self.settings: dict[object, dict[int, object]] = {}  # as each version of the user's code left them
         self.busy_at = -math.inf  # when the last turn ended
 
     def release(self) -> None:
         """Free everything that only the current race needed."""
         for tree in filter(None, {each.job.workload.tree for each in self.running.values()}):
             tree.record_libraries()
-        has_cycles = any(each.timer.bound.renews_inputs for each in self.running.values())
+        has_cycles = any(each.job.runnable.is_users for each in self.running.values())
         self.running, self.padding, self.displaced, self.uploads = {}, [], {}, {}
         if has_cycles:
             gc.collect()
@@ -135,7 +139,9 @@ class WorkerState:
     def _timing(self, job: Job, data: CaseData) -> Iterator[None]:
         if self.cpu is not None and not job.target.is_accelerator:
             layout.move_to(self.cpu)
-        with collector_paused(), job.runnable.running(job.target, job.impl, data):
+        known = registry.adapter(job.target).settings() if job.runnable.is_users else []
+        apart = settings.kept_apart(known, self.settings.setdefault((job.case, job.impl), {}))
+        with collector_paused(), job.runnable.running(job.target, job.impl, data), apart:
             yield
 
     def _adjusted(self, budget: SamplingBudget, job: Job) -> SamplingBudget:
@@ -159,8 +165,14 @@ class WorkerState:
                 self.padding += layout.padding()
                 set_up = scopes.pinned_request if job.is_pinned else scopes.WARM[job.scope]
                 timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job))
-            running = self.running[number] = Running(job, data, inputs, timer, check)
+            running = self.running[number] = Running(job, data, inputs, timer, budget, check)
             return self._take_turn(running)
+
+    @staticmethod
+    def _verdict(running: Running, output: object) -> Verdict:
+        job, timer = running.job, running.timer
+        checker = functools.partial(job.runnable.checker, running.data, running.inputs, job.impl)
+        return timer.bound.check(checker, output, lambda: timer.captured_call()[1])
 
     def _take_turn(self, running: Running) -> Measurement:
         job, timer, bound = running.job, running.timer, running.timer.bound
@@ -175,8 +187,7 @@ class WorkerState:
         measurement = _measurement(timer, turn)
         if not is_checked:
             return measurement
-        checker = functools.partial(job.runnable.checker, running.data, running.inputs, job.impl)
-        verdict = bound.check(checker, output, lambda: timer.captured_call()[1])
+        verdict = self._verdict(running, output)
         if measurement.status != "ok" or (running.turns > 1 and not verdict.fault):
             return measurement
         running.is_checked = not verdict.fault
@@ -203,7 +214,8 @@ class WorkerState:
         try:
             return self._first_turn(number, job, data, budget, check)
         except Exception as error:
-            return self._failed(job, error)
+            plainer = None if isinstance(error, Unsupported) else data.with_fewer_variations()
+            return self.first_turn(job, plainer, budget, number) if plainer else self._failed(job, error)
 
     def next_turn(self, number: int, output_bytes: int = 0) -> Measurement:
         """Take another turn of the job that was set up under this number."""
@@ -214,8 +226,14 @@ class WorkerState:
             with self._timing(job, running.data):
                 return self._take_turn(running)
         except Exception as error:
-            # The job ran in its first turn, so the library does not lack a feature.
-            return self._failed(job, error, may_be_unsupported=False)
+            return self._failed_later(number, error)
+
+    def _failed_later(self, number: int, error: Exception) -> Measurement:
+        """The job ran in its first turn, so the library lacks no feature. Its new values may be why."""
+        running = self.running[number]
+        if plainer := running.data.with_fewer_variations():
+            return self.first_turn(running.job, plainer, running.budget, number)
+        return self._failed(running.job, error, may_be_unsupported=False)
 
     def take_long_run(self, number: int, max_s: float) -> LongRun | Measurement:
         """Call the job without a pause, for about `max_s` at most. A fault comes back as a measurement."""
@@ -224,14 +242,20 @@ class WorkerState:
         assert isinstance(taker, TurnTaker)
         try:
             with self._timing(job, running.data):
-                taker.regain_speed()
-                return long_run(taker.sampler, max_s)
+                run = long_run(taker, max_s)
+                verdict = (
+                    self._verdict(running, running.timer.checked_call()[1]) if running.is_checked else None
+                )
         except Exception as error:
-            return self._failed(job, error, may_be_unsupported=False)
+            return self._failed_later(number, error)
+        if verdict and verdict.fault:
+            return Measurement("inaccurate", [verdict.fault, *verdict.notes], error=verdict.error)
+        return run
 
     def try_harder_inputs(self, job: Job, trials: Sequence[harder.Trial]) -> str:
         """Return a note on the inputs at which a hand-written version parts from the plain function."""
-        return harder.parting_note(job.target, job.impl, trials)
+        with settings.kept_apart(registry.adapter(job.target).settings(), {}):
+            return harder.parting_note(job.target, job.impl, trials)
 
     def _failed(self, job: Job, error: Exception, may_be_unsupported: bool = True) -> Measurement:
         if isinstance(error, Unsupported):
@@ -290,6 +314,7 @@ def _measurement(timer: scopes.Timer, turn: Turn) -> Measurement:
         is_paging=turn.is_paging,
         is_only_turn=timer.has_one_turn,
         sensors=turn.sensors,
+        mean_s=turn.mean_s,
     )
 
 
