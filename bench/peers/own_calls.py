@@ -8,7 +8,7 @@ import numpy as np
 from rounds import ratio
 
 import breakeven as be
-from breakeven.measure.worker.layout import settle_allocator
+from breakeven.measure.worker.layout import padding, settle_allocator
 from breakeven.user.buffers import host_copy
 
 ROUNDS, SCOPES, WAIT_S = 21, ("resident", "request"), 100e-6
@@ -40,8 +40,8 @@ def wait(x):
 
 
 def _timeit(function, shapes):
-    """Its arrays are new in each round and aligned as ours, as their place can change a time by a fifth."""
-    generator = np.random.default_rng()
+    """Its inputs are aligned and its heap is shifted as ours are, as an add's time depends on both."""
+    generator, _shift = np.random.default_rng(), padding()
     arrays = [host_copy(generator.standard_normal(shape, np.float32)) for shape in shapes]
     names = {f"x{at}": array for at, array in enumerate(arrays)}
     timer = timeit.Timer(f"function({', '.join(names)})", globals=names | {"function": function})

@@ -37,6 +37,7 @@ ACCELERATOR_BUDGET = SamplingBudget(
 PAST_CACHE_SELF_WARMING_S = 0.002
 # A cache needs up to ten calls to take back the data that a rival has evicted. This is their pace together.
 REFILL_BYTES_PER_S = 2e9
+PREPARED_CALL = 6  # with its preparation, a call of the user's that is bound by memory is this much longer
 # A job's share is a number of turns, or as many as would take this long on a quiet machine. It is larger in
 # the deciding scope if the job and a rival are close to the lead, and larger still if the contest stays open.
 USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (20, 0.04), (20, 0.06)
@@ -60,7 +61,7 @@ def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
         return replace(budget, cache_bytes=job.device.cache_bytes or 0)
     if rates.is_past_cache(row):
         return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
-    refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S
+    refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S * (PREPARED_CALL if job.runnable.is_users else 1)
     return replace(
         budget, stretch_s=budget.stretch_s + refill_s / 2, rewarming_s=budget.rewarming_s + refill_s
     )
@@ -76,7 +77,7 @@ class Entrant:
     earlier_s: float  # its quiet time in the earlier passes
     worker: Worker | None = None  # the worker in which the job is set up
     best_s: float = math.inf
-    shortest_turn_s: float = math.inf  # on the wall clock, without the first turn
+    shortest_turn_s: float = math.inf  # on the wall clock, without the first turn or any check
     has_more_turns: bool = False
     is_done: bool = False
 
@@ -186,7 +187,8 @@ class Race:
             entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
             entrant.is_done, entrant.has_more_turns = measurement.is_only_turn, not measurement.is_only_turn
             if was_set_up:
-                entrant.shortest_turn_s = min(entrant.shortest_turn_s, time.perf_counter() - start)
+                turn_s = time.perf_counter() - start - measurement.checking_s
+                entrant.shortest_turn_s = min(entrant.shortest_turn_s, turn_s)
             return
         entrant.best_s = math.inf
         if measurement.status == "timeout":

@@ -53,6 +53,7 @@ class Measurement:
     is_paging: bool = False  # most of the time went into taking fresh pages
     is_only_turn: bool = False  # the job takes no further turn in this pass
     sensors: Sensors | None = None  # what the device reported under sustained load
+    checking_s: float = 0  # how long a further check has taken after the turn
     mean_s: float | None = None  # of the samples, without their waits for a core
 
 
@@ -179,9 +180,9 @@ class WorkerState:
         running.turns += 1
         is_checked = running.is_checked and (running.turns == 1 or running.is_due_again)
         if is_checked and running.turns == 1:
-            turn, output = timer.checked_turn()
+            (turn, output), ended = timer.checked_turn(), clock.now()
         else:  # the checked inputs are no longer new, so that call's time does not count
-            turn = timer.take_turn()
+            turn, ended = timer.take_turn(), clock.now()
             output = timer.checked_call()[1] if is_checked else None
         self.busy_at = clock.now()
         measurement = _measurement(timer, turn)
@@ -189,7 +190,7 @@ class WorkerState:
             return measurement
         verdict = self._verdict(running, output)
         if measurement.status != "ok" or (running.turns > 1 and not verdict.fault):
-            return measurement
+            return replace(measurement, checking_s=clock.now() - ended)
         running.is_checked = not verdict.fault
         notes = [*filter(None, [verdict.fault]), *measurement.notes, *verdict.notes, *bound.backend.remarks]
         notes += job.runnable.remarks(job.target, job.impl)
