@@ -24,6 +24,7 @@ from own_code import LIBRARIES, WEIGHTS, assert_ok, branching, of_x, outcomes, r
 from breakeven.backends.jax_backend import JaxBackend
 from breakeven.backends.numba_backend import NumbaCpu
 from breakeven.core.dtypes import FLOAT32
+from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
 
 
@@ -264,6 +265,28 @@ def test_a_compiled_function_that_raises_as_it_runs_is_not_said_to_fail_to_compi
 
     (outcome,) = outcomes(of_x(picky), ["numba"])
     assert "cannot compile" not in outcome.notes[0] and "no float32 here" in outcome.notes[0]
+
+
+def test_numba_s_refusal_gives_the_reason_of_an_intrinsic_in_place_of_its_name():
+    joined = NumbaCpu(Target.parse("numba:cpu"), FLOAT32).native(lambda x: np.concatenate((x, x[0])))
+    with pytest.raises(Unsupported, match="same number of dimensions") as refusal:
+        joined(np.ones((2, 2)))
+    assert "intrinsic" not in str(refusal.value)
+
+
+def test_the_inputs_of_a_parallel_numba_version_are_varied_by_numba_s_own_threads():
+    @numba.njit(parallel=True)
+    def doubled(x):
+        return 2 * x
+
+    backend, values = NumbaCpu(Target.parse("numba:cpu"), FLOAT32), np.ones((3, 4), np.float32)
+    assert backend.translated(doubled, takes_xp=False)(values).sum() == 24
+    assert backend.host_multiplier(values) == values.__imul__
+    backend.native(lambda x: doubled(x))
+    assert backend.host_multiplier(values) != values.__imul__
+    backend.host_multiplier(values)(1.5)
+    backend.host_multiplier(values[:, ::2])(2)
+    assert values.tolist() == [[3, 1.5, 3, 1.5]] * 3
 
 
 def test_a_generic_formula_runs_under_numba():

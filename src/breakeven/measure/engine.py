@@ -32,7 +32,8 @@ T = TypeVar("T")
 # for this many seconds if that is more.
 EXTRA_SHARE, MIN_EXTRA_S = 0.15, 3.0
 # A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
-REVISION_RACE_S = 53
+# Three passes seldom prove a few percent, so unclear rows get more time however long those three took.
+REVISION_RACE_S, MIN_REVISION_EXTRA_S = 53, 15
 
 # With more unread rows than this, a pass takes only a few turns, so that every row soon has a first reading.
 MAX_UNHURRIED_ROWS, FIRST_READING_TURNS = 100, 4
@@ -93,9 +94,10 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         now = time.monotonic()
         if self.options.budget:
             return now + (self.runner.deadline - now) / 2 if has_later_stages else math.inf
+        share_s = EXTRA_SHARE * (now - started)
         if self.options.against:
-            return self.options.started + REVISION_RACE_S
-        return now + max(MIN_EXTRA_S, EXTRA_SHARE * (now - started))
+            return max(self.options.started + REVISION_RACE_S, now + max(MIN_REVISION_EXTRA_S, share_s))
+        return now + max(MIN_EXTRA_S, share_s)
 
     def _run_passes(self, has_later_stages: bool) -> None:
         """Give every row the passes that it is owed, and then give further ones to the open contests."""
