@@ -25,7 +25,7 @@ CUDA_CHECKS := $(if $(CUDA_EXTRA)$(filter-out Linux,$(shell uname)),,.venv/cuda-
 # On Linux, only the tests get MLX's CPU build. It is too slow to be worth a user's time.
 MLX_CHECKS := $(if $(filter Linux,$(shell uname)),.venv/mlx-checks)
 
-FAST_TESTS := test_one_answer.py test_style.py release core workloads results costmodel placement comparison cli \
+FAST_TESTS := test_one_answer.py release core workloads results costmodel placement comparison cli \
 	experiments/test_findings.py measure/test_options.py measure/worker/test_sampling.py output/test_summary.py
 
 .PHONY: setup run test test-fast test-slow lint coverage check-wheel check-device record-device mutants catalogue peers

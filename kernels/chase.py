@@ -9,7 +9,7 @@ from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, DType
-from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.workloads import ArrayWorkload, SingleThreaded, SweepLimits
 
 from . import checks, cuda

@@ -19,7 +19,7 @@ from .constants import MAX_INDEXED
 def _strided(case: Case) -> HostArray:
     """Return an index that takes every stride-th element from the first, then from the second, and so on."""
     (count,) = case.shape
-    stride = min(dict(case.params).get("stride", 1), count)
+    stride = min(case.params.count("stride") or 1, count)
     order = checks.indices(-(-count // stride) * stride).reshape(-1, stride).T.ravel()
     return order[order < count]
 

@@ -10,7 +10,7 @@ from breakeven.backends.jax_backend import compiled
 from breakeven.core.arrays import Array, HostArray, Operation, empty_at
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, FLOAT64, DType
-from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.workloads import Arranged, ArrayWorkload, SweepLimits
 
 from . import checks, cuda, recurrence, sweeps

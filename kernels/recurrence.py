@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from breakeven.core.arrays import Array, HostArray
-from breakeven.core.cases import Shape
+from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.workloads import ArrayWorkload, SweepLimits
 
@@ -15,10 +15,12 @@ from . import checks
 
 # Each step adds one roundoff to the error limit, as errors need not cancel. Uncapped, it would check nothing.
 MAX_ROUNDINGS = 2**13
+MAX_FLOAT32_STEPS = 2**17
 
 
 def constants(steps: int) -> tuple[float, float]:
     """Return a and b. Both are exact in float32, and the last step changes x about as much as the first."""
+    steps = min(steps, 2**23)  # with more, a would round to 1
     return float(np.float32(1 - 0.5 / steps)), float(np.float32(1 / steps))
 
 
@@ -33,6 +35,12 @@ def iterated(x: Array, steps: int, a: Array, b: Array) -> Array:
     for _ in range(steps):
         x = x * a + b
     return x
+
+
+def _refusal(case: Case) -> str | None:
+    if case.dtype != FLOAT32 or case.shape[1] <= MAX_FLOAT32_STEPS:
+        return None
+    return f"float32 would round away too much of each step's change: use at most {MAX_FLOAT32_STEPS} steps"
 
 
 def workload(
@@ -54,6 +62,7 @@ def workload(
         keywords=lambda shape: {"steps": shape[1]},
         error_limit=lambda shape, dtype: checks.error_limit(dtype, 8 + min(shape[1], MAX_ROUNDINGS)),
         expected_norm=lambda x, *others, steps: math.sqrt(x.size) / 2,
+        refusal=_refusal,
         in_suite=False,
         **defaults | details,
     )

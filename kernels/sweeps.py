@@ -4,7 +4,7 @@ import itertools
 
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT32, DType
-from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.workloads import SweepLimits
 
 # This is far beyond any accelerator's cache, and makes the cost of a launch negligible.

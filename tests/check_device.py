@@ -21,16 +21,15 @@ from helpers import case
 from remote import TESTS, Remote
 
 import breakeven as be
-from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
 from breakeven.core import host
 from breakeven.core.cases import format_shape
 from breakeven.core.errors import BadInput
 from breakeven.core.units import format_seconds
+from breakeven.devices import installed_specs
 from breakeven.measure import discovery
 from breakeven.output import terminal, warnings
 from breakeven.output.layout import wrapped
-from breakeven.results.conditions import PINNED, SUSTAINED
 
 DEADLINE_S = 480
 ENDING_S = 15  # kept back, so that an interrupted contract suite can still print its failures
@@ -159,7 +158,7 @@ def check_sense(report, rows):
             report.say(
                 f"        {row.workload} {row.shape} {row.scope}: {row.status} {row.note} {row.suspect}"
             )
-        named = own.assign(scope=own.scope.where(own.params != PINNED, "pinned request"))
+        named = own.assign(scope=own.scope.where(own.params != "staging=pinned", "pinned request"))
         times = named[own.status == "ok"].set_index(["workload", "shape", "scope"]).median_s.to_dict()
         pairs = list(orderings(times))
         # More work must take longer outright; the other pairs may be level.
@@ -210,7 +209,7 @@ def check_own_kernels(report, target, count):
 def check_sustained(report, target, side):
     both = {"load": "burst,sustained"}
     rows = be.run("gemm", on=target, shape=(side,) * 3, scope="resident", params=both, passes=1)
-    burst, sustained = (rows.set_index("params").loc[params] for params in ("", SUSTAINED))
+    burst, sustained = (rows.set_index("params").loc[params] for params in ("", "load=sustained"))
     ratio = sustained.median_s / burst.median_s
     sensors = f"{sustained.clock_mhz} MHz, {sustained.power_watts} W"
     report.check(
@@ -266,7 +265,7 @@ def accelerators(on):
     if on:
         choices, _ = discovery.choose([TargetPattern.parse(each) for each in on.split(",")], fallback=False)
         return [each.device for each in choices if each.device.target.is_accelerator], []
-    inventory = discovery.discover(spec for spec in registry.specs() if spec.kind != "cpu")
+    inventory = discovery.discover(spec for spec in installed_specs() if spec.kind != "cpu")
     # Each library's last device: code that assumes device 0 goes wrong there.
     return list({each.target.backend: each for each in inventory.devices}.values()), inventory.missing
 

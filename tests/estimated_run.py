@@ -15,11 +15,12 @@ from unittest import mock
 import numpy as np
 
 from breakeven import measure, workloads
-from breakeven.backends import registry
-from breakeven.backends.base import Backend, DeviceClock, TimedCall
+from breakeven.backends.base import Backend
 from breakeven.backends.cuda import MAX_CALLS, WINDOW_S
 from breakeven.core import clock, host
 from breakeven.core.targets import Device, Target
+from breakeven.devices import installed_specs
+from breakeven.devices.runtime import DeviceClock, TimedCall
 from breakeven.measure import discovery, pool, preparer
 from breakeven.measure.options import parse_options
 from breakeven.measure.worker import layout, preparing, sampling, scopes, state
@@ -382,7 +383,7 @@ def run(machine, out=None, resume=False, **options):
     world = World(machine)
 
     def discover(specs=None):
-        names = set(map(str, registry.specs() if specs is None else specs))
+        names = set(map(str, installed_specs() if specs is None else specs))
         world.now += (
             (IMPORT_S["torch"] + DEVICE_START_S["jax"]) * machine.slowness * max(1, 4 / machine.cores)
         )

@@ -8,11 +8,12 @@ import psutil
 from breakeven import workloads
 from breakeven.core.cases import Case, parse_shape
 from breakeven.core.dtypes import parse_dtype
+from breakeven.core.params import Params
 from breakeven.core.targets import Device, Target
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.job import Job
 from breakeven.measure.options import parse_options
-from breakeven.measure.row_times import TurnTime, with_times
+from breakeven.measure.samples import Samples, TurnTime
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.measure.worker.state import WorkerState
 from breakeven.output import run_summary
@@ -23,7 +24,7 @@ HASTY = SamplingBudget(stretch_s=0, sampling_s=0)
 
 
 def case(workload, shape, dtype="float32", **params):
-    return Case(workload, parse_shape(str(shape)), parse_dtype(dtype), tuple(params.items()))
+    return Case(workload, parse_shape(str(shape)), parse_dtype(dtype), Params(params))
 
 
 def device(name, memory_bytes=2**36, unsupported_dtypes=None):
@@ -43,12 +44,12 @@ def choices(*names):
     return [SelectedDevice(device(name), name) for name in names]
 
 
-def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default"):
-    return Job(case, device(on), on, scope, impl, repeat)
+def job(case, on="numpy:cpu", scope="resident", repeat=1, impl="default", **variant):
+    return Job(case, device(on), on, scope, impl, repeat, Params(variant))
 
 
 def case_data(file, case):
-    workload, store = workloads.find(case.workload), ArrayStore(file.fileno())
+    workload, store = workloads.of(case), ArrayStore(file.fileno())
     return workload.refined(store, workload.prepare(store, case))
 
 
@@ -155,4 +156,4 @@ def raced(turns, target="numpy:cpu", **columns):
     """A row with these turns, which are a list of times for each pass. Equal positions are side by side."""
     races = {f"{number:x}": list(map(TurnTime, times)) for number, times in enumerate(turns)}
     blank = row(target, passes=len(turns), **columns)
-    return with_times(blank, races, [each for times in turns for each in times], None)
+    return Samples(races, [each for times in turns for each in times]).row(blank)

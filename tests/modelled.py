@@ -10,7 +10,7 @@ from helpers import choices
 from breakeven.core import host
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
-from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.result_log import ResultLog
 from breakeven.results.merge import with_passes
 
 KIB, MIB = 2**10, 2**20
@@ -51,8 +51,8 @@ def _seconds(job, row):
         work = 2 * (math.ceil(shape[0] / 128) * 128) ** 3
     if name == "peak.fma" and kind == "cuda":
         work *= max(1, 2**16 / shape[0])
-    if job.cores:
-        peak *= job.cores / 4 * (1 if job.threads > job.cores else 0.8)
+    if cores := job.params.get("cores"):
+        peak *= cores / 4 * (1 if job.params["threads"] > cores else 0.8)
     factor = {"gather.random": 16, "branch.random": 2}.get(name, min(8, job.params.get("stride", 1)))
     return (
         factor
@@ -77,7 +77,7 @@ def rows(name="modelled", noise=0.002):
         host, cache_bytes=lambda: 64 * MIB, physical_cores=lambda: cores, usable_cores=lambda: 8
     ):
         options = parse_options("experiment", machine=name)
-        blank = ResultRecorder(plan(options, found), options).rows
+        blank = ResultLog(plan(options, found), options).rows
     generator = random.Random(0)
     return [
         with_passes(

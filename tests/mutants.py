@@ -26,6 +26,7 @@ RANKS = "tests/measure/distributed/test_collectives.py -k slowest"
 OWN_CODE = "tests/backends/test_contract.py -k every_scope"
 ON_RANKING = "tests/results/test_ranking.py tests/test_one_answer.py tests/output/test_summary.py"
 ON_PLACEMENT = "tests/placement tests/cli -k not(simulated)"
+ON_SWEEPS = "tests/user/test_sweeps.py -k not(resumed)"
 ON_GATE = "tests/comparison"
 ON_READER = "tests/results/test_result_files.py"
 ON_APPLE = "tests/backends/test_apple_and_amd.py"
@@ -52,7 +53,7 @@ MUTANTS = {
         "np.asarray(result)",
         ON_CUPY,
     ),
-    "no wait for the poison": ("backends/base.py", "return self.wait(array)", "return array", ON_CUPY),
+    "no wait for the poison": ("devices/runtime.py", "return self.wait(array)", "return array", ON_CUPY),
     "no wait in jax": (JAX, "return result.block_until_ready()", "return result", JAX_WAITS),
     "no wait for jax's upload": (JAX, "self.upload(host).block_until_ready()", "self.upload(host)", ON_JAX),
     "no wait for jax's pinning": (
@@ -76,7 +77,12 @@ MUTANTS = {
         "gain = 0",
         "tests/measure/worker/test_energy.py",
     ),
-    "torch event on another stream": (TORCH, "record(self.stream)", "record(torch.cuda.Stream())", ON_TORCH),
+    "torch event on another stream": (
+        TORCH,
+        "record(event, self.stream)",
+        "record(event, torch.cuda.Stream())",
+        ON_TORCH,
+    ),
     "cupy event on another stream": (CUPY, "record(self.stream)", "record(cupy.cuda.Stream(True))", ON_CUPY),
     "torch waits on device 0": (TORCH, "current_stream(self.device)", "current_stream(0)", ON_TORCH),
     "torch blocks device 0": (TORCH, "torch.cuda.set_device(self.device)", "pass", ON_TORCH),
@@ -122,14 +128,14 @@ MUTANTS = {
     ),
     "device: the pinned row gives the verdict": (
         "results/conditions.py",
-        "prefers_pinned and is_pinned",
-        "is_pinned",
+        "is_preferred, -len(conditions(row.axes))",
+        "is_preferred, len(conditions(row.axes))",
         ON_STAGING,
     ),
     "device: the sustained row is placed": (
         "results/conditions.py",
-        "return not has(row, SUSTAINED),",
-        "return has(row, SUSTAINED),",
+        "return -len(of_contest(",
+        "return len(of_contest(",
         ON_STAGING,
     ),
     "device: a burst passes for sustained": ("measure/worker/load.py", "= 2.0, 0.5", "= 0.0, 0.1", ON_CUPY),
@@ -180,14 +186,14 @@ MUTANTS = {
         "tests/backends/test_contract.py -k mps",
     ),
     "device: a CPU that could win is spared": (
-        "measure/sparing.py",
-        "lost_before and hoped_s >= max(MIN_SPARED_S, MIN_LOSS * self._best_accelerator_s(sweep, job))",
-        "hoped_s >= MIN_SPARED_S",
+        "measure/skipping.py",
+        "lost_before and hoped_s >= max(MIN_SKIPPED_S, MIN_LOSS * self._best_accelerator_s(sweep, job))",
+        "hoped_s >= MIN_SKIPPED_S",
         ON_RUNS,
     ),
-    "device: a twin's check is a candidate": (
+    "device: a health check is a candidate": (
         "results/conditions.py",
-        " if TWIN_NOTE not in row.note]",
+        " if row.role not in (HEALTH_CHECK, PROBE)]",
         "]",
         ON_RUNS,
     ),
@@ -303,8 +309,26 @@ MUTANTS = {
         "Ranking(entries)",
         ON_GATE,
     ),
+    "sweep: a dropped setting wins": ("results/tuning.py", " if row.setting not in dropped]", "]", ON_SWEEPS),
+    "sweep: the setting is not passed": (
+        "user/code.py",
+        "params.get(name, values[0])",
+        "values[0]",
+        ON_SWEEPS,
+    ),
+    "sweep: a cold cache gets one copy": (
+        "workloads/rotation.py",
+        "return self.copies[at]",
+        "return self.copies[0]",
+        "tests/measure/worker/test_cold_cache.py",
+    ),
     "reader: a cut line is accepted": (TABLE, "any(names[len(cells) :]) or ", "", ON_READER),
-    "reader: a stray quote swallows lines": (TABLE, """!= contents.raw.count(b'"')""", "< 0", ON_READER),
+    "reader: a stray quote swallows lines": (
+        TABLE,
+        "strict=True, skipinitialspace",
+        "skipinitialspace",
+        ON_READER,
+    ),
     "reader: an impossible time is accepted": (
         "results/columns.py",
         "(known > MIN_SECONDS) & ",

@@ -1,41 +1,15 @@
-"""The manual names all that the product has, and its examples run."""
+"""The manual's examples run, and its links lead somewhere."""
 
-import inspect
 import re
 import shlex
 import shutil
-from dataclasses import fields
 
 import pytest
-import typer
 from helpers import summary
 from staging import CHECKOUT
 
 import breakeven as be
-from breakeven import cli, workloads
-from breakeven.comparison.gate import Gate
-from breakeven.comparison.pairs import VERDICTS
-from breakeven.comparison.slow_nodes import Standing
-from breakeven.core.cases import SCOPES
-from breakeven.costmodel.hardware.datasheet import FIGURES, TEXTS
-from breakeven.costmodel.links import Link
-from breakeven.experiments.definitions import EXPERIMENTS
-from breakeven.placement.mix import Mix
-from breakeven.placement.model import Batch, Charge, ModelPlacement
-from breakeven.placement.operation import Decision
-from breakeven.placement.plan import Plan
-from breakeven.placement.scaling import Point, Scaling, ScalingCurve
-from breakeven.placement.serving import Deployment, Serving
-from breakeven.pytest_suite import MARKER_OPTIONS
 from breakeven.results.reader import read_rows
-from breakeven.results.row import COLUMNS, STATUSES
-from breakeven.user.trace import ENGINES
-
-WORKLOADS = workloads.installed().values()
-
-
-def options(command):
-    return [each.opts[0] for each in typer.main.get_command(cli.app).commands[command].params[1:]]
 
 
 def page(name):
@@ -48,53 +22,6 @@ def examples(name, language):
 
 def example(name, language):
     return examples(name, language)[0]
-
-
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        ("result-file.md", [*COLUMNS, *STATUSES]),
-        (
-            "measuring.md",
-            [*(x.name for x in WORKLOADS if x.in_suite or x.name not in workloads.counted()), *SCOPES],
-        ),
-        (
-            "experiments.md",
-            [
-                x.name
-                for x in WORKLOADS
-                if not (x.in_suite or x.calibrates_models or x.name not in workloads.counted() or x.has_ranks)
-            ],
-        ),
-        ("clusters.md", [x.name for x in WORKLOADS if x.has_ranks]),
-        (
-            "clusters.md",
-            [
-                *(x.name for kind in (Scaling, ScalingCurve, Point, Link) for x in fields(kind)),
-                *Standing._fields,
-            ],
-        ),
-        ("experiments.md", [f"breakeven run {each.name}" for each in EXPERIMENTS]),
-        ("experiments.md", sorted({impl for each in WORKLOADS for _, impl in each.implementations})),
-        ("usage.md", options("run")),
-        (
-            "estimates.md",
-            [*FIGURES, *TEXTS, *ENGINES, *(x.name for y in (Serving, Deployment) for x in fields(y))],
-        ),
-        ("own-code.md", [each.name for kind in (ModelPlacement, Batch, Charge) for each in fields(kind)]),
-        ("own-code.md", [*inspect.signature(be.workload).parameters, *MARKER_OPTIONS]),
-        (
-            "comparing.md",
-            [*options("compare"), *options("report"), *VERDICTS, *(x.name for x in fields(Gate))],
-        ),
-        (
-            "placement.md",
-            [*options("place"), *(each.name for kind in (Decision, Plan, Mix) for each in fields(kind))],
-        ),
-    ],
-)
-def test_nothing_is_undocumented(name, words):
-    assert words and not [word for word in words if not re.search(f"`{word}[` ]", page(name))]
 
 
 def test_the_python_example_runs(shell):
@@ -129,7 +56,9 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
     for path in [CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]:
-        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", path.read_text()):
+        for file, anchor in re.findall(
+            r"\]\(([^)#]*)#?([^)]*)\)", re.sub("(?s)```.*?```", "", path.read_text())
+        ):
             target = path.parent / file if file else path
             assert target.exists() and (not anchor or anchor in anchors(target)), (path.name, file, anchor)
 

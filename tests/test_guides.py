@@ -1,15 +1,34 @@
 """Each guide works from its start to its end. Only its runs are shortened."""
 
+import contextlib
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 from staging import CHECKOUT
 
 GUIDES = CHECKOUT / "docs/guides"
+RELEASED = json.loads((CHECKOUT / "tests/release/guides.json").read_text())
+
+
+def steps(guide):
+    """Return what a guide tells its reader to do, as pairs of an action or a file's name, and some code."""
+    found = []
+    for prose, language, code in re.findall(r"(.*?)```(\w+)\n(.*?)```", guide.read_text(), re.DOTALL):
+        if language == "sh":
+            found.append(["run", code])
+        elif saved := re.search("Save this as `(.*?)`", prose):
+            found.append([saved[1], code])
+        elif "Add this to the end" in prose:
+            found.append(["append", code])
+        elif "Replace the function's last line" in prose:
+            found.append(["replace the last line", code])
+    return found
 
 
 @pytest.fixture
@@ -31,19 +50,26 @@ def follow(command, tmp_path, monkeypatch):
         return [" ".join(done.stdout.split())]
 
     def follow(name, briefly=""):
+        """Follow the guide as the last release had it too, if that took other steps."""
+        today, released = steps(GUIDES / name), RELEASED.get(name)
+        if released not in (None, today):
+            shutil.copytree(CHECKOUT / "results", tmp_path / "released/results")
+            with contextlib.chdir(tmp_path / "released"):
+                take(released, briefly)
+        return take(today, briefly)
+
+    def take(steps, briefly):
         printed, file = [], None
-        for prose, language, code in re.findall(
-            r"(.*?)```(\w+)\n(.*?)```", (GUIDES / name).read_text(), re.DOTALL
-        ):
-            if language == "sh":
+        for action, code in steps:
+            if action == "run":
                 printed += [text for line in code.splitlines() for text in run(line, briefly)]
-            elif saved := re.search("Save this as `(.*?)`", prose):
-                (file := tmp_path / saved[1]).write_text(code)
-            elif "Add this to the end" in prose:
+            elif action == "append":
                 file.write_text(file.read_text() + code)
-            elif "Replace the function's last line" in prose:
+            elif action == "replace the last line":
                 kept = file.read_text().splitlines(keepends=True)[:-1]
                 file.write_text("".join(kept) + textwrap.indent(textwrap.dedent(code), "    "))
+            else:
+                (file := Path(action).absolute()).write_text(code)
         return printed
 
     return follow
@@ -68,7 +94,27 @@ def test_race_your_own_code(follow, tmp_path):
 @pytest.mark.slow
 def test_keep_a_branch_from_getting_slower(follow):
     unchanged, slower = follow("gate-a-branch.md", "--passes 4")
-    assert unchanged.startswith("This checkout computes what main") and "slower than main" in slower
+    assert "ran the same code" in unchanged and "slower than main" in slower
+
+
+@pytest.mark.slow
+def test_sweep_a_kernel(follow, tmp_path):
+    swept, placed, narrowed, cold = follow("sweep-a-kernel.md", "--on numba --shape 256")
+    assert (
+        swept.startswith("For shifted, float32: use numba:cpu") and "block=" in swept and "Roofline" in placed
+    )
+    assert "block=24" in narrowed or "block=48" in narrowed
+    assert "cache=cold" in (tmp_path / "cold.csv").read_text() and cold
+    names = {}
+    exec(
+        re.findall(
+            r"```python\n(import breakeven as be\n\nrouter.*?)```",
+            (GUIDES / "sweep-a-kernel.md").read_text(),
+            re.DOTALL,
+        )[0],
+        names,
+    )
+    assert names["choice"].target == "numba:cpu"
 
 
 def test_compare_two_machines(follow):

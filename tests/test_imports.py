@@ -31,6 +31,7 @@ def test_the_public_surface():
             "compare",
             "load",
             "model",
+            "race",
             "report",
             "run",
             "summary",

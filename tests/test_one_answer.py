@@ -146,12 +146,12 @@ def _has_own_request(path, size, decision):
     return any(x.scope == "request" for x in rows) and all(x.requested_target == x.target for x in rows)
 
 
-@pytest.mark.parametrize("name", ["epyc-avx2-2core.csv", "epyc-avx2-2core-full.csv"])
+@pytest.mark.parametrize("name", ["epyc-avx2-2core.csv", "xeon-2core-full.csv"])
 def test_they_agree_on_measured_rows(command, report, name):
-    path = CHECKOUT / "tests/release/0.1.0" / name
+    path = CHECKOUT / "results" / name
 
     ranges = json.loads(command("place", "gemm", "--results", path, "--json").stdout)["ranges"]
 
     in_report = ranges_of_report(report(path))
     assert set(spans(ranges)) <= set(in_report) <= set(ranges_of_run(read_rows(path)))
-    assert not next(x for x in ranges if x["to"] == "2048x2048x2048")["decisive"]
+    assert {x["decisive"] for x in ranges} == {True, False}

@@ -10,6 +10,7 @@ import operator_fits
 import published
 
 from breakeven.costmodel.hardware.catalogue import FOLDER
+from breakeven.devices.datasheet import CATALOGUE
 
 HEADER = "# `make catalogue` writes this file. docs/estimates.md explains its keys."
 
@@ -53,8 +54,8 @@ def main():
         table = {"device_name": sheet.device_name, "reported_as": device.reported_as, "vendor": sheet.vendor}
         table |= {"note": sheet.note, **sheet.figures, "sources": device.sources}
         table |= {"fitted": {kind: fit._asdict() for kind, fit in device.fits.items()}}
-        _write(FOLDER / "devices" / f"{name}.toml", table | {"model_errors": device.model_errors})
-    print(f"Wrote {len(devices)} devices to {FOLDER}.")
+        _write(CATALOGUE / f"{name}.toml", table | {"model_errors": device.model_errors})
+    print(f"Wrote {len(devices)} devices to {CATALOGUE}.")
 
 
 main()

@@ -11,9 +11,9 @@ from pathlib import Path
 import published
 
 import breakeven as be
-from breakeven import user
+from breakeven import subjects, user
 from breakeven.core.dtypes import parse_dtype
-from breakeven.user import language_model, tracer
+from breakeven.tracing import language_model
 
 ENGINES = {"eager": "eager", "vLLM": "vllm", "TensorRT-LLM": "tensorrt-llm"}
 # These columns decide a row's trace.
@@ -72,7 +72,9 @@ def _trace(row):
         module, example = module.to(**layout), torch.empty(row.batch, 3, *[int(row.image_size)] * 2, **layout)
     else:
         example = torch.ones(row.batch, int(row.sequence), dtype=torch.long)
-    return tracer.trace(be.model(module, {row.batch: example}, train=row.mode == "train"), [row.batch], dtype)
+    return subjects.trace(
+        be.model(module, {row.batch: example}, train=row.mode == "train"), [row.batch], dtype
+    )
 
 
 @functools.cache

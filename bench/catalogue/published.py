@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from corrections import CORRECTIONS
 
-from breakeven.costmodel.hardware.datasheet import FIGURES, parse_datasheet
+from breakeven.devices.datasheet import FIGURES, parse_datasheet
 
 DATA = Path(os.environ.get("BREAKEVEN_TEST_DATA") or Path(__file__).resolve().parents[3] / "shared/data")
 VENDORS = {"Radeon": "amd", "Arc": "intel", "TPU": "google"}

@@ -15,8 +15,10 @@ import hardware
 import own_calls
 import own_code
 import placing
+import quick_races
 import racing
 import sharpness
+import sweeping
 import translating
 
 from breakeven.output import warnings
@@ -51,6 +53,8 @@ FIGURES = {
     "fleet": clusters.fleet,
     "gate": comparing.gate_errors,
     "against": racing.against,
+    "sweep": sweeping.sweep,
+    "race": quick_races.quick_race,
     "compare": comparing.large_files,
 }
 

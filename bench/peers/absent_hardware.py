@@ -11,6 +11,7 @@ from pathlib import Path
 from costs import CHECKOUT
 
 import breakeven as be
+from breakeven import subjects
 
 PYTHON = CHECKOUT / ".venv/models/bin/python"
 EIGHT_BILLION = CHECKOUT / "examples/llama-8b.json"
@@ -66,7 +67,7 @@ def _peaks():
     import transformers
 
     from breakeven.placement.model_cost import peak_bytes
-    from breakeven.user import language_model, tracer
+    from breakeven.tracing import language_model
 
     transformers.logging.set_verbosity_error()
     bert = transformers.BertConfig(num_hidden_layers=4)
@@ -95,7 +96,7 @@ def _peaks():
                 optimizer.step()
 
         for call, more in ((infer, {}), (train, {"train": True, "optimizer": "adamw"})):
-            trace = tracer.trace(be.model(build(), {1: example()}, **more), [1])
+            trace = subjects.trace(be.model(build(), {1: example()}, **more), [1])
             _report(f"{name}, {call.__name__}", peak_bytes(trace, 0, False), call)
 
     small = json.loads(EIGHT_BILLION.read_text()) | {

@@ -27,7 +27,7 @@ def minutes():
     for name, host, budget in runs:
         with tempfile.TemporaryDirectory() as folder:
             recorder, world = run(host, Path(folder, "rows.csv"), budget=budget)
-        rows = f"{len(recorder.rows)} rows, {len(recorder.spared)} spared"
+        rows = f"{len(recorder.rows)} rows, {len(recorder.skipped)} spared"
         print(f"{name}, estimated: {world.now:.0f} s, {rows}, {world.bytes_written / 1e6:.0f} MB written")
         if budget:
             print(f"  {budget_report(recorder)}")

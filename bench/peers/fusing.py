@@ -7,7 +7,7 @@ from rounds import ratio
 
 import breakeven as be
 from breakeven.core import host
-from breakeven.results.rates import CACHE_MULTIPLE
+from breakeven.core.host import CACHE_MULTIPLE
 
 ROUNDS, ROW_LENGTH = 15, 1024
 FUSED = ("elementwise.gelu", "reduction.softmax", "reduction.layernorm")

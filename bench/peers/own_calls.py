@@ -8,8 +8,8 @@ import numpy as np
 from rounds import ratio
 
 import breakeven as be
+from breakeven.core.arrays import host_copy
 from breakeven.measure.worker.layout import padding, settle_allocator
-from breakeven.user.buffers import host_copy
 
 ROUNDS, SCOPES, WAIT_S = 21, ("resident", "request"), 100e-6
 

@@ -18,7 +18,7 @@ from rounds import ratio
 
 import breakeven as be
 from breakeven.user.model import Model
-from breakeven.user.workload import DECLARED
+from breakeven.workloads import DECLARED
 
 EXAMPLES = CHECKOUT / "examples"
 RUNS = 3

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from breakeven.api import load, run
     from breakeven.assertion import assert_placement
     from breakeven.placement.question import Step
+    from breakeven.quick_race import race
     from breakeven.user.function import workload
     from breakeven.user.model import model
 
@@ -20,6 +21,7 @@ __all__ = [
     "compare",
     "load",
     "model",
+    "race",
     "report",
     "run",
     "summary",
@@ -30,6 +32,7 @@ _MODULES = {
     **dict.fromkeys(["Machine", "compare", "report", "summary"], "answering"),
     "Step": "placement.question",
     "assert_placement": "assertion",
+    "race": "quick_race",
     "model": "user.model",
     "workload": "user.function",
 }
@@ -40,6 +43,11 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'breakeven' has no attribute {name!r}")
     return getattr(importlib.import_module(f"breakeven.{_MODULES.get(name, 'api')}"), name)
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Add the `%%race` magic. IPython calls this for `%load_ext breakeven`."""
+    importlib.import_module("breakeven.quick_race").load_ipython_extension(shell)
 
 
 def __dir__() -> list[str]:

@@ -14,7 +14,7 @@ from breakeven.core.cases import Shape
 from breakeven.core.errors import BadInput
 from breakeven.output import answers, comparison_text, run_summary
 from breakeven.output.blocks import Display
-from breakeven.placement.machine import Placer, Work
+from breakeven.placer import Placer, Work
 from breakeven.results.frames import FilePath, read_sources
 from breakeven.results.writer import parse_path
 from breakeven.user.workload import UserWorkload

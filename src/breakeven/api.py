@@ -56,13 +56,13 @@ def run(
         raise BadInput("resume needs out, the file to complete")
     path = parse_path(out)
     with ProgressLine(in_logs=False) as progress:
-        recorder = measure.run(
+        log = measure.run(
             options, progress, save=bool(path), out=path, resume=resume, trace=parse_path(trace)
         )
-    recorder.warn_of_loss()
-    if text := budget_report(recorder):
+    log.warn_of_loss()
+    if text := budget_report(log):
         warnings.warn(text, stacklevel=2)
-    return to_frame(Sheet(list(recorder.rows.values()), {}))
+    return to_frame(Sheet(list(log.rows.values()), {}))
 
 
 def load(path: str | os.PathLike[str]) -> pd.DataFrame:

@@ -6,17 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from breakeven import live
 from breakeven.core.cases import parse_share
 from breakeven.core.errors import BadInput
 from breakeven.core.units import three_digits
 from breakeven.costmodel.index import MissingRows
-from breakeven.measure import live
 from breakeven.output import decisions
 from breakeven.output.progress import ProgressLine
 from breakeven.placement.chain import check_chain
 from breakeven.placement.eligibility import NoEligibleTarget
-from breakeven.placement.machine import Placer, Work, parse_work
 from breakeven.placement.question import PlacementOptions, Step, parse_targets
+from breakeven.placer import Placer, Work, parse_work
 from breakeven.results.frames import FilePath, to_frame
 from breakeven.results.ranking import rounded
 from breakeven.results.reader import Sheet

@@ -14,11 +14,11 @@ from breakeven import measure
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.version import __version__
 from breakeven.experiments.design import Experiment
-from breakeven.experiments.findings import Answer, answers
+from breakeven.findings import Answer, answers
 from breakeven.measure import discovery, planning, privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options, parse_options, parse_params
-from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.result_log import ResultLog
 from breakeven.output import terminal, warnings
 from breakeven.output.layout import wrapped
 from breakeven.output.progress import ProgressLine
@@ -69,7 +69,7 @@ class Suite:
         self.config, self.replay, self.given = config, ReplayClock(), given
         self.jobs: dict[str, Job] = {}
         self.plans: list[Options] = []
-        self.recorder: ResultRecorder | None = None
+        self.log: ResultLog | None = None
         self.path: Path | None = None
         self.finished = False
         self.cautions: list[str] = []
@@ -171,16 +171,16 @@ class Suite:
         options, save = self._options_for(selected, experiments), not self.untimed_reason
         try:
             with ProgressLine() as progress:
-                recorder = measure.run(
+                log = measure.run(
                     options, progress, jobs=selected, save=save, out=self.out, on_start=self._started
                 )
         except BadInput as error:
             raise pytest.UsageError(str(error)) from None
-        recorder.warn_of_loss()
+        log.warn_of_loss()
         self.finished = True
 
-    def _started(self, recorder: ResultRecorder, inventory: discovery.Inventory) -> None:
-        self.recorder, self.path = recorder, recorder.path
+    def _started(self, log: ResultLog, inventory: discovery.Inventory) -> None:
+        self.log, self.path = log, log.path
 
     def _options_for(self, selected: Sequence[Job], experiments: Sequence[Experiment] = ()) -> Options:
         """Return the options of one run that covers the selected jobs, whichever tests they came from."""
@@ -191,9 +191,9 @@ class Suite:
             options = replace(options, is_partial=True, experiments=tuple(experiments))
         return options
 
-    def _measured(self, wanted: Sequence[Job]) -> ResultRecorder:
-        """Return a recorder with these jobs' rows. Under xdist none exists yet, so they are measured now."""
-        return self.recorder or measure.run(self._options_for(wanted), jobs=wanted)
+    def _measured(self, wanted: Sequence[Job]) -> ResultLog:
+        """Return a log with these jobs' rows. Under xdist none exists yet, so they are measured now."""
+        return self.log or measure.run(self._options_for(wanted), jobs=wanted)
 
     def explain(self, experiment: Experiment) -> tuple[list[Row], Answer]:
         """Return the experiment's rows, and the answer that they give."""
@@ -205,10 +205,10 @@ class Suite:
     def report(self, benchmark: Any, name: str) -> Row:
         """Hand the job's samples to pytest-benchmark, if they may be compared, and return its row."""
         job = self.jobs[name]
-        recorder = self._measured([job])
-        if job in recorder.spared:
-            return recorder.spared[job]._replace(status="timeout", note="not tried: the CPU had clearly lost")
-        row, samples = recorder.rows[job], recorder.samples[job]
+        log = self._measured([job])
+        if job in log.skipped:
+            return log.skipped[job]._replace(status="timeout", note="not tried: it had clearly lost")
+        row, samples = log.rows[job], log.samples[job].raw
         if row.can_win:
             benchmark.extra_info.update(row._asdict())
             benchmark.extra_info.update(
@@ -237,8 +237,8 @@ class Suite:
         }
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
-        if self.recorder:
-            untimed = [row for row in self.recorder.rows.values() if not row.can_win]
+        if self.log:
+            untimed = [row for row in self.log.rows.values() if not row.can_win]
             output_json[benchmark_json.UNTIMED_KEY] = list(map(benchmark_json.cells, untimed))
 
     @pytest.hookimpl(trylast=True)
@@ -246,10 +246,10 @@ class Suite:
         write_line = terminalreporter.write_line
         if self.path and not self.finished:
             write_line(f"breakeven was interrupted: {self.path} holds all that was measured.")
-        elif self.recorder and self.path:
+        elif self.log and self.path:
             terminalreporter.section("breakeven")
-            write_line(terminal.machine(self.options.machine, (job.device for job in self.recorder.rows)))
+            write_line(terminal.machine(self.options.machine, (job.device for job in self.log.rows)))
             for caution in self.cautions:
                 write_line(wrapped(caution))
-            rows, details = list(self.recorder.rows.values()), terminalreporter.verbosity > 0
-            write_line("\n" + after_run(summary(rows, self.recorder.options), len(rows), self.path, details))
+            rows, details = list(self.log.rows.values()), terminalreporter.verbosity > 0
+            write_line("\n" + after_run(summary(rows, self.log.options), len(rows), self.path, details))

@@ -14,6 +14,7 @@ from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.core.dtypes import FLOAT32
 from breakeven.core.errors import NotInstalled, Unsupported
+from breakeven.devices import installed_backends
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
 from breakeven.measure.worker.state import UNIFIED_MEMORY
@@ -75,7 +76,7 @@ def test_the_suite_plans_no_row_that_an_apple_gpu_cannot_have(target):
 
 
 def test_mps_never_runs_an_operator_on_the_cpu_in_the_gpu_s_name():
-    assert registry.adapters()["torch:mps"].spec.environment["PYTORCH_ENABLE_MPS_FALLBACK"] == "0"
+    assert installed_backends()["torch:mps"].spec.environment["PYTORCH_ENABLE_MPS_FALLBACK"] == "0"
 
 
 def test_torch_s_rocm_build_is_measured_and_cupy_s_is_refused_with_the_cause(shell):
@@ -111,5 +112,5 @@ def test_mps_tells_a_build_without_it_from_a_mac_that_cannot_use_it(monkeypatch,
     monkeypatch.setattr(torch.backends.mps, "is_built", lambda: is_built)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(Unsupported) as raised:
-        registry.adapters()["torch:mps"].devices()
+        installed_backends()["torch:mps"].devices()
     assert raised.type is error

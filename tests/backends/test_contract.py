@@ -20,17 +20,18 @@ import breakeven as be
 from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.backends.apple import apple_device
-from breakeven.backends.group import RankConfig
 from breakeven.backends.registry import TargetPattern
 from breakeven.core.cases import SCOPES, Case
 from breakeven.core.dtypes import BFLOAT16, FLOAT32, FLOATS, INT8
 from breakeven.core.targets import Target
+from breakeven.devices.group import RankConfig
 from breakeven.measure.discovery import choose, discover
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.collectives import LOOPBACK
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import grouped
 from breakeven.results.trace_file import HOST
+from breakeven.workloads.axes import PINNED
 from breakeven.workloads.spec import ANY_LIBRARY
 
 DELAY_S = 0.02
@@ -156,7 +157,7 @@ def test_every_dtype_is_right_at_awkward_sizes(there, workload):
         shapes = [(1, 1, 1), (33, 48, 80)] if dtype.max_magnitude else awkward_shapes(workload)
         shapes = shapes[-1:] if there.is_stand_in else shapes
         jobs += [job(Case(workload.name, shape, dtype), on, "request") for shape in shapes]
-        jobs.append(replace(jobs[-1], is_pinned=True))
+        jobs.append(replace(jobs[-1], variant=PINNED))
         # The other scopes run the same operation, and each costs jax more compiling.
         jobs += [
             job(jobs[-1].case, on, x) for x in ("resident", "kernel") if dtype in (FLOAT32, BFLOAT16, INT8)
@@ -337,7 +338,7 @@ def own_function(target):
         return hidden + x, xp.sum(hidden)
 
     jobs = [own_job(pair, str(target), scope, repeat=repeat) for scope in SCOPES for repeat in (1, 3)]
-    jobs += [replace(each, is_pinned=True) for each in jobs]
+    jobs += [replace(each, variant=PINNED) for each in jobs]
     uploads = [span for span in trace(jobs[0]) if (span.name, span.track) == ("upload", HOST)]
     return statuses(target, [each for each in jobs if not each.skip_reason]), len(uploads)
 

@@ -13,13 +13,14 @@ from jax.experimental.pallas import tpu as pallas_tpu
 from remote import Remote
 
 from breakeven import workloads
-from breakeven.backends import jax_clock, registry
+from breakeven.backends import jax_clock
 from breakeven.backends.jax_backend import JaxCpu, JaxTpu, compiled
 from breakeven.core.arrays import empty_at
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import BFLOAT16, FLOAT8, FLOAT32, FLOAT64, INT8, TF32
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
+from breakeven.devices import installed_backends
 
 COMPILED = [each for each in workloads.installed().values() if each.stays_on_device and each.in_suite]
 EVERY_WORKLOAD = pytest.mark.parametrize("workload", COMPILED, ids=lambda workload: workload.name)
@@ -219,7 +220,7 @@ def test_each_download_is_of_a_fresh_array_on_the_target_s_device():
 
 
 def test_a_gpu_s_memory_is_not_taken_up_front():
-    assert registry.adapters()["jax:cuda"].spec.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert installed_backends()["jax:cuda"].spec.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
 
 def test_each_copy_and_each_loop_is_waited_for(monkeypatch):

@@ -3,16 +3,24 @@
 import contextlib
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import device, measure, own_job
+from helpers import case, device, job, measure, own_job, trace
 from own_code import of_x
 from remote import Remote
 from simulator import simulated_figures as true
 
+import breakeven as be
+from breakeven.backends import registry
+from breakeven.core.dtypes import FLOAT32
+from breakeven.measure import in_process
+from breakeven.measure.job import Job
+from breakeven.measure.worker import load
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.user.operation import OTHER_STREAM
+from breakeven.workloads.axes import PINNED, SUSTAINED
 
 COUNT = 4096
 KERNEL_S = 8 * COUNT / true.MEMORY_BYTES_PER_S  # of one pass that reads and writes every element
@@ -42,7 +50,7 @@ def side_stream(waits, is_waited_for):
         order(side, main)
 
 
-def outcome(target, version, scope, repeat=1, is_pinned=False):
+def outcome(target, version, scope, repeat=1, is_pinned=False, **variant):
     xp, answers = __import__(target.library), {}
 
     def on_side_stream(*ordering):
@@ -71,8 +79,8 @@ def outcome(target, version, scope, repeat=1, is_pinned=False):
     }
     workload = of_x(lambda x: x * 3, inputs={"x": "n"}, shapes=[COUNT])
     workload.on(target.library)(versions[version])
-    each = own_job(workload, str(target), scope, impl="handwritten", repeat=repeat)
-    found = measure(replace(each, is_pinned=is_pinned), WARM)
+    each = own_job(workload, str(target), scope, impl="handwritten", repeat=repeat, **variant)
+    found = measure(replace(each, variant=PINNED) if is_pinned else each, WARM)
     return found.status, np.median(found.samples or np.nan), found.notes
 
 
@@ -131,3 +139,53 @@ def rounding_status(target):
 def test_jax_s_device_clock_lets_pass_a_value_that_rounding_decides():
     with contextlib.closing(Remote(device("jax:cuda:1"), simulated=True)) as there:
         assert there(rounding_status) == "ok"
+
+
+def with_cold_cache(target, version, scope):
+    with mock.patch.object(Job, "cold_bytes", 2**16):
+        if version == "built in":
+            found = measure(job(case("elementwise.copy", COUNT), str(target), scope, cache="cold"), WARM)
+            return found.status, np.median(found.samples)
+        return outcome(target, version, scope, cache="cold")[:2]
+
+
+@pytest.mark.parametrize("version", ["honest", "in place", "built in"])
+def test_rotating_the_inputs_adds_nothing_to_the_time(there, version):
+    assert there(with_cold_cache, version, "kernel") == ("ok", pytest.approx(KERNEL_S, rel=0.02))
+    assert there(with_cold_cache, version, "resident") == (
+        "ok",
+        pytest.approx(KERNEL_S + true.LAUNCH_S, rel=0.02),
+    )
+    assert there(with_cold_cache, version, "request")[0] == "ok"
+
+
+def quick_race(target):
+    xp = __import__(target.library)
+    x = registry.adapter(target)(target, FLOAT32).upload(np.ones(COUNT, np.float32))
+
+    def returning_nothing():
+        xp.multiply(x, 3)
+
+    with mock.patch.object(in_process, "MAX_S", 0.5):
+        return be.race(once=lambda: x * 3, nothing=returning_nothing, twice=lambda: x * 3 * 1).seconds
+
+
+def test_a_quick_race_waits_for_the_device(there):
+    seconds = there(quick_race)
+    assert [seconds["once"], seconds["nothing"]] == pytest.approx([KERNEL_S + true.LAUNCH_S] * 2, rel=0.02)
+    assert seconds["twice"] == pytest.approx(2 * KERNEL_S + true.LAUNCH_S, rel=0.02)
+
+
+def traced(target, is_own):
+    each = job(case("elementwise.copy", COUNT), str(target), "request")
+    each = own_job(of_x(lambda x: x * 3, inputs={"x": "n"}, shapes=[COUNT]), str(target)) if is_own else each
+    with mock.patch.object(load, "LOAD_S", 0.01), mock.patch.object(load, "SAMPLING_S", 0.01):
+        found = [trace(replace(each, variant=variant)) for variant in (each.variant, PINNED, SUSTAINED)]
+    return [{x.name: x.end - x.start for x in spans if x.track == "device"} for spans in found]
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_pinned_and_sustained_requests_are_traced(there, is_own):
+    plain, pinned, sustained = there(traced, is_own)
+    assert plain.keys() == pinned.keys() == sustained.keys() == {"upload", "kernel", "download"}
+    assert pinned["upload"] < plain["upload"] and pinned["download"] < plain["download"]

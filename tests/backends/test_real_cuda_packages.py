@@ -19,6 +19,7 @@ from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.core.cases import Case
 from breakeven.core.process import Worker
+from breakeven.measure import waiting
 
 # Where `make test` puts the packages on a machine without a GPU, out of the product's sight.
 SET_ASIDE = Path(sys.prefix, "cuda-checks")
@@ -43,6 +44,7 @@ def use_everything(target, log):
     each = job(case("attention", "2x4x4"), str(target))
     assert measure_peak_memory(each) and trace(each)[0].name
     assert measure(own_job(of_x(lambda x: x + 1), str(target), "resident")).status == "ok"
+    assert [wait() for wait in waiting.queues()]
 
 
 def test_every_call_that_the_fakes_receive_fits_the_real_function(real, tmp_path):

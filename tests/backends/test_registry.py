@@ -1,12 +1,10 @@
-"""A new library or a new kind of device is one file in `backends/`, and nothing else changes."""
+"""A new library or a new kind of device is one file, which another package can bring."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 from conftest import Shell
-from staging import staged
 
 import breakeven as be
 from breakeven import workloads
@@ -18,18 +16,13 @@ ADDED = ("array_api_strict:cpu", "torch:abacus:1")
 
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
-    """Return a shell whose copy of breakeven has the two files of `added/` among its back ends."""
-    with staged() as (package, environment):
-        for file in Path(__file__).with_name("added").glob("*.py"):
-            shutil.copy(file, package / "backends")
-        shell = Shell(tmp_path_factory.mktemp("extended"))
-        shell.environment["PYTHONPATH"] = environment["PYTHONPATH"]
-        line = (
-            "run gemm,elementwise,reduction,transfer,launch --shape 129,7x33,7x33x5 --scope resident,request"
-        )
-        done = shell.breakeven(f"{line} --passes 1 --out a.csv --on {','.join(ADDED)}")
-        assert done.returncode == 0, done.stdout + done.stderr
-        yield shell
+    """Return a shell in which the package of `added/` is installed."""
+    shell = Shell(tmp_path_factory.mktemp("extended"))
+    shell.add_path(Path(__file__).with_name("added"))
+    line = "run gemm,elementwise,reduction,transfer,launch --shape 129,7x33,7x33x5 --scope resident,request"
+    done = shell.breakeven(f"{line} --passes 1 --out a.csv --on {','.join(ADDED)}")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return shell
 
 
 @pytest.mark.parametrize("target", ADDED)

@@ -11,9 +11,9 @@ def verdicts(seed, slowdown, passes=10, functions=20):
     generator, rows = np.random.default_rng(seed), []
     for number in range(functions):
         states = generator.uniform(1, 2, (passes, 4))
-        for name, factor in ((f"f{number}@abc", 1), (f"f{number}", slowdown if number == 0 else 1)):
+        for params, factor in (("revision=abc", 1), ("", slowdown if number == 0 else 1)):
             times = factor * states * np.exp(generator.normal(0, 0.02, (passes, 1)))
-            rows.append(raced(times.tolist(), workload=name))
+            rows.append(raced(times.tolist(), workload=f"f{number}", params=params))
     return [each.verdict for each in changes(rows, 0.05)]
 
 
@@ -28,6 +28,6 @@ def test_a_change_in_one_function_gets_its_verdict(slowdown, verdict):
 
 
 def test_a_row_that_the_budget_left_out_fails_the_gate():
-    rows = [raced([[1.0], [1.0], [1.0]], workload=name) for name in ("mine", "mine@abc")]
+    rows = [raced([[1.0], [1.0], [1.0]], workload="mine", params=x) for x in ("", "revision=abc")]
     found = list(changes(rows, 0.05))
     assert not fails_gate(found, 0) and fails_gate(found, 1)

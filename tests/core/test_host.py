@@ -2,7 +2,7 @@ import psutil
 import pytest
 
 from breakeven.core import host
-from breakeven.measure.discovery import thread_environment
+from breakeven.core.host import thread_environment
 from breakeven.output import warnings
 
 

@@ -13,7 +13,7 @@ import breakeven as be
 from breakeven import workloads
 from breakeven.core.dtypes import FLOAT16, FLOAT32, parse_dtype
 from breakeven.costmodel.hardware import catalogue
-from breakeven.costmodel.hardware.datasheet import FIGURES
+from breakeven.devices.datasheet import CATALOGUE, FIGURES
 
 SHEET = """vendor = "nvidia"
 float32_flops = 8.1e12
@@ -92,7 +92,7 @@ def test_a_data_sheet_opens_as_editors_save_it(tmp_path, encoding):
 
 
 def test_a_copy_of_a_shipped_file_is_a_data_sheet_without_its_fit(tmp_path):
-    (path := tmp_path / "mine.toml").write_bytes((catalogue.FOLDER / "devices/l4.toml").read_bytes())
+    (path := tmp_path / "mine.toml").write_bytes((CATALOGUE / "l4.toml").read_bytes())
     copied = catalogue.find(str(path))
     assert copied.sheet == DEVICES["l4"].sheet and not (copied.fits or copied.model_errors)
 

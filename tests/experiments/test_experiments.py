@@ -9,7 +9,6 @@ import pytest
 from helpers import case, choices, job, measure, measure_peak_memory
 
 import breakeven as be
-from breakeven.backends import cpu
 from breakeven.core import host
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
@@ -118,9 +117,9 @@ def test_peak_memory_shows_the_scores_even_where_the_allocator_would_keep_their_
 
 @needs_glibc
 def test_the_growth_of_resident_memory_is_what_the_call_allocates():
-    assert cpu.resident_growth(lambda: np.ones(2**23)) == pytest.approx(2**26, rel=0.1)
+    assert host.resident_growth(lambda: np.ones(2**23)) == pytest.approx(2**26, rel=0.1)
 
 
 def test_a_system_that_gives_no_peak_leaves_it_unknown(monkeypatch):
-    monkeypatch.setattr(cpu.ctypes, "CDLL", lambda name: object())
+    monkeypatch.setattr(host.ctypes, "CDLL", lambda name: object())
     assert measure_peak_memory(job(case("attention", "1x4x4"))) is None

@@ -11,7 +11,7 @@ from breakeven.comparison.result_sets import ResultSet
 from breakeven.costmodel import roofline
 from breakeven.costmodel.index import ResultIndex
 from breakeven.experiments.definitions import EXPERIMENTS
-from breakeven.experiments.findings import answers
+from breakeven.findings import answers
 from breakeven.placement.survey import Survey
 from breakeven.results import plausibility
 from breakeven.results.reader import read_rows

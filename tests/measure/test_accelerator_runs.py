@@ -10,8 +10,9 @@ from helpers import summary
 import breakeven as be
 from breakeven.core.process import WorkerDied
 from breakeven.measure import pool
-from breakeven.output.budget import spared_report
+from breakeven.output.budget import skipped_report
 from breakeven.results import conditions
+from breakeven.workloads.axes import SUSTAINED
 
 SMALL_T4_HOST = replace(
     T4_HOST, cpu_libraries=("numpy", "torch"), accelerator=replace(T4, libraries=("torch",))
@@ -35,8 +36,8 @@ def gemm(tmp_path_factory):
 
 def test_a_cpu_that_has_lost_is_spared_the_largest_sizes_and_is_still_a_candidate_there(gemm):
     path, recorder, _ = gemm
-    assert {job.case.shape for job in recorder.spared} == {(4096,) * 3, (8192,) * 3}
-    assert set(be.load(path).status) == {"ok"} and "8192x8192x8192 float32 on" in spared_report(recorder)
+    assert {job.case.shape for job in recorder.skipped} == {(4096,) * 3, (8192,) * 3}
+    assert set(be.load(path).status) == {"ok"} and "8192x8192x8192 float32 on" in skipped_report(recorder)
     decision = be.Machine(path).place(be.Step("gemm", "8192x8192x8192"))
     cpu = next(each for each in decision.details if each.target == "numpy:cpu")
     assert decision.best == "torch:cuda:0" and not decision.left_out and cpu.basis != "measured"
@@ -55,7 +56,7 @@ def test_a_cpu_that_has_lost_is_spared_the_largest_sizes_and_is_still_a_candidat
 def test_a_cpu_is_not_spared_a_size_that_was_named_or_that_it_might_win(host, options):
     assert not estimated_run.run(
         host, workload="gemm", dtype="float32", scope="request", passes=1, **options
-    )[0].spared
+    )[0].skipped
 
 
 def test_a_large_case_is_checked_once_and_its_rows_share_one_upload_per_worker(gemm):
@@ -66,7 +67,7 @@ def test_a_large_case_is_checked_once_and_its_rows_share_one_upload_per_worker(g
 
 
 def test_the_suite_times_its_largest_gemms_under_sustained_load(gemm):
-    pairs = conditions.burst_and_sustained(list(gemm[1].rows.values()))
+    pairs = conditions.with_plain_rows(list(gemm[1].rows.values()), SUSTAINED)
     assert [burst.case for burst, _ in pairs] == [f"gemm 8192x8192x8192 {x}" for x in ("float32", "bfloat16")]
     assert printed(gemm[1]).count("Under sustained load") == 2
 

@@ -368,3 +368,16 @@ def test_a_branch_that_caches_what_one_input_gives_is_broken(repository, race):
     edit(repository / "mine.py", "np.tanh(w)", "SEEN.setdefault(w.dtype, np.tanh(w))")
     status, said = race()
     assert status == 1 and "stays the same when its array 2 changes" in said
+
+
+def test_a_checkout_that_has_lost_a_value_of_a_param_fails(repository, race):
+    declaration = """import breakeven as be
+@be.workload(inputs={"x": "n"}, shapes=[8], library="numpy", params={"block": [1, 2]})
+def price(x, block):
+    return 2 * x
+"""
+    (repository / "mine.py").write_text(declaration)
+    commit("mine.py")
+    edit(repository / "mine.py", "[1, 2]", "[1]")
+    status, said = race()
+    assert status == 1 and "no longer has price with block=2" in said

@@ -7,8 +7,9 @@ import pytest
 from helpers import device
 
 import breakeven as be
-from breakeven.backends import hardware, registry
+from breakeven.backends import registry
 from breakeven.core import host
+from breakeven.devices import hardware, installed_backends, installed_specs
 from breakeven.measure import discovery
 from breakeven.measure.discovery import Inventory, Missing, UnusedAccelerator
 
@@ -18,7 +19,7 @@ NETWORK_CARD = {"sys/bus/pci/devices/a/vendor": "0x1ae0", "sys/bus/pci/devices/a
 
 
 def missing(name, reason="it is absent", is_installed=False):
-    return Missing(registry.adapters()[name].spec, reason, is_installed)
+    return Missing(installed_backends()[name].spec, reason, is_installed)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +56,9 @@ def held_tpu(monkeypatch):
     failure = missing("jax:tpu", "The TPU is already in use by process 7", is_installed=True)
 
     def discover(specs=None):
-        wanted = list(specs or registry.specs())
+        wanted = list(specs or installed_specs())
         found = [
-            device(name) for name in ("numpy:cpu", "jax:cpu") if registry.adapters()[name].spec in wanted
+            device(name) for name in ("numpy:cpu", "jax:cpu") if installed_backends()[name].spec in wanted
         ]
         return Inventory(found, [failure] if failure.backend in wanted else [])
 

@@ -49,18 +49,18 @@ def test_replacing_a_file_keeps_its_permissions(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("status", "note", "is_tried_again"),
+    ("status", "note", "cause", "is_tried_again"),
     [
-        ("timeout", "no answer within 30 s", True),
-        ("out_of_memory", "cannot store the inputs (No space left on device)", True),
-        ("failed", "numpy did not start: the worker exited", True),
-        ("failed", "ZeroDivisionError: division by zero", False),
+        ("timeout", "no answer within 30 s", "", True),
+        ("out_of_memory", "cannot store the inputs (No space left on device)", "full_disk", True),
+        ("failed", "numpy did not start: the worker exited", "no_start", True),
+        ("failed", "ValueError: my server did not start: ", "", False),
     ],
 )
-def test_resume_tries_a_row_again_only_after_a_passing_fault(tmp_path, status, note, is_tried_again):
+def test_resume_tries_a_row_again_only_after_a_passing_fault(tmp_path, status, note, cause, is_tried_again):
     rows = be.run("launch", **SHORT, out=(path := tmp_path / "box.csv"))
     blank = dict.fromkeys(["median_s", "pass_medians_s", "turns_s", "quiet_s"])
-    rows.assign(status=status, note=note, passes=0, **blank).to_csv(path, index=False)
+    rows.assign(status=status, note=note, cause=cause, passes=0, **blank).to_csv(path, index=False)
 
     resumed = be.run("launch", **SHORT, out=path, resume=True)
 
@@ -91,7 +91,7 @@ def test_a_disk_that_fills_up_says_what_was_saved_and_how_to_go_on(tmp_path, com
         path,
     ]
     with monkeypatch.context() as patches:
-        patches.setattr("breakeven.measure.recorder.SAVE_INTERVAL_S", 0)
+        patches.setattr("breakeven.measure.result_log.SAVE_INTERVAL_S", 0)
         patches.setattr(files, "replace_and_hold", with_room_for_one_row)
         done = command(*line)
     assert done.returncode == 1 and "No space left" in done.stderr and "--resume" in done.stderr

@@ -32,7 +32,7 @@ def test_rivals_take_turns_in_fresh_workers_while_all_others_are_frozen(monkeypa
 
     assert sorted(map(tuple, served.values())) == [("jax",), ("jax",), ("numpy",), ("numpy",)]
     assert order[0] is not order[1] and len(order) > 4 and rows.passes.tolist() == [2, 2]
-    assert len(turns.paired_log_ratios(*rows.turns_s)) == 2
+    assert len(turns.paired_log_ratios(*(turns.frozen(turns.parse_turns(x)) for x in rows.turns_s))) == 2
     assert rows.eval("quiet_low_s <= quiet_s <= quiet_high_s and quiet_s <= 1.001 * median_s").all()
 
 

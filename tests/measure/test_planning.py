@@ -7,6 +7,7 @@ from breakeven import workloads
 from breakeven.core import host
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
+from breakeven.workloads.axes import PINNED
 
 CPUS = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu")
 
@@ -54,7 +55,7 @@ def test_accelerators_get_repeat_rows_and_one_request_checks_them_on_every_targe
     slopes = {(job.case, job.requested) for job in repeated if job.scope == "resident"}
     short = (job for job in planned if job.scope == "request" and job.runnable.is_short(job.case.shape))
     assert slopes == {(job.case, "torch:cuda:0") for job in short}
-    assert [job.requested for job in repeated if job.scope != "resident" and not job.is_pinned] == [
+    assert [job.requested for job in repeated if job.scope != "resident" and not job.variant.has(PINNED)] == [
         "numpy:cpu",
         "torch:cuda:0",
     ]
@@ -118,10 +119,10 @@ def test_cores_and_smt_threads_are_measured_apart(monkeypatch, cores, quota, lad
     monkeypatch.setattr(host, "physical_cores", lambda: cores)
     monkeypatch.setattr(host, "usable_cores", lambda: quota)
     planned = [job for job in jobs("numpy:cpu", workload="experiment.scaling") if job.case.workload == "gemm"]
-    assert [(job.threads, job.cores) for job in planned] == ladder
-    for job in filter(lambda job: job.cores, planned):
-        assert len(set(job.cpus)) == job.threads
-        assert sum(not set(core).isdisjoint(job.cpus) for core in cores) == job.cores
+    assert [(job.params.get("threads"), job.params.get("cores")) for job in planned] == ladder
+    for job in filter(lambda job: job.params.get("cores"), planned):
+        assert len(set(job.cpus)) == job.params.get("threads")
+        assert sum(not set(core).isdisjoint(job.cpus) for core in cores) == job.params.get("cores")
 
 
 def test_a_named_shape_is_one_case():
@@ -172,10 +173,10 @@ def test_counts_follow_stream_s_conventions(name, shape, flops, elements):
 def test_a_named_condition_goes_to_the_jobs_that_can_have_it_and_their_rivals_run_plainly():
     options = {"workload": "launch", "repeat": 1, "params": {"staging": "pinned"}}
     planned = jobs("numpy:cpu", "torch:cuda:0", "jax:cuda:0", **options)
-    requests = {(job.requested, job.is_pinned) for job in planned if job.scope == "request"}
+    requests = {(job.requested, job.variant.has(PINNED)) for job in planned if job.scope == "request"}
     assert requests == {("numpy:cpu", False), ("torch:cuda:0", True), ("jax:cuda:0", False)}
     assert not any(job.skip_reason for job in planned)
-    assert [job.skip_reason for job in jobs("numpy:cpu", **options) if job.is_pinned] == [
+    assert [job.skip_reason for job in jobs("numpy:cpu", **options) if job.variant.has(PINNED)] == [
         "numpy:cpu cannot copy into pinned buffers that are reused"
     ]
 

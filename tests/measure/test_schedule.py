@@ -10,11 +10,16 @@ from breakeven.measure import crossovers, memory, schedule
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
 from breakeven.measure.pool import worker_key
+from breakeven.measure.samples import Samples
 from breakeven.results.ranking import rank_rows
 
 OPTIONS = parse_options("elementwise.add")
 RIVALS = ("numpy:cpu", "jax:cpu")
 GIB = 2**30
+
+
+def still_open(rows):
+    return schedule.in_open_contests(rows, {job: Samples(earlier=row) for job, row in rows.items()}, OPTIONS)
 
 
 def contest(seed, factor, noise):
@@ -26,7 +31,7 @@ def contest(seed, factor, noise):
             job(case("elementwise.add", 1024), name, "request"): raced(each[:passes].tolist(), name)
             for name, each in zip(RIVALS, times, strict=True)
         }
-        if not schedule.in_open_contests(rows, OPTIONS):
+        if not still_open(rows):
             return rank_rows(rows.values()), passes
     raise AssertionError("the contest never closed")
 
@@ -51,7 +56,7 @@ def test_a_clear_loser_gets_no_further_passes():
         job(case("elementwise.add", 1024), name, "request"): raced([[x] for x in each], name)
         for name, each in times.items()
     }
-    assert {str(each.target) for each in schedule.in_open_contests(rows, OPTIONS)} == set(RIVALS)
+    assert {str(each.target) for each in still_open(rows)} == set(RIVALS)
 
 
 def sizes_after_search(seconds):
@@ -90,26 +95,26 @@ def planned(*targets, **device):
     return plan(OPTIONS, selected)
 
 
-def targets_of(waves):
-    return [sorted({str(each.target) for each in wave}) for wave in waves]
+def targets_of(batches):
+    return [sorted({str(each.target) for each in batch}) for batch in batches]
 
 
-def test_rivals_share_one_wave_if_there_is_memory_and_every_job_is_in_one_wave_if_not():
+def test_rivals_share_one_batch_if_there_is_memory_and_every_job_is_in_one_batch_if_not():
     jobs = planned("numpy:cpu", "jax:cpu", "torch:cpu", "cupy:cuda:0")
-    assert len(memory.waves(jobs, 64 * GIB)) == 1
-    waves = memory.waves(jobs, 3 * GIB)
-    assert len(waves) == 3 and sorted(str(x) for wave in waves for x in wave) == sorted(map(str, jobs))
+    assert len(memory.batches(jobs, 64 * GIB)) == 1
+    batches = memory.batches(jobs, 3 * GIB)
+    assert len(batches) == 3 and sorted(str(x) for batch in batches for x in batch) == sorted(map(str, jobs))
 
 
 @pytest.mark.parametrize("device", [{"is_exclusive": True}, {"memory_bytes": 2 * GIB}])
 def test_a_device_that_admits_one_process_gets_one_worker_at_a_time(device):
     jobs = planned("torch:cuda:0", "cupy:cuda:0", **device)
-    assert [len(set(map(worker_key, wave))) for wave in memory.waves(jobs, 64 * GIB)] == [1, 1]
+    assert [len(set(map(worker_key, batch))) for batch in memory.batches(jobs, 64 * GIB)] == [1, 1]
 
 
 def test_a_tpu_has_one_owner_and_the_cpu_races_beside_it():
     jobs = [*planned("jax:tpu:0", "jax:tpu:1", is_exclusive=True), *planned("numpy:cpu")]
-    assert targets_of(memory.waves(jobs, 64 * GIB)) == [["jax:tpu:0", "numpy:cpu"], ["jax:tpu:1"]]
+    assert targets_of(memory.batches(jobs, 64 * GIB)) == [["jax:tpu:0", "numpy:cpu"], ["jax:tpu:1"]]
 
 
 @pytest.mark.parametrize("seed", range(5))

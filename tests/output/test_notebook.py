@@ -13,7 +13,7 @@ from staging import CHECKOUT
 import breakeven as be
 from breakeven.results.writer import ResultFile
 
-FILES = CHECKOUT / "tests/release/0.1.0"
+FILES = CHECKOUT / "tests/output/files"
 GPU, SHAPE = FILES / "made-up-gpu.csv", "256x256x256"
 # The test adds this cell, so that the notebook's runs take seconds.
 BRIEFLY = "import functools, breakeven as be; be.run = functools.partial(be.run, on='numpy:cpu', passes=1)"

@@ -143,7 +143,7 @@ def test_a_server_s_page_names_its_slow_gpu_and_claims_nothing_of_a_cpu_that_did
     common = {"device_name": "H100", "workload": "gemm", "shape": "64x64x64"}
     rows = [
         row("torch:cuda:0", [1e-3, 1.01e-3, 0.99e-3], **common),
-        row("torch:cuda:1", [2e-3, 2.01e-3, 1.99e-3], note="throttled by heat", **common),
+        row("torch:cuda:1", [2e-3, 2.01e-3, 1.99e-3], throttling="heat", **common),
     ]
     page = opened(rows, draws=False)
     text = first_screen(page)
@@ -349,7 +349,7 @@ def test_a_sparse_file_still_gives_a_page(command, tmp_path, rows):
 
 
 def test_the_first_format_can_be_reported_and_compared(command, tmp_path):
-    stored = CHECKOUT / "tests/release/0.1.0/format-1.csv"
+    stored = CHECKOUT / "tests/release/cf8fe97.csv"
     assert command("report", stored, "--out", tmp_path / "page.html").returncode == 0
     assert not re.search("https?:|/home/|/tmp/", (tmp_path / "page.html").read_text().partition("</main>")[0])
     assert command("compare", stored, stored, "--fail-above", "0%").returncode == 0

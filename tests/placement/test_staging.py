@@ -9,7 +9,6 @@ import breakeven as be
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.core.errors import BadInput
 from breakeven.measure.options import parse_options
-from breakeven.results.conditions import PINNED, SUSTAINED
 from breakeven.results.writer import ResultFile
 
 
@@ -20,10 +19,15 @@ def rows(plain_s, pinned_s):
     return [
         timed("numpy:cpu", 0.06),
         timed("torch:cuda:0", plain_s),
-        timed("torch:cuda:0", pinned_s, params=PINNED),
+        timed("torch:cuda:0", pinned_s, params="staging=pinned"),
         timed("torch:cuda:0", 0.001, scope="resident"),
         timed(
-            "torch:cuda:0", 0.0012, scope="resident", params=SUSTAINED, clock_mhz=1410.0, power_watts=698.0
+            "torch:cuda:0",
+            0.0012,
+            scope="resident",
+            params="load=sustained",
+            clock_mhz=1410.0,
+            power_watts=698.0,
         ),
     ]
 

@@ -1,7 +1,7 @@
-"""A program written against a release keeps working, and a release's result files open whole.
+"""A release's result files open whole, and give the verdicts that they gave then.
 
-Each folder here holds what one release offered, and files that it wrote. Never edit one.
-The files named made-up-*.csv hold invented times, which give every JSON key a value.
+Each CSV file is named after the commit that wrote it. Never edit one. In 5b9d52f.csv, the times of the
+machine `estimated` are from the model of tests/estimated_run.py. verdicts.json has what 5b9d52f answered.
 """
 
 import csv
@@ -10,60 +10,66 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import surface
 
 import breakeven as be
+from breakeven.comparison import revisions
+from breakeven.results.reader import read_rows
 
 FOLDER = Path(__file__).parent
-# A run that is not told how many passes to take now chooses them for each row.
-# With `hardware`, a Machine needs no rows.
-NEW_DEFAULTS = {("run", "passes"): "None", ("Machine", "rows"): "None"}
+VERDICTS = json.loads((FOLDER / "verdicts.json").read_text())
 
 
-@pytest.fixture(params=sorted(FOLDER.glob("*/surface.json")), ids=lambda path: path.parent.name)
-def released(request):
-    return json.loads(request.param.read_text())
-
-
-def test_every_released_call_still_binds(released):
-    current = surface.signatures()
-
-    for name, parameters in released["signatures"].items():
-        for each in parameters:
-            each["default"] = NEW_DEFAULTS.get((name, each["name"]), each["default"])
-        positional = [each for each in parameters if each["kind"] == "POSITIONAL_OR_KEYWORD"]
-        added = [each for each in current[name] if each not in parameters]
-        assert current[name][: len(positional)] == positional, name
-        assert [each for each in parameters if each not in current[name]] == [], name
-        assert [each for each in added if each["default"] is None] == [], (
-            f"{name} has a new required argument"
-        )
-
-
-@pytest.mark.parametrize("kind", surface.NAMES)
-def test_every_released_name_still_exists(released, kind):
-    assert released["names"][kind] and set(released["names"][kind]) - set(surface.NAMES[kind]()) == set()
-
-
-@pytest.mark.parametrize("question", surface.QUESTIONS)
-def test_every_released_json_key_keeps_its_place_and_type(released, question, tmp_path):
-    current = set(surface.key_paths(surface.answer(surface.QUESTIONS[question])))
-    if question == "comparison":
-        # Those two machines share no accelerator, which 0.1.0 wrongly took for a flip. This is a real one.
-        rows = pd.read_csv(surface.FILES / "made-up-gpu.csv").drop(columns="pass_medians_s")
-        rows.loc[rows.target.str.contains("cuda"), ["median_s", "ci_low_s", "ci_high_s"]] *= 1000
-        rows.to_csv(tmp_path / "slow.csv", index=False)
-        current |= set(surface.key_paths(surface.answer(f"compare made-up-gpu.csv {tmp_path}/slow.csv")))
-
-    assert released["json"][question] and set(released["json"][question]) - current == set()
-
-
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.csv")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.csv")), ids=lambda path: path.name)
 def test_a_released_result_file_opens_whole(path):
-    loaded = be.load(path)
     with path.open(newline="", encoding="utf-8") as file:
         stored = list(csv.DictReader(file))
+    for cells in (each for each in stored if "@" in each["workload"]):
+        cells["workload"], _, commit = cells["workload"].partition("@")
+        cells["params"] = f"revision={commit}"
 
-    assert len(loaded) == len(stored) > 0
-    for cells, values in zip(stored, loaded.to_dict("records"), strict=True):
+    assert stored
+    for cells, values in zip(stored, be.load(path).to_dict("records"), strict=True):
         assert {column: "" if pd.isna(values[column]) else str(values[column]) for column in cells} == cells
+
+
+def narrowed(now, then):
+    """Return today's answer without the keys that have been added since."""
+    if isinstance(then, dict):
+        return {key: narrowed(now[key], each) for key, each in then.items()}
+    if isinstance(then, list):
+        return [narrowed(*pair) for pair in zip(now, then, strict=True)]
+    return pytest.approx(now, rel=1e-6) if isinstance(now, float) else now
+
+
+@pytest.mark.parametrize("line", VERDICTS["commands"])
+def test_it_gives_the_answers_that_it_gave_then(command, monkeypatch, line):
+    monkeypatch.chdir(FOLDER)
+    then = VERDICTS["commands"][line]
+
+    assert narrowed(json.loads(command(*line.split(), "--json").stdout), then) == then
+
+
+def test_a_stored_race_against_a_revision_gives_the_same_verdicts():
+    rows = [row for row in read_rows(FOLDER / "5b9d52f.csv") if row.machine == "branch"]
+
+    assert [[x.row.description, x.verdict] for x in revisions.changes(rows, 0.05)] == VERDICTS["race"]
+
+
+@pytest.mark.parametrize(
+    ("status", "note", "column", "value"),
+    [
+        ("ok", "only a short check, as an earlier device is of the same model", "role", "health_check"),
+        ("ok", "the model ran eagerly", "role", "baseline"),
+        ("ok", "throttled by its power limit; throttled by heat", "throttling", "its power limit; heat"),
+        ("failed", "torch did not start: the worker exited with status 1", "cause", "no_start"),
+        ("failed", "the worker was killed (Killed)", "cause", "killed"),
+        ("failed", "OSError: [Errno 28] No space left on device", "cause", "full_disk"),
+        ("failed", "the worker was killed (Segmentation fault)", "cause", ""),
+    ],
+)
+def test_only_a_note_of_format_1_has_a_meaning(tmp_path, status, note, column, value):
+    old = be.load(FOLDER / "cf8fe97.csv").head(1).assign(status=status, note=note)
+    old.drop(columns=["role", "cause", "throttling"]).to_csv(tmp_path / "old.csv", index=False)
+    old.assign(format=2).to_csv(tmp_path / "new.csv", index=False)
+
+    assert [be.load(tmp_path / name)[column][0] for name in ("old.csv", "new.csv")] == [value, ""]

@@ -9,7 +9,7 @@ from breakeven.comparison.gate import gate
 from breakeven.comparison.pairs import compare
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.comparison.revisions import changes
-from breakeven.measure.row_times import TurnTime, with_times
+from breakeven.measure.samples import Samples, TurnTime
 from breakeven.measure.worker.sampling import LongRun
 from breakeven.results import means, merge, plausibility
 from breakeven.results.frames import to_frame
@@ -25,7 +25,7 @@ def timed(seconds, tails=(1, 1, 1), seed=0, **columns):
     runs = {
         key: LongRun(792, 1.5 * seconds * tail, 1.5 * seconds) for key, tail in zip(races, tails, strict=True)
     }
-    return with_times(row(passes=len(tails), **OWN | columns), races, times.ravel().tolist(), None, runs)
+    return Samples(races, times.ravel().tolist(), None, runs).row(row(passes=len(tails), **OWN | columns))
 
 
 def test_a_row_s_mean_is_that_of_its_samples_and_its_long_runs():
@@ -33,7 +33,9 @@ def test_a_row_s_mean_is_that_of_its_samples_and_its_long_runs():
     for _ in range(50):
         turns = [generator.lognormal(0, 1, 5).tolist() for _ in range(4)]
         races = {"a": [TurnTime(float(np.median(each)), False, 5, float(np.mean(each))) for each in turns]}
-        assert with_times(row(), races, sum(turns, []), None).mean_s == pytest.approx(np.mean(turns))  # noqa: RUF017
+        assert Samples(races, np.concatenate(turns).tolist()).row(row()).mean_s == pytest.approx(
+            np.mean(turns)
+        )
     assert timed(1e-3, (3, 3, 3)).mean_s == pytest.approx(2.98e-3, rel=0.01)
 
 
@@ -66,7 +68,7 @@ def test_the_answers_say_where_the_mean_names_another_winner(tails, is_said):
     ],
 )
 def test_a_branch_with_rare_slow_calls_does_not_pass(ours, theirs, verdict):
-    before = timed(1e-3, theirs, workload="mine@abc")
+    before = timed(1e-3, theirs, params="revision=abc")
     assert [each.verdict for each in changes([timed(1e-3, ours, seed=1), before], 0.05)] == [verdict]
     stored = [ResultSet("box", "box.csv", [timed(1e-3, each)]) for each in (theirs, ours)]
     assert gate(compare(*stored, 0.05), 0.05).passed == (verdict != "slower")

@@ -110,7 +110,7 @@ def test_extra_columns_are_kept(load):
         (f"{HEADER}\n{LINE.replace('0.0025', 'nan')}", "not a plain number"),
         (f"{HEADER}\n{LINE.replace('0.0025', '')}", "median_s is empty"),
         (f"{HEADER},ci_low_s,ci_high_s\n{LINE},2,1", "line 2: ci_low_s is above ci_high_s"),
-        (f"{HEADER},format\n{LINE},2", "newer than this breakeven"),
+        (f"{HEADER},format\n{LINE},3", "newer than this breakeven"),
         (f"{HEADER},repeat\n{LINE},1.000", "thousands separator"),
         (f"{HEADER}\n{LINE}".replace("cpu", "cpu\0\0"), "line 2: target: it holds NUL"),
         (f"{HEADER}\n\n{LINE.replace('0.0025', '-1')}\n", "line 3: median_s"),

@@ -8,9 +8,9 @@ import pytest
 from helpers import raced, row
 
 import breakeven as be
-from breakeven.measure.row_times import TurnTime, with_times
+from breakeven.measure.samples import Samples, TurnTime
 from breakeven.results import turns
-from breakeven.results.estimate import of_row, ratio_interval
+from breakeven.results.estimate import of_row, paired_log_ratios, ratio_interval
 from breakeven.results.merge import merged
 from breakeven.results.ranking import rank_rows
 from breakeven.results.reader import read_rows
@@ -49,7 +49,9 @@ def test_the_interval_of_twins_holds_1():
 
 def test_rows_of_different_races_are_not_paired():
     first, second = rivals(0, 1.0)
-    assert not turns.paired_log_ratios(first.turns_s, second.turns_s.replace("=", "a="))
+    assert not paired_log_ratios(
+        of_row(first), of_row(second._replace(turns_s=second.turns_s.replace("=", "a=")))
+    )
 
 
 def test_a_file_gives_the_verdict_of_the_run(tmp_path):
@@ -61,7 +63,7 @@ def test_a_file_gives_the_verdict_of_the_run(tmp_path):
 
 def test_a_stall_on_fresh_pages_names_no_winner():
     stalled, quick = [TurnTime(0.1, is_paging=True)] * 2, [TurnTime(0.01), TurnTime(0.1, is_paging=True)]
-    ours = with_times(row(passes=3), {"0": stalled, "1": quick, "2": quick}, [0.01, 0.1], None)
+    ours = Samples({"0": stalled, "1": quick, "2": quick}, [0.01, 0.1]).row(row(passes=3))
     ranking = rank_rows([ours, raced([[0.02, 0.02]] * 3, "jax:cpu")])
     assert (ours.median_s, ours.quiet_s) == (0.01, 0.01)
     assert (ranking.best.name, ranking.margin) == ("numpy:cpu", pytest.approx(2))
@@ -69,13 +71,16 @@ def test_a_stall_on_fresh_pages_names_no_winner():
 
 def test_a_call_that_always_takes_fresh_pages_keeps_its_time():
     always = {key: [TurnTime(0.1, is_paging=True)] for key in "012"}
-    assert with_times(row(passes=3), always, [0.1], None).quiet_s == 0.1
+    assert Samples(always, [0.1]).row(row(passes=3)).quiet_s == 0.1
 
 
 def test_joined_runs_pool_their_turns():
     first, second = raced([[1.0], [1.0]]), raced([[3.0], [3.0], [3.0]])
     (joined,) = merged([first, second._replace(turns_s=second.turns_s.replace("=", "a="))])
-    assert (joined.quiet_s, turns.best_turns(joined.turns_s)) == (1.0, [1.0, 1.0, 3.0, 3.0, 3.0])
+    assert (joined.quiet_s, turns.best_turns(turns.parse_turns(joined.turns_s))) == (
+        1.0,
+        [1.0, 1.0, 3.0, 3.0, 3.0],
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))

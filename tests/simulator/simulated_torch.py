@@ -323,6 +323,16 @@ def synchronize(device=None):
 
 
 @replacing
+def is_initialized():
+    return any(device.reserved for device in gpu.DEVICES)
+
+
+@replacing
+def current_device():
+    return gpu.DEVICES.index(gpu.current)
+
+
+@replacing
 def _sleep(cycles):
     gpu.current.stream.enqueue(cycles / figures.CYCLES_PER_S)
 

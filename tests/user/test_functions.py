@@ -14,8 +14,8 @@ import torch
 from helpers import case_data, measure, own_job
 
 import breakeven as be
+from breakeven.core.errors import UserCodeError
 from breakeven.translation.torch_namespace import Namespace
-from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 
 LIBRARIES = ("numpy:cpu", "torch:cpu", "jax:cpu")

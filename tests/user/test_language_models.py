@@ -5,7 +5,7 @@ import json
 import pytest
 
 import breakeven as be
-from breakeven.user import language_model
+from breakeven.tracing import language_model
 
 pytest.importorskip("transformers")
 

@@ -18,7 +18,7 @@ from breakeven.output import answers, models
 from breakeven.output.blocks import as_text
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet
-from breakeven.user.tracer import trace
+from breakeven.subjects import trace
 
 BATCHES = (1, 8, 64)
 FILE = """

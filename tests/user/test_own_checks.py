@@ -8,7 +8,7 @@ import pytest
 from helpers import measure, own_job
 from own_code import WEIGHTS, assert_ok, of_x, outcomes, stencil
 
-from breakeven.user.errors import UserCodeError
+from breakeven.core.errors import UserCodeError
 
 
 def test_another_order_or_sign_is_named_and_error_can_allow_it():

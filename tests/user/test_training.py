@@ -9,7 +9,7 @@ from torch import nn
 
 import breakeven as be
 from breakeven import workloads
-from breakeven.user.tracer import trace
+from breakeven.subjects import trace
 
 WIDTH, DEPTH = 256, 4
 WEIGHT_BYTES = 4 * DEPTH * WIDTH**2

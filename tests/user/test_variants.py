@@ -9,10 +9,9 @@ from helpers import measure, own_job, row, summary
 from torch import nn
 
 import breakeven as be
-from breakeven.core.variants import EAGER_NOTE
+from breakeven.core.errors import UserCodeError
 from breakeven.results.frames import to_frame
 from breakeven.results.reader import Sheet
-from breakeven.user.errors import UserCodeError
 from breakeven.workloads.store import ArrayStore
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -94,7 +93,7 @@ def test_inputs_on_the_meta_device_are_traced_but_not_run():
 
 def test_a_verdict_names_the_variants_that_were_not_tried():
     columns = {"workload": "net", "shape": "2", "inputs": "2x16 [676]", "bytes": 3000, "bytes_out": 32}
-    rows = [row(target, note=EAGER_NOTE, **columns) for target in ("torch:cpu", "torch:cuda:0")]
+    rows = [row(target, role="baseline", **columns) for target in ("torch:cpu", "torch:cuda:0")]
     rows.append(row("torch:cpu", impl="onnx", **columns))
     machine = be.Machine(to_frame(Sheet(rows, {})))
     for said in (

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from breakeven.user.buffers import host_copy
+from breakeven.core.arrays import host_copy
 from breakeven.user.footprint import read_part, written_part
 from breakeven.user.variation import Order, Variation
 

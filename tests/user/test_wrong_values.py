@@ -130,7 +130,9 @@ def test_a_version_is_tried_on_harder_inputs_where_the_plain_function_holds(plai
     each = own_job(workload, impl="handwritten")
     with tempfile.TemporaryFile() as file:
         trials = list(harder.trials(ArrayStore(file.fileno()), case_data(file, each.case)))
-        assert trials and re.search(said, harder.parting_note(each.target, "handwritten", trials))
+        assert trials and re.search(
+            said, harder.parting_note(each.target, "handwritten", each.setting, trials)
+        )
 
 
 def test_integers_that_come_from_integers_by_way_of_floats_may_round_the_other_way():

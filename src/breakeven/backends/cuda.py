@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from breakeven.backends import libcuda, nvml, powercap
-from breakeven.backends.base import Backend, DeviceClock, Sensors, TimedCall, repeated
+from breakeven.backends.base import Backend
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT8, INT8, TF32
 from breakeven.core.targets import Device, Target
+from breakeven.devices.runtime import Call, DeviceClock, Sensors, TimedCall, repeated
 
 # A pair of events costs a few microseconds, so short launches share one pair for up to this long.
 WINDOW_S = 1e-3
@@ -126,6 +127,10 @@ class CudaBackend(Backend):
         calls = calls_between_events(repeat, seconds)
         launches = repeated(self.bind(operation, inputs, out), calls * repeat)
         return EventClock(self, TimedCall.of(launches), calls)
+
+    def queue_clock(self, launches: Callable[[int], Call], seconds: float, most: int) -> DeviceClock:
+        calls = max(1, min(calls_between_events(1, seconds), most))
+        return EventClock(self, TimedCall(lambda: launches(calls)), calls)
 
 
 def calls_between_events(repeat: int, seconds: float) -> int:

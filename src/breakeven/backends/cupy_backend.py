@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends.cuda import WITH_DRIVER, CudaBackend, cuda_device
-from breakeven.backends.hardware import NVIDIA_GPU
-from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
+from breakeven.devices.hardware import NVIDIA_GPU
+from breakeven.devices.spec import BackendSpec, lazy_import
 from breakeven.translation import common
 
 cupy = lazy_import("cupy", globals())

@@ -13,18 +13,20 @@ from typing import Any
 import numpy as np
 
 from breakeven.backends import libcuda, nvml
-from breakeven.backends.base import Backend, Call, CodeNeeds, DeviceClock, Sensors
+from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import WITH_DRIVER, cuda_device
-from breakeven.backends.group import Group, RankConfig
-from breakeven.backends.hardware import NVIDIA_GPU, TPU, tpu_chips
-from breakeven.backends.spec import BackendSpec, lazy_import
+from breakeven.backends.translator import CodeNeeds
 from breakeven.core import host as host_machine
 from breakeven.core.arrays import MALLOC_OFFSET, Array, HostArray, Operation, SparseLayout, empty_at
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT8, FLOAT32, FLOAT64, TF32, DType
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Device, Target
+from breakeven.devices.group import Group, RankConfig
+from breakeven.devices.hardware import NVIDIA_GPU, TPU, tpu_chips
+from breakeven.devices.runtime import Call, DeviceClock, Sensors
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 jax = lazy_import("jax", globals())
 

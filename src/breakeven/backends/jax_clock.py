@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from breakeven.backends.base import DeviceClock
 from breakeven.core import clock
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import DeviceClock
 
 # The shorter loop has this many steps. One step would be compiled without a loop, with other fixed costs.
 BASE_STEPS = 2

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.jax_backend import JaxBackend, compiled
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.dtypes import FLOAT64, DType
+from breakeven.devices.group import Group, RankConfig
 
 
 class JaxGroup(Group):

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from breakeven.backends.base import Call, DeviceClock
 from breakeven.core.arrays import Array
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import Call, DeviceClock
 
 # One trace holds about this much work, in no more than this many calls.
 WINDOW_S, MAX_CALLS = 20e-3, 32

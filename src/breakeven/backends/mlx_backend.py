@@ -10,14 +10,14 @@ import numpy as np
 from breakeven.backends.apple import apple_device
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.hardware import APPLE_GPU
-from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core import host as host_machine
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, FLOAT8, INT8, DType
 from breakeven.core.errors import NotInstalled, Unsupported
 from breakeven.core.targets import Device, Target
+from breakeven.devices.hardware import APPLE_GPU
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 mx = lazy_import("mlx.core", globals())
 

@@ -1,6 +1,8 @@
 """This module is the adapter for numba on the CPU."""
 
 import functools
+import inspect
+import itertools
 import re
 import sys
 import types
@@ -12,11 +14,11 @@ import numpy as np
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.numpy_backend import NumpyCpu
 from breakeven.backends.settings import Setting
-from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.errors import Unsupported
+from breakeven.core.rebinding import helpers, references
 from breakeven.core.targets import Device
-from breakeven.translation.rebinding import helpers, reach
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 numba = lazy_import("numba", globals())
 
@@ -39,6 +41,26 @@ def _compiled(function: Callable[..., Any], takes_xp: bool) -> Any:
         _make_callable(helper)
     wrapper = (lambda *arrays: function(np, *arrays)) if takes_xp else (lambda *arrays: function(*arrays))
     return numba.njit(wrapper, cache=bool(numba.config.CACHE_DIR), error_model="numpy")
+
+
+def _with_keywords_last(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """Split a function with a setting into one that takes only positions, and its last arguments.
+
+    Compiled code cannot pass keywords along. This way, one program also serves every setting.
+    """
+    if not isinstance(function, functools.partial) or function.args:
+        return function, ()
+    parameters = list(inspect.signature(function).parameters.values())
+    trailing = itertools.dropwhile(lambda each: each.name not in function.keywords, parameters)
+    return _positional(function.func), tuple(each.default for each in trailing)
+
+
+@functools.cache
+def _positional(function: Any) -> Callable[..., Any]:
+    if not (inspect.isfunction(function) and (code := function.__code__).co_kwonlyargcount):
+        return function
+    code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+    return types.FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
 
 
 @functools.cache
@@ -94,11 +116,12 @@ class NumbaCpu(NumpyCpu):
         return [*super().settings(), Setting(numba.get_num_threads, numba.set_num_threads)]
 
     def translated(self, function: Callable[..., Any], takes_xp: bool) -> Callable[..., Any]:
+        function, trailing = _with_keywords_last(function)
         program = _compiled(function, takes_xp)
 
         def call(*arguments: Any) -> Any:
             try:
-                return program(*arguments)
+                return program(*arguments, *trailing)
             except Exception as error:
                 if program.signatures and not isinstance(error, numba.core.errors.NumbaError):
                     raise  # it has compiled, and failed as it ran
@@ -114,7 +137,7 @@ class NumbaCpu(NumpyCpu):
 
     def native(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compile the function, unless it is a plain one that calls compiled ones."""
-        compiled = list(filter(numba.extending.is_jitted, reach(function).values))
+        compiled = list(filter(numba.extending.is_jitted, references(function).values))
         self._is_parallel = any(each.targetoptions.get("parallel") for each in compiled)
         return function if compiled else self.translated(function, False)
 

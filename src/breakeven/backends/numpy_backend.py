@@ -11,10 +11,10 @@ import threadpoolctl
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.settings import Setting
-from breakeven.backends.spec import BackendSpec
 from breakeven.core.arrays import Array, HostArray, SparseLayout, empty_at
 from breakeven.core.cases import Shape
 from breakeven.core.targets import Device
+from breakeven.devices.spec import BackendSpec
 
 
 @functools.cache

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from breakeven.backends import libcuda
-from breakeven.backends.base import Sensors
 from breakeven.backends.powercap import Counter
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import Sensors
 
 # These bits of nvmlClocksEventReasons mean that the clock is held below the speed that the work needs.
 THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}

@@ -1,37 +1,18 @@
-"""Find the back ends, from the files in this folder whose names end in `_backend.py`."""
+"""Find the back end of a target, and the targets that `--on` asks for."""
 
-import functools
-import importlib
-import pkgutil
 from dataclasses import dataclass
 
-from breakeven import backends
 from breakeven.backends.base import Backend
-from breakeven.backends.spec import BackendSpec
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.targets import CPU, Target
-
-
-@functools.cache
-def adapters() -> dict[str, type[Backend]]:
-    """Return every class that declares a `spec`, by its name, such as `torch:cuda`."""
-    names = [each.name for each in pkgutil.iter_modules(backends.__path__) if each.name.endswith("_backend")]
-    modules = [importlib.import_module(f"{backends.__name__}.{name}") for name in names]
-    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
-    found = [each for each in classes if issubclass(each, Backend) and "spec" in vars(each)]
-    return {str(each.spec): each for each in sorted(found, key=lambda each: each.spec.order)}
+from breakeven.devices import installed_backends, installed_specs
+from breakeven.devices.spec import BackendSpec
 
 
 def adapter(target: Target) -> type[Backend]:
-    return adapters()[target.backend]
-
-
-def specs() -> list[BackendSpec]:
-    return [each.spec for each in adapters().values()]
-
-
-def device_kinds() -> set[str]:
-    return {spec.kind for spec in specs()}
+    found = installed_backends()[target.backend]
+    assert issubclass(found, Backend)
+    return found
 
 
 @dataclass(frozen=True)
@@ -51,9 +32,11 @@ class TargetPattern:
         pattern = TargetPattern(target.library, kind, index)
         if pattern.specs and (target.is_accelerator or pattern.index is None):
             return pattern
-        if of_kind := [str(spec) for spec in specs() if spec.kind == Target.parse(f":{spelling}").kind]:
+        if of_kind := [
+            str(spec) for spec in installed_specs() if spec.kind == Target.parse(f":{spelling}").kind
+        ]:
             raise BadInput(f"unknown target {text!r}: name the library too, as in {','.join(of_kind)}")
-        raise unknown("target", text, adapters())
+        raise unknown("target", text, installed_backends())
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.library, self.kind, self.index) if part is not None)
@@ -61,7 +44,11 @@ class TargetPattern:
     @property
     def specs(self) -> list[BackendSpec]:
         """Return the specs of the back ends that this pattern matches."""
-        return [each for each in specs() if each.library == self.library and self.kind in (None, each.kind)]
+        return [
+            each
+            for each in installed_specs()
+            if each.library == self.library and self.kind in (None, each.kind)
+        ]
 
     @property
     def cpu_fallback(self) -> "TargetPattern":

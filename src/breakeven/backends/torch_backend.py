@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.base import Backend, CodeNeeds, Sensors
+from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
 from breakeven.backends.cuda import CudaBackend, cuda_device
-from breakeven.backends.group import Group, RankConfig
-from breakeven.backends.hardware import AMD_GPU, NVIDIA_GPU
 from breakeven.backends.settings import Setting
-from breakeven.backends.spec import BackendSpec, lazy_import
+from breakeven.backends.translator import CodeNeeds
 from breakeven.core.arrays import Array, HostArray, Operation, SparseLayout
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, FLOAT8, TF32, DType
 from breakeven.core.errors import NotInstalled, Unsupported
 from breakeven.core.targets import Device, Target
+from breakeven.devices.group import Group, RankConfig
+from breakeven.devices.hardware import AMD_GPU, NVIDIA_GPU
+from breakeven.devices.runtime import Sensors
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 torch = lazy_import("torch", globals())
 

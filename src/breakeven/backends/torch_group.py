@@ -7,10 +7,10 @@ from datetime import timedelta
 import torch
 import torch.distributed as distributed
 
-from breakeven.backends.group import Group, RankConfig
 from breakeven.backends.torch_backend import TorchBackend
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.dtypes import FLOAT32, DType
+from breakeven.devices.group import Group, RankConfig
 
 
 class TorchGroup(Group):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from breakeven.backends.apple import apple_device
-from breakeven.backends.hardware import APPLE_GPU
-from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.backends.torch_backend import TORCH_SETTINGS, TorchBackend
 from breakeven.core import host
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.errors import NotInstalled, Unsupported
 from breakeven.core.targets import Device, Target
+from breakeven.devices.hardware import APPLE_GPU
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 torch = lazy_import("torch", globals())
 

@@ -93,8 +93,8 @@ def run(
         list[str] | None,
         comma_list(
             "KEY=VALUE",
-            "Vary a further setting, as in threads=1,2. The others are cores, stride, staging=pinned "
-            "and load=sustained.",
+            "Vary a param of your own code, as in block=16,64, or one of threads=1,2, cores, stride, "
+            "cache=warm,cold, staging=pinned and load=sustained.",
         ),
     ] = None,
     suite: Annotated[
@@ -181,6 +181,7 @@ def run(
     started = time.monotonic()  # a budget includes the imports
     from breakeven.cli import running
     from breakeven.comparison.pairs import DEFAULT_THRESHOLD
+    from breakeven.comparison.revisions import unsettled
     from breakeven.core.cases import parse_share
     from breakeven.measure.against import racing
     from breakeven.measure.distributed.rendezvous import is_launched
@@ -195,7 +196,7 @@ def run(
         if resume or is_launched():
             raise BadInput("--against goes with neither --resume nor torchrun")
         threshold = DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
-        race = racing(workloads or [], against, build, threshold, time_limit, parse)
+        race = racing(workloads or [], against, build, threshold, unsettled, time_limit, parse)
         raise typer.Exit(
             running.against_revision(race, fail_above is not None, out_path, trace_path, details)
         )

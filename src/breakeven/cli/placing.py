@@ -151,7 +151,7 @@ def place(
     )
     from breakeven.output import answers
     from breakeven.output.blocks import as_text
-    from breakeven.placement.machine import Placer
+    from breakeven.placer import Placer
 
     placer = Placer(results or None, machine, hardware=hardware)
     answer = placer.answer(among=on, prices=price or None, **given)

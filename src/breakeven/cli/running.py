@@ -17,10 +17,10 @@ from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
 from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
-from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.result_log import ResultLog
 from breakeven.output import terminal, warnings
 from breakeven.output.blocks import Block, as_text
-from breakeven.output.budget import budget_report, spared_report
+from breakeven.output.budget import budget_report, skipped_report
 from breakeven.output.layout import wrapped
 from breakeven.output.progress import ProgressLine
 from breakeven.output.renting import outlook
@@ -30,18 +30,16 @@ from breakeven.revisions.review import review
 from breakeven.revisions.sides import CheckoutBroken
 
 
-def _measure(
-    options: Options, save: bool, out: Path | None, resume: bool, trace: Path | None
-) -> ResultRecorder:
+def _measure(options: Options, save: bool, out: Path | None, resume: bool, trace: Path | None) -> ResultLog:
     """Measure on this machine alone, with a header and a progress line."""
     path = None
 
-    def print_header(recorder: ResultRecorder, inventory: Inventory) -> None:
+    def print_header(log: ResultLog, inventory: Inventory) -> None:
         nonlocal path
-        path = recorder.path
+        path = log.path
         if resume:
-            started = next(iter(recorder.rows.values())).started_at
-            left = schedule.measurements_owed(recorder.rows, options)
+            started = next(iter(log.rows.values())).started_at
+            left = schedule.measurements_owed(log.rows, options)
             tell(f"resuming {path}, started {started}: {left} measurements left")
         tell(terminal.machine(options.machine, inventory.devices))
         for caution in warnings.before_run(inventory.missing):
@@ -49,7 +47,7 @@ def _measure(
 
     try:
         with ProgressLine() as progress:
-            recorder = measure.run(
+            log = measure.run(
                 options, progress, save=save, out=out, resume=resume, trace=trace, on_start=print_header
             )
     except KeyboardInterrupt:
@@ -57,31 +55,31 @@ def _measure(
             advice = "" if options.against else " To finish, run the same command with --resume."
             tell(f"interrupted: {path} holds all that was measured.{advice}")
         raise typer.Exit(INTERRUPTED) from None
-    if recorder.is_traced:
+    if log.is_traced:
         tell(printable(f"Wrote a timeline to {trace}. Open it in Perfetto."))
     if sys.stderr.isatty():
         tell("")
-    return recorder
+    return log
 
 
 def on_this_machine(
     options: Options, out: Path | None, resume: bool, trace: Path | None, details: bool
 ) -> int:
     """Measure on this machine alone, print the summary, and return the exit status."""
-    recorder = _measure(options, True, out, resume, trace)
-    if recorder.loss:
-        assert recorder.file
-        saved = f"{recorder.path} holds the rows that were finished ({recorder.file.saved_rows})"
+    log = _measure(options, True, out, resume, trace)
+    if log.loss:
+        assert log.file
+        saved = f"{log.path} holds the rows that were finished ({log.file.saved_rows})"
         advice = f"{saved}. Once that is mended, the same command with --resume adds the rest."
-        tell(printable(f"error: {recorder.loss}. {advice}"))
+        tell(printable(f"error: {log.loss}. {advice}"))
         return FAULT
-    rows = list(recorder.rows.values())
+    rows = list(log.rows.values())
     blocks = summary(rows, options) if rows else []
-    blocks.append(Block(notes=list(filter(None, [spared_report(recorder), budget_report(recorder)]))))
-    if rows and recorder.path and not (options.workloads or options.experiments):
-        blocks.append(outlook(rows, recorder.path))
-    print(after_run(blocks, len(rows), recorder.path, details) if rows else as_text(blocks))
-    return FAULT if any(row.is_fault for row in recorder.rows.values()) else 0
+    blocks.append(Block(notes=list(filter(None, [skipped_report(log), budget_report(log)]))))
+    if rows and log.path and not (options.workloads or options.experiments):
+        blocks.append(outlook(rows, log.path))
+    print(after_run(blocks, len(rows), log.path, details) if rows else as_text(blocks))
+    return FAULT if any(row.is_fault for row in log.rows.values()) else 0
 
 
 def against_revision(
@@ -94,19 +92,19 @@ def against_revision(
     try:
         with race as options:
             assert options.against
-            recorder = _measure(options, bool(out), out, False, trace)
+            log = _measure(options, bool(out), out, False, trace)
             seen = review(options.against.sides)
     except CheckoutBroken as error:
         print(wrapped(f"This checkout no longer runs, although the revision does: {error}"))
         return FAULT
-    if recorder.loss:
-        tell(printable(f"error: {recorder.loss}."))
+    if log.loss:
+        tell(printable(f"error: {log.loss}."))
         return FAULT
-    changes = list(revisions.changes(recorder.rows.values(), options.against.threshold))
-    report = race_report(changes, options.against, seen, len(recorder.left_out))
-    print(as_text([*report, Block(budget_report(recorder)), Block(f"Wrote {out}." if out else "")], details))
+    changes = list(revisions.changes(log.rows.values(), options.against.threshold))
+    report = race_report(changes, options.against, seen, len(log.left_out))
+    print(as_text([*report, Block(budget_report(log)), Block(f"Wrote {out}." if out else "")], details))
     is_broken = options.against.removed or any(each.verdict == revisions.BROKEN for each in changes)
-    fails_gate = revisions.fails_gate(changes, len(recorder.left_out))
+    fails_gate = revisions.fails_gate(changes, len(log.left_out))
     return FAULT if is_broken or (is_gate and fails_gate) else 0
 
 
@@ -114,7 +112,7 @@ def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
     """Measure this rank's jobs, and return whether any row on any rank is at fault."""
     rank, machine = nodes.rendezvous.rank, nodes.options.machine
 
-    def print_header(recorder: ResultRecorder, inventory: Inventory) -> None:
+    def print_header(log: ResultLog, inventory: Inventory) -> None:
         if rank == 0:
             tell(terminal.machine(machine, (choice.device for choice in nodes.choices)))
         if nodes.rendezvous.local_rank == 0:
@@ -127,11 +125,11 @@ def _measure_share(nodes: MultiNodeRun, out: Path | None) -> bool:
             line(step, done, left)
 
     with ProgressLine(in_logs=rank == 0) as line:
-        recorder = measure.run(
+        log = measure.run(
             nodes.options, progress, jobs=nodes.jobs, out=out, nodes=nodes, on_start=print_header
         )
-    if recorder.loss:
-        raise RankLost(str(recorder.loss))
+    if log.loss:
+        raise RankLost(str(log.loss))
     return nodes.finish()
 
 
@@ -151,7 +149,7 @@ def under_torchrun(parse: Callable[[], Options], out: Path | None, details: bool
         tell(printable(message))
         sys.stdout.flush()
         os._exit(FAULT if isinstance(ending, RankLost) else INTERRUPTED)  # a thread may be stuck in the store
-    if path := nodes.recorder.path:
-        rows, elsewhere = list(nodes.recorder.rows.values()), list(nodes.gathered.values())
+    if path := nodes.log.path:
+        rows, elsewhere = list(nodes.log.rows.values()), list(nodes.gathered.values())
         print(after_run(summary(rows, nodes.options, elsewhere), len(rows) + len(elsewhere), path, details))
     return FAULT if has_faults else 0

@@ -16,6 +16,7 @@ from breakeven.comparison.noise import Array, Contrast, numbered, pools, t_quant
 from breakeven.comparison.pairs import Comparison, Pairs
 from breakeven.comparison.result_sets import case_of
 from breakeven.results import means
+from breakeven.results.outcomes import OF_A_CHANGE
 from breakeven.results.row import Row, grouped, label
 
 # These are the probabilities that each of the three searches raises a false alarm.
@@ -89,7 +90,7 @@ def _rare_slowdowns(pairs: Pairs, threshold: float) -> Iterator[Failure]:
         old, new = means.tails(before), means.tails(after)
         is_clear = old and new[1:] and min(new) > RARE_CALLS_GROWTH * max(old)
         if is_clear and (ratio := (after.mean_s or 0) / (before.mean_s or math.inf)) > 1 + threshold:
-            yield Failure(f"{_label(after)}, by its mean", ratio, "slower")
+            yield Failure(f"{_label(after)}, by its mean", ratio, OF_A_CHANGE.slower)
 
 
 class _SlowdownSearch:
@@ -133,7 +134,9 @@ class _SlowdownSearch:
         np.minimum.at(self.visible, self.cases[is_fair], np.fmin(alone, among_peers)[is_fair])
         is_clear = contrast.shift > np.fmin(alone, self.common + among_peers)
         for each in np.flatnonzero(is_fair & is_clear & (contrast.log_ratio > self.pairs.limit)):
-            yield Failure(_label(self.pairs.all[each].after), math.exp(contrast.log_ratio[each]), "slower")
+            yield Failure(
+                _label(self.pairs.all[each].after), math.exp(contrast.log_ratio[each]), OF_A_CHANGE.slower
+            )
 
     def by_case(self) -> Iterator[Failure]:
         """Yield the cases whose rows are slower on the whole."""
@@ -165,7 +168,7 @@ class _SlowdownSearch:
         for case in np.flatnonzero(is_group & is_clear & (log_ratios > self.pairs.limit)):
             row = self.pairs.all[firsts[case]].after
             what = f"{row.workload} {row.shape} {row.dtype}, over its {counts[case]} rows"
-            yield Failure(what, math.exp(log_ratios[case]), "slower")
+            yield Failure(what, math.exp(log_ratios[case]), OF_A_CHANGE.slower)
 
     def by_target(self) -> Iterator[Failure]:
         """Yield the targets whose median row is slower."""
@@ -176,7 +179,7 @@ class _SlowdownSearch:
             log_ratio = np.median(contrast.log_ratio[pool])
             if self.common[pool[0]] > margin and log_ratio > self.pairs.limit:
                 what = f"{self.pairs.all[pool[0]].after.target}, in the median of its {len(pool)} rows"
-                yield Failure(what, math.exp(log_ratio), "slower")
+                yield Failure(what, math.exp(log_ratio), OF_A_CHANGE.slower)
 
 
 def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate:

@@ -12,6 +12,7 @@ from breakeven.comparison import setups
 from breakeven.comparison.flips import Absence, Flip, find_flips
 from breakeven.comparison.noise import Array, Contrast, Noise, numbered
 from breakeven.comparison.result_sets import ResultSet, case_of
+from breakeven.results.outcomes import OF_A_CHANGE
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row
 
@@ -19,7 +20,6 @@ from breakeven.results.row import Row
 DEFAULT_THRESHOLD = 0.05
 # This keeps a ratio of exactly the threshold from exceeding it through rounding.
 ROUNDING = 1e-12
-VERDICTS = ("slower", "faster", "unclear", "same")
 
 
 class Pair(NamedTuple):
@@ -94,11 +94,13 @@ class Pairs:
         suspect_is_slower = np.where(is_suspect_after, contrast.log_ratio >= 0, contrast.log_ratio <= 0)
         self.is_fair = self.is_timed & ((is_suspect_before == is_suspect_after) | suspect_is_slower)
         tests = {
-            "slower": (contrast.log_ratio > limit) & (low > 0),
-            "faster": (contrast.log_ratio < -limit) & (high < 0),
-            "same": (-limit <= low) & (high <= limit),
+            OF_A_CHANGE.slower: (contrast.log_ratio > limit) & (low > 0),
+            OF_A_CHANGE.faster: (contrast.log_ratio < -limit) & (high < 0),
+            OF_A_CHANGE.same: (-limit <= low) & (high <= limit),
         }
-        verdicts = np.select([each & self.is_fair for each in tests.values()], list(tests), "unclear")
+        verdicts = np.select(
+            [each & self.is_fair for each in tests.values()], list(tests), OF_A_CHANGE.unclear
+        )
         columns = np.where(is_quiet, "quiet_s", "median_s").tolist()
         quotients = [
             (getattr(y, name) or 1) / (getattr(x, name) or 1)
@@ -152,6 +154,8 @@ class Comparison:
 
 def compare(baseline: ResultSet, other: ResultSet, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
     """Match the rows of the two sets by their identity, and compare them."""
+    only_best = baseline.has_dropped_settings or other.has_dropped_settings
+    baseline, other = baseline.comparable(only_best), other.comparable(only_best)
     unpaired = dict(zip(baseline.identities, itertools.count()))
     partners = [unpaired.pop(identity, None) for identity in other.identities]
     shared = [(first, second) for second, first in enumerate(partners) if first is not None]

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from breakeven.costmodel.index import ResultIndex
 from breakeven.results.conditions import contenders, eligible
 from breakeven.results.merge import merged, one_machine
 from breakeven.results.reader import read_rows
-from breakeven.results.row import Row, grouped, identity_without
+from breakeven.results.row import DROPPED, PROBE, SCREENED, Row, grouped, identity_without
+from breakeven.results.tuning import with_best_settings
 
 Case = tuple[Any, ...]  # workload, shape, dtype, repeat, scope
 case_of = identity_without("machine", "target", "requested_target", "impl", "params")
@@ -74,6 +75,27 @@ class ResultSet:
     @functools.cached_property
     def index(self) -> ResultIndex:
         return ResultIndex(self.rows)
+
+    @property
+    def has_dropped_settings(self) -> bool:
+        return any(row.role in (SCREENED, DROPPED) for row in self.rows)
+
+    def comparable(self, only_best_settings: bool) -> "ResultSet":
+        """Return the set without its probes, and perhaps with each sweep's winner standing for it.
+
+        Which of several near settings wins changes from run to run, and only the winner is measured in full.
+        """
+        rows = [row for row in self.rows if row.role != PROBE]
+        if only_best_settings:
+            winners = with_best_settings([row for row in rows if row.can_win and row.scope != "cold"])
+            best = {
+                id(row): str(row.axes.without(*row.setting) | {"setting": "best"})
+                for row in winners
+                if row.setting
+            }
+            kept = (row for row in rows if not (row.setting and row.can_win) or id(row) in best)
+            rows = [row._replace(params=best.get(id(row), row.params)) for row in kept]
+        return replace(self, rows=rows) if only_best_settings or len(rows) < len(self.rows) else self
 
 
 def with_unique_names(result_sets: list[ResultSet]) -> list[ResultSet]:

@@ -6,22 +6,16 @@ from typing import NamedTuple
 
 from breakeven.results import means
 from breakeven.results.estimate import of_row, ratio, ratio_interval
-from breakeven.results.row import Row, identity_without
+from breakeven.results.outcomes import OF_A_BRANCH
+from breakeven.results.row import Row
 
 # This is the probability that noise makes any row of a race look slower, at one look.
 FALSE_ALARMS = 0.02
 # A row needs no more passes once it is, with this confidence, no slower than the threshold allows.
 CLEARING_COVERAGE = 0.8
-BROKEN, SLOWER, NOT_RUN, UNCLEAR, FASTER, NO_SLOWER, SAME_CODE, NEW = VERDICTS = (
-    "broken",
-    "slower",
-    "not run",
-    "unclear",
-    "faster",
-    "no slower",
-    "same code",
-    "new",
-)
+SLOWER, FASTER, UNCLEAR, NO_SLOWER = OF_A_BRANCH
+BROKEN, NOT_RUN, SAME_CODE, NEW = "broken", "not run", "same code", "new"  # no times decide these
+VERDICTS = (BROKEN, SLOWER, NOT_RUN, UNCLEAR, FASTER, NO_SLOWER, SAME_CODE, NEW)
 
 
 class Change(NamedTuple):
@@ -81,13 +75,12 @@ def _with_rare_calls(row: Row, before: Row, threshold: float, rows: int) -> Chan
 
 
 def changes(rows: Iterable[Row], threshold: float) -> Iterator[Change]:
-    """Yield a change for each row of the checkout, unless neither side can run it.
-
-    A revision's rows have its commit after an @ in their workload's name.
-    """
-    key, every = identity_without("workload"), list(rows)
-    theirs = {(x.workload.partition("@")[0], key(x)): x for x in every if "@" in x.workload}
-    pairs = [(x, theirs.get((x.workload, key(x)))) for x in every if "@" not in x.workload]
+    """Yield a change for each row of the checkout, unless neither side can run it."""
+    every = list(rows)
+    theirs = {
+        x._replace(params=str(x.axes.without("revision"))).identity: x for x in every if "revision" in x.axes
+    }
+    pairs = [(x, theirs.get(x.identity)) for x in every if "revision" not in x.axes]
     timed = sum(bool(row.median_s and before and before.median_s) for row, before in pairs)
     for row, before in pairs:
         worked = before is not None and before.status == "ok"
@@ -101,3 +94,9 @@ def changes(rows: Iterable[Row], threshold: float) -> Iterator[Change]:
             yield Change(row, before, NEW)
         elif row.median_s and before.median_s:
             yield _with_rare_calls(row, before, threshold, timed)
+
+
+def unsettled(rows: Iterable[Row], threshold: float) -> list[Row]:
+    """Return both rows of each pair in which the checkout may or may not be slower."""
+    unclear = (each for each in changes(rows, threshold) if each.verdict == UNCLEAR)
+    return [row for each in unclear for row in (each.row, each.before) if row]

@@ -30,3 +30,12 @@ def empty_at(offset: int, count: int, dtype: np.dtype[Any]) -> HostArray:
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = (offset - raw.ctypes.data) % CACHE_LINE
     return raw[start : start + size].view(dtype)
+
+
+def host_copy(source: HostArray) -> HostArray:
+    """Return a copy that has the layout of the original, and the alignment of a user's large array."""
+    axes = sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis]))
+    flat = empty_at(MALLOC_OFFSET, source.size, source.dtype)
+    copy = flat.reshape([source.shape[axis] for axis in axes]).transpose([*map(axes.index, range(len(axes)))])
+    copy[...] = source
+    return copy

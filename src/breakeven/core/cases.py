@@ -13,6 +13,7 @@ from typing import Any
 
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import BadInput, unknown
+from breakeven.core.params import NO_PARAMS, Params
 
 Shape = tuple[int, ...]
 
@@ -31,10 +32,10 @@ class Case:
     workload: str
     shape: Shape
     dtype: DType
-    params: tuple[tuple[str, int], ...] = ()  # parameters that change the computation, such as a stride
+    params: Params = NO_PARAMS  # on the axes that change what is computed, such as a stride
 
     def __str__(self) -> str:
-        params = "".join(f" {key}={value}" for key, value in self.params)
+        params = "".join(f" {key}={value}" for key, value in self.params.items())
         return f"{self.workload} {format_shape(self.shape)} {self.dtype}{params}"
 
 

@@ -3,10 +3,14 @@
 import difflib
 import errno
 import re
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 MAX_MESSAGE = 4000  # characters
 DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+# These causes of a failure lie outside the code that was measured, and may pass.
+NO_START, KILLED, FULL_DISK = CAUSES = ("no_start", "killed", "full_disk")
 
 
 class BadInput(ValueError):
@@ -74,6 +78,22 @@ def one_line(error: BaseException) -> str:
     return " ".join(uncoloured.split()).removesuffix(":")[:300]
 
 
+def cause_of(error: BaseException) -> str:
+    return FULL_DISK if isinstance(error, OSError) and error.errno in DISK_IS_FULL else ""
+
+
 def describe(error: BaseException) -> str:
     """Return the message alone for Unsupported, and the type and the message for any other error."""
     return str(error) if isinstance(error, Unsupported) else one_line(error)
+
+
+class UserCodeError(Exception):
+    """The user's code cannot be measured honestly. The message says why, and what to change."""
+
+
+def describe_with_line(error: BaseException, file: str) -> str:
+    """Describe the error in one line, starting with the last line of `file` that it passed through."""
+    # Code that was pickled by value knows its file only by `__file__`.
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for x, line in frames if file in (x.f_code.co_filename, x.f_globals.get("__file__"))]
+    return f"{Path(file).name} line {lines[-1]}: {describe(error)}" if lines else describe(error)

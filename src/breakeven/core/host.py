@@ -1,6 +1,7 @@
 """Read facts about the host, such as its cores, caches and memory, without importing a compute library."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import math
@@ -9,12 +10,16 @@ import platform
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
 ROOT = Path("/")
+# A footprint below this many times the cache's size is served partly from cache, and says little of memory.
+CACHE_MULTIPLE = 4
+# This cache size is assumed for a device that does not report its own, such as a TPU.
+LARGE_CACHE_BYTES = 2**28
 # The largest case of a sweep needs up to 30 times the cache that it passes, and must leave memory to spare.
 MEMORY_PER_SWEPT_CACHE = 48
 
@@ -231,3 +236,36 @@ def available_bytes() -> int:
 def settings() -> dict[str, str]:
     """Return the environment variables that are set and are known to affect speed."""
     return {key: os.environ[key] for key in sorted(SPEED_SETTINGS) if os.environ.get(key)}
+
+
+def _peak_resident_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
+
+
+def resident_growth(call: Callable[[], object]) -> int | None:
+    """Return by how many bytes the call raises the peak resident memory, or None without Linux and glibc."""
+    try:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the recorded peak
+        before = _peak_resident_bytes()
+    except (AttributeError, IndexError, OSError):
+        return None
+    call()
+    return max(0, _peak_resident_bytes() - before)
+
+
+def thread_environment(threads: int | None) -> dict[str, str]:
+    """Return the environment variables that set the size of a worker's thread pools.
+
+    If `threads` is not given, the pools are kept within the container's CPU quota, unless the user has set a
+    size.
+    """
+    if threads:
+        return dict.fromkeys(THREAD_SETTINGS, str(threads))
+    if usable_cores() == visible_cores():
+        return {}
+    chosen = settings()
+    return {
+        key: chosen.get(key) or chosen.get("OMP_NUM_THREADS") or str(usable_cores())
+        for key in THREAD_SETTINGS
+    }

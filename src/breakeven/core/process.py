@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-from breakeven.core.errors import BadInput
+from breakeven.core.errors import KILLED, BadInput
 
 T = TypeVar("T")
 
@@ -21,6 +21,10 @@ START_LIMIT_S = 300.0
 
 class WorkerDied(Exception):
     """The worker ended before it answered. The message says how."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class WorkerTimedOut(WorkerDied):
@@ -108,7 +112,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
                 raise WorkerTimedOut(limit)
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise WorkerDied(self._exit_reason()) from None
+            reason, by_others = self._exit_reason(), (-signal.SIGKILL, -signal.SIGTERM)
+            raise WorkerDied(reason, KILLED if self._process.returncode in by_others else "") from None
         self._printed_before = os.fstat(self._output.fileno()).st_size
         return answer
 

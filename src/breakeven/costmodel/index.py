@@ -11,12 +11,11 @@ from operator import attrgetter
 from typing import Any
 
 from breakeven import workloads
-from breakeven.backends import registry
 from breakeven.core.cases import Shape, format_shape, parse_shape
 from breakeven.core.dtypes import FLOAT32, DType, parse_dtype
 from breakeven.core.errors import BadInput
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import HOST, Location, Target, location_of, selects
-from breakeven.core.variants import untried_advice
 from breakeven.costmodel.hardware import catalogue
 from breakeven.costmodel.hardware.device import Hardware
 from breakeven.costmodel.hardware.overruling import with_measured_devices
@@ -24,12 +23,14 @@ from breakeven.costmodel.hardware.profile import EstimatedProfile
 from breakeven.costmodel.profile import Profile
 from breakeven.costmodel.recorded import recorded_workload
 from breakeven.costmodel.roofline import LAUNCH_BOUND_ELEMENTS, Roofline, by_device
+from breakeven.devices import installed_backends
 from breakeven.results import conditions
 from breakeven.results.estimate import ZERO, Estimate, as_estimated
 from breakeven.results.merge import credit_fallbacks_to_cpu
-from breakeven.results.row import Row, grouped, seconds
-from breakeven.user.workload import DECLARED
-from breakeven.workloads import parse_workload
+from breakeven.results.row import PROBE, Row, grouped, seconds
+from breakeven.results.variants import untried_advice
+from breakeven.workloads import DECLARED, parse_workload
+from breakeven.workloads.axes import PINNED
 from breakeven.workloads.spec import CountedWorkload
 
 UPLOAD, DOWNLOAD, PINNED_SUFFIX = "transfer.h2d", "transfer.d2h", "_pinned"
@@ -63,7 +64,7 @@ class ResultIndex:
         self,
         rows: Sequence[Row],
         machine: str | None = None,
-        prefers_pinned: bool = False,
+        preferred: Params = NO_PARAMS,
         hardware: Sequence[Hardware] = (),
     ) -> None:
         if not (rows or hardware):
@@ -71,7 +72,7 @@ class ResultIndex:
         self.hardware = {each.target: each for each in hardware}
         rows, self.measured_as = with_measured_devices(rows, machine, hardware)
         self.all_rows = credit_fallbacks_to_cpu(rows)
-        self.rows = conditions.contenders(self.all_rows, prefers_pinned) or self.all_rows
+        self.rows = conditions.contenders(self.all_rows, preferred) or self.all_rows
         self.machine = self.rows[0].machine if self.rows else NO_MACHINE
         targets = [*sorted({row.target for row in self.rows}), *self.hardware]
         self.locations = {target: location_of(target) for target in targets}
@@ -147,15 +148,16 @@ class ResultIndex:
 
     @functools.cached_property
     def rooflines(self) -> dict[str, Roofline]:
-        return {device: Roofline(rows) for device, rows in by_device(self.rows).items()}
+        probes = [row for row in self.all_rows if row.role == PROBE]
+        return {device: Roofline(rows) for device, rows in by_device([*self.rows, *probes]).items()}
 
     @functools.cached_property
     def with_pinned_requests(self) -> "ResultIndex | None":
         """Return an index in which pinned requests replace the plain ones, or None if none would."""
         used = set(map(id, self.rows))
         unused = (row for row in self.all_rows if id(row) not in used and row.can_win)
-        has_any = any(conditions.has(row, conditions.PINNED) for row in unused)
-        return ResultIndex(self.all_rows, None, True, list(self.hardware.values())) if has_any else None
+        has_any = any(row.axes.has(PINNED) for row in unused)
+        return ResultIndex(self.all_rows, None, PINNED, list(self.hardware.values())) if has_any else None
 
     def workload(self, name: object) -> CountedWorkload:
         """Return the workload of this name. Raise BadInput if it is unknown or cannot be placed."""
@@ -179,8 +181,13 @@ class ResultIndex:
         files = re.findall(rf"(?:'([^']+\.py)|([^\s']+\.py)):{re.escape(name)}(?![\w.-])", given)
         return f"{''.join(min(files, default=['FILE.py']))}:{name}"
 
+    @functools.cached_property
+    def _all_by_workload(self) -> dict[str, list[Row]]:
+        return grouped(self.all_rows, attrgetter("workload"))
+
     def rows_of(self, workload: str) -> list[Row]:
-        return self._by_workload.get(self.workload(workload).name, [])
+        """Return all the rows of a workload, under any condition."""
+        return self._all_by_workload.get(self.workload(workload).name, [])
 
     def variants_advice(self, workload: str) -> list[str]:
         """Return a note if the workload is a model whose faster variants were not tried."""
@@ -202,7 +209,7 @@ class ResultIndex:
         if workload not in self._profiles:
             groups: dict[tuple[str, ...], list[Row]] = grouped(
                 self._by_workload[workload],
-                lambda row: (row.target, row.dtype, row.impl, conditions.other_params(row)),
+                lambda row: (row.target, row.dtype, row.impl, str(conditions.plain_params(row))),
             )
             self._profiles[workload] = [
                 Profile(self.known[workload], groups[key], self._launch_times[key[0]])
@@ -289,7 +296,7 @@ class ResultIndex:
             words += ["--shape", format_shape(shape)]
         if dtype:
             words += ["--dtype", dtype]
-        if on and all(Target.parse(each).backend in registry.adapters() for each in on):
+        if on and all(Target.parse(each).backend in installed_backends() for each in on):
             words += ["--on", ",".join(on)]
         is_here = self.rows and not any(each.endswith("-measured") for each in on)
         return shlex.join([*words, *more, *(["--machine", self.machine] if is_here else [])])

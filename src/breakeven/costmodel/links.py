@@ -39,7 +39,7 @@ class Link:
 
 def _fit(rows: Sequence[Row]) -> Link:
     """Fit a link to these rows. The errors are relative, or the largest size would decide the latency too."""
-    terms = np.array([_terms(row.param("ranks"), row.size_bytes) for row in rows])
+    terms = np.array([_terms(row.axes.count("ranks"), row.size_bytes) for row in rows])
     shares = terms / [[seconds(row) / row.repeat] for row in rows]
     sizes = [row.size_bytes for row in rows]
     can_fit = [min(sizes) < LARGE_BYTES, max(sizes) >= LARGE_BYTES]
@@ -48,18 +48,18 @@ def _fit(rows: Sequence[Row]) -> Link:
     latency, per_byte = np.where((shares * costs).max(0) >= MIN_SHARE, costs, 0).tolist()
     if not (latency or per_byte):  # the times do not look like a ring's
         latency = min(1 / shares[:, 0])
-    between = "nodes" if rows[0].param("nodes") > 1 else "devices"
-    counts = sorted({row.param("ranks") for row in rows})
+    between = "nodes" if rows[0].axes.count("nodes") > 1 else "devices"
+    counts = sorted({row.axes.count("ranks") for row in rows})
     return Link(rows[0].target, between, latency or None, 1 / per_byte if per_byte else None, counts)
 
 
 def all_reduces(rows: Iterable[Row]) -> list[Row]:
     """Return the valid all-reduce rows that a link can be fitted to."""
     valid = (row for row in rows if row.workload == ALL_REDUCE and row.can_win)
-    return [row for row in valid if row.param("ranks") > 1 and row.scope in ("kernel", "resident")]
+    return [row for row in valid if row.axes.count("ranks") > 1 and row.scope in ("kernel", "resident")]
 
 
 def links(rows: Iterable[Row]) -> list[Link]:
     """Return each target's links: one within a node and one between nodes, as far as they were measured."""
-    groups = grouped(all_reduces(rows), lambda row: (row.target, (row.param("nodes") > 1)))
+    groups = grouped(all_reduces(rows), lambda row: (row.target, (row.axes.count("nodes") > 1)))
     return [_fit(groups[key]) for key in sorted(groups)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from breakeven.costmodel.hardware.device import around
 from breakeven.costmodel.op_costs import MIN_FILTERS, OpCostModel
 from breakeven.results.estimate import ZERO, Estimate, longer, times, total
-from breakeven.user.trace import EAGER, PRODUCTS, ForwardPass, TracedOperation, streaming
+from breakeven.tracing.trace import EAGER, PRODUCTS, ForwardPass, TracedOperation, streaming
 
 # A model's kernels do not all err the same way, so its interval has this share of the width of theirs.
 SHARED_ERROR = 0.6

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from breakeven import workloads
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import FLOAT32, TF32, DType
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.costmodel.hardware.device import LAUNCH_S, LEAST_KERNEL_S, around
 from breakeven.costmodel.hardware.physics import sustained_peak
 from breakeven.costmodel.index import ResultIndex
 from breakeven.costmodel.profile import Profile
 from breakeven.results.estimate import ZERO, Estimate, at_most, times, total
-from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes
+from breakeven.results.rates import cache_bytes
 from breakeven.results.row import Row, grouped, seconds
-from breakeven.user.trace import PRODUCTS, TracedOperation, WorkloadCall, streaming, unfused_attention
+from breakeven.tracing.trace import PRODUCTS, TracedOperation, WorkloadCall, streaming, unfused_attention
 
 # These workloads can stand in for any other work that is bound by memory. The best stand-in comes first.
 STREAMS = (

@@ -11,9 +11,9 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import location_of
 from breakeven.costmodel.curve import Curve
 from breakeven.results import estimate
-from breakeven.results.conditions import PINNED, has
 from breakeven.results.estimate import Estimate, of_row
 from breakeven.results.row import Row
+from breakeven.workloads.axes import PINNED
 from breakeven.workloads.spec import CountedWorkload
 
 # An unmeasured shape is given the worst error of this many measured neighbours.
@@ -74,9 +74,10 @@ class Profile:
         requests = (
             each for by_repeat in self.valid.get("request", {}).values() for each in by_repeat.values()
         )
-        pinned = next((each for each in requests if has(each, PINNED)), None)
+        pinned = next((each for each in requests if each.axes.has(PINNED)), None)
         self.is_pinned = bool(pinned)  # its requests go through pinned buffers
         self.target, self.impl, self.params = row.target, row.impl, (pinned or row).params
+        self.setting = row.setting
         self.dtype, self.location = parse_dtype(row.dtype), location_of(row.target)
         self.is_accelerator = self.location.device != "cpu"
         can_decide = self.valid.keys() & {"request", "resident"}
@@ -88,6 +89,9 @@ class Profile:
         self._curves: dict[str, Curve | None] = {}
         self._expected: dict[Shape, None] = {}
         self._predicted: dict[str, dict[Shape, Estimate]] = defaultdict(dict)
+
+    def rows_at(self, shape: Shape) -> list[Row]:
+        return [row for scope in self.valid for row in self.repeats(scope, shape).values()]
 
     def repeats(self, scope: str, shape: Shape) -> dict[int, Row]:
         """Return the valid rows of this scope and shape, by their `repeat`."""

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from breakeven import workloads
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.core.targets import Target
 from breakeven.results import caches, rates
-from breakeven.results.row import Row, grouped, seconds
+from breakeven.results.row import PROBE, Row, grouped, seconds
+from breakeven.workloads.axes import COLD_CACHE
 
 MEMORY = "memory"
 # These do so little arithmetic that only bandwidth can limit them.
@@ -95,7 +97,7 @@ class Roofline:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.levels, self._cache_bytes = caches.levels(rows), min(map(rates.cache_bytes, rows))
         self.rows = rows = list(filter(_is_device_time, rows))
-        self.peaks = self._peaks(rows)
+        self.peaks, self._has_probes = self._peaks(rows), any(row.role == PROBE for row in rows)
         self.bandwidths = self._cache_bandwidths([row for row in rows if row.workload == "peak.read"])
         past_cache = [row for row in rows if rates.is_past_cache(row) and not _rereads(row)]
         if any(map(_is_streaming, past_cache)):
@@ -108,7 +110,8 @@ class Roofline:
         self._best_from = list(itertools.accumulate((rate for _, rate in reversed(streams)), max))[::-1]
         self._shortest_s: dict[tuple[str, str], float] = defaultdict(lambda: math.inf)
         for row in rows:
-            if row.size <= LAUNCH_BOUND_ELEMENTS and row.repeat == 1:
+            # A small shape of the user's may still be much work.
+            if row.size <= LAUNCH_BOUND_ELEMENTS and row.repeat == 1 and not row.inputs:
                 key = row.target, row.scope
                 self._shortest_s[key] = min(self._shortest_s[key], seconds(row))
 
@@ -135,9 +138,7 @@ class Roofline:
         for level in self.levels:
             bypasses = has_bypass and level is self.levels[-1]
             least = (
-                0
-                if bypasses
-                else min(rates.CACHE_MULTIPLE * previous_total, max(previous_total, level.total / 2))
+                0 if bypasses else min(CACHE_MULTIPLE * previous_total, max(previous_total, level.total / 2))
             )
             probes = [row for row in reads if (row.impl == "l2") == bypasses]
             if fitting := [row for row in probes if least < rates.footprint(row) <= level.total]:
@@ -161,17 +162,18 @@ class Roofline:
     def stream_rate(self, footprint: int) -> float | None:
         """Return the best bytes per second of plain streams of about this footprint, if there are any."""
         probes = [(rates.footprint(x), _byte_rate(x)) for x in self.rows if x.workload in STREAM_PROBES]
-        least = min(footprint, rates.CACHE_MULTIPLE * self._cache_bytes) / 4
+        least = min(footprint, CACHE_MULTIPLE * self._cache_bytes) / 4
         return max(
             (rate for size, rate in probes if least <= size <= 4 * max(footprint, least)), default=None
         )
 
     def _bandwidth(self, footprint: int) -> float | None:
         """Return the best bandwidth at half this footprint or more, or None if the rows do not show it."""
-        if footprint >= rates.CACHE_MULTIPLE * self._cache_bytes:
+        if footprint >= CACHE_MULTIPLE * self._cache_bytes:
             return self.bandwidths[MEMORY].rate if MEMORY in self.bandwidths else None
         start = bisect.bisect_left(self._footprints, footprint / 2)
-        was_probed = self.bandwidths.keys() - {MEMORY} and start < len(self._footprints)
+        has_cache_roofs = self.bandwidths.keys() - {MEMORY} or self._has_probes
+        was_probed = has_cache_roofs and start < len(self._footprints)
         return self._best_from[start] if was_probed else None
 
     def utilisation(self, row: Row) -> Utilisation | None:
@@ -180,10 +182,14 @@ class Roofline:
         Return None if a roof is unknown, and for a request, whose time is not the device's alone.
         """
         flops, moved = (count * row.repeat for count in rates.counts(row))
-        if not _is_device_time(row) or (flops and row.dtype not in self.peaks):
+        is_uncounted = row.inputs and row.flops is None
+        if not _is_device_time(row) or is_uncounted or (flops and row.dtype not in self.peaks):
             return None
         computing_s = flops / self.peaks[row.dtype].rate if flops else 0.0
-        if bandwidth := self._bandwidth(footprint := rates.footprint(row)):
+        footprint = max(
+            rates.footprint(row), CACHE_MULTIPLE * self._cache_bytes if row.axes.has(COLD_CACHE) else 0
+        )
+        if bandwidth := self._bandwidth(footprint):
             moving_s = moved / max(bandwidth, _byte_rate(row))
         elif (intensity(row) or 0) >= (self.ridge(row.dtype) or math.inf):
             moving_s = 0.0
@@ -192,7 +198,11 @@ class Roofline:
         least_s, call_s = max(computing_s, moving_s), self._shortest_s[row.target, row.scope] * row.repeat
         if least_s < call_s < math.inf and seconds(row) <= LAUNCH_MULTIPLE * call_s:
             bound = "launch"
-        elif self.is_compute_bound(row.dtype, flops / moved, footprint):
+        elif (
+            computing_s > moving_s
+            if row.inputs
+            else self.is_compute_bound(row.dtype, flops / moved, footprint)
+        ):
             bound = "compute"
         else:
             bound = next((level.name for level in self.levels if footprint <= level.total), MEMORY)

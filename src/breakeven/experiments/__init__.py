@@ -1,4 +1,1 @@
-"""The experiments explain why a device wins or loses.
-
-`definitions` says which rows each experiment measures, and `findings` draws conclusions from those rows.
-"""
+"""The rows that each experiment measures, to explain why a device wins or loses."""

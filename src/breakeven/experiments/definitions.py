@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 from breakeven.core.errors import unknown
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.experiments.design import Arm, Experiment, all_shapes, fixed, largest, on_accelerators, on_cpus
-from breakeven.results.rates import CACHE_MULTIPLE
 from breakeven.workloads import find
 from breakeven.workloads.array import ArrayWorkload
 from breakeven.workloads.spec import SweepLimits

@@ -10,7 +10,7 @@ from breakeven import workloads
 from breakeven.core.cases import format_shape
 from breakeven.core.errors import BadInput
 from breakeven.core.source_tree import SourceTree
-from breakeven.measure.options import Options, Revision, check_time_limit
+from breakeven.measure.options import Options, Revision, Unsettled, check_time_limit
 from breakeven.measure.selection import LOADING_TIME_FACTOR
 from breakeven.revisions import git
 from breakeven.revisions.review import review
@@ -20,13 +20,10 @@ from breakeven.user.workload import UserWorkload
 
 
 def _load(arguments: Sequence[str], tree: SourceTree, time_limit: float) -> list[UserWorkload]:
-    """Return the workloads that the files declare in this tree. A revision's are named with its commit."""
-    limit, suffix = (
-        LOADING_TIME_FACTOR * check_time_limit(time_limit),
-        f"@{tree.commit}" if tree.commit else "",
-    )
+    """Return the workloads that the files declare in this tree."""
+    limit = LOADING_TIME_FACTOR * check_time_limit(time_limit)
     found = [each for text in arguments for each in files.with_file(text, files.packed, limit, tree)]
-    return [replace(each, name=each.name + suffix, tree=tree) for each in found]
+    return [replace(each, tree=tree) for each in found]
 
 
 def _with_their_cases(ours: UserWorkload, theirs: UserWorkload | None) -> UserWorkload:
@@ -36,15 +33,22 @@ def _with_their_cases(ours: UserWorkload, theirs: UserWorkload | None) -> UserWo
 
 
 def _removed(ours: Sequence[UserWorkload], theirs: Sequence[UserWorkload], options: Options) -> Iterator[str]:
-    """Yield the workloads and the shapes that the revision has, and the checkout cannot run."""
+    """Yield the workloads, shapes and values of params that the revision has, and the checkout lacks."""
     by_name = {each.name: each for each in ours}
     for old in theirs:
-        if not (new := by_name.get(old.plain_name)):
-            yield old.plain_name
+        if not (new := by_name.get(old.name)):
+            yield old.name
             continue
         for shape in () if options.shapes else old.shapes:
             if not new.takes(shape):
                 yield f"{new.name} at {format_shape(shape)}"
+        for (library, impl), version in old.implementations.items():
+            now = getattr(new.implementations.get((library, impl)), "choices", {})
+            for key, values in getattr(version, "choices", {}).items():
+                if key not in options.params and (
+                    gone := [x for x in values if x not in now.get(key, values)]
+                ):
+                    yield f"{new.name} with {key}={','.join(map(str, gone))}"
 
 
 @contextlib.contextmanager
@@ -53,6 +57,7 @@ def racing(
     name: str,
     build: str | None,
     threshold: float,
+    unsettled: Unsettled,
     time_limit: float,
     parse: Callable[..., Options],
 ) -> Iterator[Options]:
@@ -88,10 +93,12 @@ def racing(
         except BadInput as error:
             raise CheckoutBroken(str(error)) from None
         review(sides)  # most shared builds are known by now, and a race would be wasted
-        by_name = {each.plain_name: each for each in theirs}
+        by_name = {each.name: each for each in theirs}
         options = parse([_with_their_cases(each, by_name.get(each.name)) for each in ours])
         for each in theirs:
             workloads.adopt(each)
-        against = Revision(name, sides, tuple(theirs), tuple(_removed(ours, theirs, options)), threshold)
+        against = Revision(
+            name, sides, tuple(theirs), tuple(_removed(ours, theirs, options)), threshold, unsettled
+        )
         started = options.started + (0 if options.budget else building_s)
         yield replace(options, against=against, scopes=options.scopes or ("request",), started=started)

@@ -12,8 +12,9 @@ from breakeven.measure import privacy
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
 from breakeven.results.caches import format_caches
-from breakeven.results.conditions import TWIN_NOTE
-from breakeven.results.row import Row, join_notes, join_pairs
+from breakeven.results.row import HEALTH_CHECK, Row, join_notes, join_pairs
+
+CHECK_NOTE = "only a short check, as an earlier device is of the same model. Name this one with --on for more"
 
 
 def row_maker(options: Options) -> Callable[..., Row]:
@@ -26,7 +27,9 @@ def row_maker(options: Options) -> Callable[..., Row]:
     def blank(job: Job, run_id: str = run_id, started_at: str = started_at) -> Row:
         workload, shape, dtype, device = job.workload, job.case.shape, job.case.dtype, job.device
         columns = workload.columns(job.case) | workload.impl_columns(job.case, job.impl)
-        columns["note"] = join_notes(TWIN_NOTE if job.is_twin_check else "", columns.get("note", ""))
+        columns["role"] = job.role or columns.get("role", "")
+        if job.role == HEALTH_CHECK:
+            columns["note"] = join_notes(CHECK_NOTE, columns.get("note", ""))
         return Row(
             machine=options.machine,
             workload=workload.name,
@@ -35,7 +38,7 @@ def row_maker(options: Options) -> Callable[..., Row]:
             target=str(job.target),
             requested_target=job.requested,
             impl=job.impl,
-            params=join_pairs({key: str(value) for key, value in job.params.items()} | job.conditions),
+            params=str(job.params),
             repeat=job.repeat,
             scope=job.scope,
             passes=0,

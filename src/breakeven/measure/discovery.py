@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
-from breakeven.backends.spec import BackendSpec
-from breakeven.core import host
 from breakeven.core.errors import BadInput, NotInstalled, Unsupported, describe
+from breakeven.core.host import thread_environment
 from breakeven.core.process import Worker, WorkerDied
 from breakeven.core.targets import Device
+from breakeven.devices import installed_backends, installed_specs
+from breakeven.devices.spec import BackendSpec
 from breakeven.results.row import grouped
 
 
@@ -59,27 +60,10 @@ class SelectedDevice:
     requested: str  # differs from the device's target on a fallback
 
 
-def thread_environment(threads: int | None) -> dict[str, str]:
-    """Return the environment variables that set the size of a worker's thread pools.
-
-    If `threads` is not given, the pools are kept within the container's CPU quota, unless the user has set a
-    size.
-    """
-    if threads:
-        return dict.fromkeys(host.THREAD_SETTINGS, str(threads))
-    if host.usable_cores() == host.visible_cores():
-        return {}
-    chosen = host.settings()
-    return {
-        key: chosen.get(key) or chosen.get("OMP_NUM_THREADS") or str(host.usable_cores())
-        for key in host.THREAD_SETTINGS
-    }
-
-
 def _list_devices(spec: BackendSpec) -> Inventory:
     """List the back end's devices. This runs in a worker, because it imports the library."""
     try:
-        if devices := registry.adapters()[str(spec)].devices():
+        if devices := installed_backends()[str(spec)].devices():
             return Inventory(devices, [])
         raise Unsupported("no device was found")
     except Exception as error:
@@ -107,7 +91,7 @@ def _probe(specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
 
 def discover(specs: Iterable[BackendSpec] | None = None) -> Inventory:
     """Find the devices of these back ends, or of all of them."""
-    wanted = list(registry.specs() if specs is None else specs)
+    wanted = list(installed_specs() if specs is None else specs)
     groups = grouped(wanted, lambda spec: (spec.library, *spec.environment.items())).values()
     with ThreadPoolExecutor(max(1, len(groups))) as pool:
         by_name = {name: each for group in pool.map(_probe, groups) for name, each in group.items()}
@@ -162,7 +146,7 @@ def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[Sele
             raise BadInput(f"no target works here: {inventory.missing[0].reason}")
         return [SelectedDevice(x, str(x.target)) for x in inventory.devices], _warn_of_losses(inventory)
     wanted = [*patterns, *(each.cpu_fallback for each in patterns if fallback)]
-    inventory = discover(spec for spec in registry.specs() if any(spec in each.specs for each in wanted))
+    inventory = discover(spec for spec in installed_specs() if any(spec in each.specs for each in wanted))
     choices = [choice for pattern in patterns for choice in _select(pattern, fallback, inventory)]
     _warn_of_losses(inventory)
     return list({choice.requested: choice for choice in choices}.values()), []

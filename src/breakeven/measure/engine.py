@@ -14,16 +14,18 @@ from breakeven.measure import crossovers, memory, schedule
 from breakeven.measure.distributed.collectives import CollectiveRunner
 from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import Rendezvous
+from breakeven.measure.dropping import Sweeps
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool, worker_key
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.race import Race, sampling_budget
 from breakeven.measure.runner import Runner
-from breakeven.measure.sparing import Sparing
+from breakeven.measure.skipping import Skipping
 from breakeven.measure.worker import energy
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import DROPPED, PROBE, SCREENED, Row, grouped
 from breakeven.results.trace_file import Span
+from breakeven.workloads.axes import COLD_CACHE, SUSTAINED
 from breakeven.workloads.store import CaseData
 
 T = TypeVar("T")
@@ -36,7 +38,7 @@ EXTRA_SHARE, MIN_EXTRA_S = 0.15, 3.0
 REVISION_RACE_S, MIN_REVISION_EXTRA_S = 53, 15
 
 # With more unread rows than this, a pass takes only a few turns, so that every row soon has a first reading.
-MAX_UNHURRIED_ROWS, FIRST_READING_TURNS = 100, 4
+MAX_ROWS_OF_A_FULL_PASS, FIRST_READING_TURNS = 100, 4
 
 # These make glibc give freed memory back at once. Otherwise a call could reuse pages that are not counted.
 NO_MALLOC_REUSE = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
@@ -51,16 +53,16 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     """The engine takes a run through its stages. With `adds_sizes`, it also searches for crossovers."""
 
     def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
-        self.runner, self.recorder, self.options = runner, runner.recorder, runner.options
+        self.runner, self.log, self.options = runner, runner.log, runner.options
         self.adds_sizes, self.traces = adds_sizes, traces
         self._tried: set[object] = set()  # the versions that have had harder inputs, or need none
-        self._is_hurried, self.sparing = False, Sparing(self.recorder.rows)
-        for job in self.recorder.rows:
+        self._is_short, self.skipping = False, Skipping(self.log.rows)
+        for job in self.log.rows:
             if job.skip_reason:
                 runner.give_up([job], "unsupported", job.skip_reason)
             elif not job.is_distributed and (shortage := job.memory_shortage(runner.host_bytes)):
                 runner.give_up([job], "out_of_memory", shortage)
-        rows = self.recorder.rows.items()
+        rows = self.log.rows.items()
         self.prepare = CasePreparer(
             runner, (x for x, row in rows if not (x.is_distributed or row.is_abandoned))
         )
@@ -70,7 +72,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
 
     def run(self, rendezvous: Rendezvous | None = None) -> None:
         """Time single-worker jobs, measure memory and energy, then time collectives."""
-        collectives = [job for job in self.recorder.rows if isinstance(job, CollectiveJob)]
+        collectives = [job for job in self.log.rows if isinstance(job, CollectiveJob)]
         self._run_passes(
             has_later_stages=bool(collectives or self.options.energy or self._without_peak() or self.traces)
         )
@@ -84,10 +86,13 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         CollectiveRunner(self.runner, rendezvous).run(collectives)
 
     def _owed(self) -> list[Job]:
-        rows = ((job, row) for job, row in self.recorder.rows.items() if not job.is_distributed)
+        sweeps = Sweeps(self.log)
+        rows = ((x, row) for x, row in self.log.rows.items() if not (x.is_distributed or sweeps.waits(x)))
         owed = [job for job, row in rows if schedule.passes_owed(job, row, self.options)]
-        # Each `cold` row starts a process and compiles, and decides nothing, so a budget is spent on it last.
-        return (self.options.budget and [job for job in owed if job.scope != "cold"]) or owed
+        # `cold` rows and probes cost much and decide nothing, so a budget is spent on them last.
+        return (
+            self.options.budget and [job for job in owed if job.scope != "cold" and job.role != PROBE]
+        ) or owed
 
     def _end_of_extra_passes(self, started: float, has_later_stages: bool) -> float:
         """Return the time by which the further passes must end, now that the owed ones have."""
@@ -101,27 +106,28 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
 
     def _run_passes(self, has_later_stages: bool) -> None:
         """Give every row the passes that it is owed, and then give further ones to the open contests."""
-        started, extra_ends, rows = time.monotonic(), None, self.recorder.rows
+        started, extra_ends, rows = time.monotonic(), None, self.log.rows
         for number in itertools.count(1):
             owed = self._owed()
             if extra_ends is None and (number > schedule.MIN_PASSES or not owed):
                 extra_ends = self._end_of_extra_passes(started, has_later_stages)
             has_time = not self.options.passes and time.monotonic() < (extra_ends or math.inf)
             self.adds_sizes &= has_time
-            extra = schedule.in_open_contests(rows, self.options) if has_time else []
+            extra = schedule.in_open_contests(rows, self.log.samples, self.options) if has_time else []
             if not (jobs := list(dict.fromkeys(owed + extra))):
                 return
-            unread = sum(not rows[job].passes for job in jobs)
-            self._is_hurried = not self.options.passes and unread > MAX_UNHURRIED_ROWS
+            unread = sum(not (rows[job].passes or job.setting) for job in jobs)
+            self._is_short = not self.options.passes and unread > MAX_ROWS_OF_A_FULL_PASS
             self.runner.left = schedule.measurements_owed(rows, self.options) + len(jobs) - len(owed)
-            for wave in memory.waves(jobs, self.runner.host_bytes):
-                self._run_wave(wave, f"pass {number}")
-            self.recorder.flag_suspects()
+            for batch in memory.batches(jobs, self.runner.host_bytes):
+                self._run_batch(batch, f"pass {number}")
+            self.log.flag_suspects()
 
-    def _run_wave(self, jobs: Sequence[Job], title: str) -> None:
+    def _run_batch(self, jobs: Sequence[Job], title: str) -> None:
         """Give these jobs one pass, with all their workers alive together."""
-        rows = self.recorder.rows
+        rows = self.log.rows
         # Rows without a reading come first, and small ones before large, in case the run is cut short.
+        jobs = [job for job in jobs if job in rows]
         unread = {job.case for job in jobs if not rows[job].passes}
         jobs = sorted(
             jobs,
@@ -142,15 +148,17 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
                 self._race(pool, [job], title)
 
     def _stage(self, job: Job) -> int:
-        """Return when the job runs within its wave. Jobs with a lower number come first."""
+        """Return when the job runs within its batch. Jobs with a lower number come first."""
         if job.scope == "cold":
             return 0  # it needs a worker that has done nothing yet
-        if job.is_sustained:
+        if job.variant.has(SUSTAINED):
             return 3  # it would leave the device hot for the others
+        if job.role == PROBE:
+            return 2
         # A budget may end the first pass, so the rows that give a verdict come before those that explain it.
         decides = job.scope == "request" or (job.scope == "resident" and "request" not in job.workload.scopes)
-        explains = not decides or job.repeat > 1 or job.is_twin_check
-        return 2 if explains and self.options.budget and self._is_hurried else 1
+        explains = not decides or job.repeat > 1 or job.role
+        return 2 if explains and self.options.budget and self._is_short else 1
 
     def _run_together(self, jobs: Sequence[Job], title: str) -> None:
         keeps_streams = memory.can_keep_streams(jobs, self.runner.host_bytes)
@@ -158,18 +166,19 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             pool.launch()
             for _, members in sorted(grouped(jobs, self._stage).items()):
                 self._race(pool, members, title)
-            while self.adds_sizes and not self._is_hurried and (added := self._add_sizes()):
+            while self.adds_sizes and not self._is_short and (added := self._add_sizes()):
                 self._race(pool, list(filter(pool.serves, added)), title)
             self._try_harder_inputs(pool, jobs)
 
     def _try_harder_inputs(self, pool: WorkerPool, jobs: Sequence[Job]) -> None:
         """Try each hand-written version once, at its smallest case, and note where it goes wrong."""
-        rows = self.recorder.rows
+        rows = self.log.rows
 
         def version(job: Job) -> tuple[object, ...]:
-            return job.case.workload, job.target, job.impl
+            return job.case.workload, job.target, job.impl, job.setting
 
         valid = (job for job in jobs if job in rows and rows[job].status == "ok" and rows[job].passes)
+        valid = (job for job in valid if rows[job].role not in (SCREENED, DROPPED))
         self._tried |= {version(job) for job, row in rows.items() if row.is_fault}
         for key, members in grouped(valid, version).items():
             job = replace(members[0], scope="request")
@@ -188,21 +197,21 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             if note and isinstance(note, str):
                 pool.discard(job)  # its device may be in an error state
                 for each in [x for x in rows if version(x) == key]:
-                    self.recorder.add_note(each, note)
+                    self.log.add_note(each, note)
 
     def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> None:
         for race in memory.races(self._prepared(jobs), self.runner.host_bytes):
-            Race(pool, self.prepare, self.sparing, race, title).run(
-                FIRST_READING_TURNS if self._is_hurried else None
+            Race(pool, self.prepare, self.skipping, race, title).run(
+                FIRST_READING_TURNS if self._is_short else None
             )
 
     def _prepared(self, jobs: Iterable[Job]) -> Iterator[dict[Job, Row]]:
         """Yield the rows of each case once its data is ready. Give up the jobs that have none."""
-        rows = self.recorder.rows
-        for members in grouped(jobs, lambda job: job.plain_case).values():
+        rows = self.log.rows
+        for members in grouped((job for job in jobs if job in rows), lambda job: job.plain_case).values():
             for job in members:
                 if not rows[job].is_abandoned and isinstance(outcome := self.prepare(job.case), Measurement):
-                    self.runner.give_up([job], outcome.status, *outcome.notes)
+                    self.log.record(job, outcome)
             if ready := {job: rows[job] for job in members if not rows[job].is_abandoned}:
                 yield ready
 
@@ -211,15 +220,15 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
 
         A user's function need not work at sizes that its author did not list. Those are passed over.
         """
-        found = [jobs for jobs in crossovers.sizes_to_add(self.recorder.rows, self.options) if jobs]
+        found = [jobs for jobs in crossovers.sizes_to_add(self.log.rows, self.options) if jobs]
         added = [job for jobs in found if isinstance(self.prepare(jobs[0].case), CaseData) for job in jobs]
-        self.recorder.add(added)
+        self.log.add(added)
         self.runner.left += len(added) * schedule.MIN_PASSES
         return added
 
     def _valid_rows(self, *scopes: str) -> dict[Job, Row]:
         """Return the rows in these scopes that can win, apart from those of collectives."""
-        rows = {job: row for job, row in self.recorder.rows.items() if not job.is_distributed}
+        rows = {job: row for job, row in self.log.rows.items() if not job.is_distributed}
         return {job: row for job, row in rows.items() if row.can_win and job.scope in scopes}
 
     def _ask_untimed(
@@ -238,7 +247,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
                     if isinstance(data := self.prepare(job.case), Measurement):
                         yield job, Failure(data.notes[0])
                         continue
-                    budget = sampling_budget(job, self.recorder.rows.get(job))
+                    budget = sampling_budget(job, self.log.rows.get(job))
                     try:
                         yield job, pool.ask(job, task, job, data, budget, allowance_s=allowance_s)
                     except WorkerDied:
@@ -256,7 +265,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             if isinstance(power, Failure):
                 causes[job.target] = power.reason
             else:
-                self.recorder.amend(job, **power.columns(job.repeat))
+                self.log.amend(job, **power.columns(job.repeat))
         for target, cause in causes.items():
             warnings.warn(f"energy is missing from rows of {target}: {cause}", stacklevel=1)
 
@@ -267,20 +276,19 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def _measure_peak_memory(self) -> None:
         task = WorkerState.measure_peak_memory
         for job, peak in self._ask_untimed("measuring memory", task, self._without_peak(), NO_MALLOC_REUSE):
-            self.recorder.amend(job, peak_bytes=None if isinstance(peak, Failure) else peak)
+            self.log.amend(job, peak_bytes=None if isinstance(peak, Failure) else peak)
 
     def collect_traces(self) -> dict[Row, list[Span]]:
-        """Trace one request for each case, target and implementation that has a valid row."""
+        """Trace one request for each case, target, implementation and params that has a valid row."""
         valid = self._valid_rows(*SCOPES_BY_PREFERENCE)
-        ordered = sorted(
-            (job for job in valid if not (job.is_pinned or job.is_sustained)),
-            key=lambda job: SCOPES_BY_PREFERENCE.index(job.scope),
-        )
+        valid = {job: row for job, row in valid.items() if row.role not in (DROPPED, PROBE)}
+        ordered = sorted(valid, key=lambda job: SCOPES_BY_PREFERENCE.index(job.scope))
         rows = {replace(job, scope="request"): valid[job] for job in ordered}
         refusal = Failure(f"it has more than {MAX_TRACED_LAUNCHES} launches")
-        too_long = {job: refusal for job in rows if job.repeat > MAX_TRACED_LAUNCHES}
-        traceable = [job for job in rows if job not in too_long]
-        outcomes = too_long | dict(self._ask_untimed("tracing", WorkerState.trace, traceable))
+        refused = {job: refusal for job in rows if job.repeat > MAX_TRACED_LAUNCHES}
+        refused |= {job: Failure("a trace has a warm cache") for job in rows if job.variant.has(COLD_CACHE)}
+        traceable = [job for job in rows if job not in refused]
+        outcomes = refused | dict(self._ask_untimed("tracing", WorkerState.trace, traceable))
         for job, outcome in outcomes.items():
             if isinstance(outcome, Failure):
                 warnings.warn(f"{rows[job].description} is not in the trace: {outcome.reason}", stacklevel=1)

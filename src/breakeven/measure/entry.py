@@ -6,13 +6,14 @@ from pathlib import Path
 
 from breakeven.core.errors import DISK_IS_FULL, CannotWrite, OutOfTime, RunEnded
 from breakeven.core.scratch import scratch_folder
-from breakeven.measure import crossovers, discovery, planning
+from breakeven.measure import crossovers, discovery, planning, probes
 from breakeven.measure.discovery import Inventory
 from breakeven.measure.distributed.multi_node import MultiNodeRun
+from breakeven.measure.dropping import Sweeps
 from breakeven.measure.engine import Engine
 from breakeven.measure.job import Job
 from breakeven.measure.options import Options
-from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.result_log import ResultLog
 from breakeven.measure.runner import Progress, Runner
 from breakeven.results import trace_file
 
@@ -27,14 +28,14 @@ def run(
     resume: bool = False,
     trace: Path | None = None,
     nodes: MultiNodeRun | None = None,
-    on_start: Callable[[ResultRecorder, Inventory], None] = lambda recorder, inventory: None,
-) -> ResultRecorder:
-    """Measure the jobs, and return the recorder that holds their rows.
+    on_start: Callable[[ResultLog, Inventory], None] = lambda log, inventory: None,
+) -> ResultLog:
+    """Measure the jobs, and return the log that holds their rows.
 
     Without `jobs`, the devices are found and the options are planned here. With `save`, the rows go to
     `out`, or else to a default file. `on_start` is called once all bad input has been ruled out. If a rank
-    is lost or a disk is full, the run ends early and the recorder's `loss` says why. If the budget runs out,
-    the rows that have no reading are moved to the recorder's `left_out`.
+    is lost or a disk is full, the run ends early and the log's `loss` says why. If the budget runs out,
+    the rows that have no reading are moved to the log's `left_out`.
     """
     if trace:
         trace_file.check_destination(trace, out)
@@ -42,32 +43,32 @@ def run(
     if jobs is None:
         selected, missing = discovery.choose(options.on, options.fallback)
         jobs, inventory = planning.plan(options, selected), Inventory([x.device for x in selected], missing)
-    recorder = ResultRecorder(jobs, options)
+        jobs += [] if options.against else probes.for_sweeps(jobs)
+    log = ResultLog(jobs, options)
     if nodes:
-        nodes.attach(recorder, out)
+        nodes.attach(log, out)
     elif save:
-        (recorder.resume if resume else recorder.create)(out)
+        (log.resume if resume else log.create)(out)
+    Sweeps(log)  # this skips again what a resumed run had skipped
     try:
-        on_start(recorder, inventory)
+        on_start(log, inventory)
         with scratch_folder() as folder, tempfile.TemporaryFile() as arrays:
-            runner = Runner(recorder, progress, folder, arrays.fileno())
+            runner = Runner(log, progress, folder, arrays.fileno())
             with Engine(runner, adds_sizes, traces=bool(trace)) as engine:
                 engine.run(nodes.rendezvous if nodes else None)
                 if trace:
                     trace_file.write(engine.collect_traces(), trace)
-                    recorder.is_traced = True
+                    log.is_traced = True
     except RunEnded as loss:
-        recorder.abandon(loss)
+        log.abandon(loss)
     except CannotWrite as error:
-        recorder.abandon(RunEnded(str(error)))
+        log.abandon(RunEnded(str(error)))
     except OSError as error:
         if error.errno not in DISK_IS_FULL:
             raise
-        recorder.abandon(
-            RunEnded(f"cannot write temporary files ({error.strerror}): set TMPDIR to a larger disk")
-        )
+        log.abandon(RunEnded(f"cannot write temporary files ({error.strerror}): set TMPDIR to a larger disk"))
     except OutOfTime:
-        recorder.end_early()
+        log.end_early()
     finally:
-        recorder.finish()
-    return recorder
+        log.finish()
+    return log

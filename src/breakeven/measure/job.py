@@ -1,16 +1,22 @@
 """Define a job, which is what one row of the result measures."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from breakeven import workloads
 from breakeven.backends import registry
-from breakeven.backends.spec import BackendSpec
 from breakeven.core import host
 from breakeven.core.cases import Case, Shape, format_shape
+from breakeven.core.host import CACHE_MULTIPLE, LARGE_CACHE_BYTES
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Device, Target
 from breakeven.core.units import format_bytes
+from breakeven.devices.spec import BackendSpec
+from breakeven.workloads import axes
+from breakeven.workloads.axes import AXES, COLD_CACHE
 from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.workloads.settings import setting
 from breakeven.workloads.spec import ANY_LIBRARY, Memory, Workload
 
 # A case needs, for each element, a float64 original or reference and a few copies in its own dtype.
@@ -29,13 +35,10 @@ class Job:
     scope: str
     impl: str
     repeat: int
-    threads: int | None = None
-    cores: int | None = None  # the number of physical cores that its threads are pinned to
-    is_pinned: bool = False  # its request goes through pinned buffers that are reused
-    is_sustained: bool = False  # it is timed after seconds of continuous load
-    is_twin_check: bool = False  # it only checks a device whose model another device stands for
+    variant: Params = NO_PARAMS  # its values on the axes that leave the case as it is
+    role: str = field(default="", compare=False)  # as in its row
     # A CPU has this size only to oppose an accelerator, and need not run it once it has clearly lost.
-    may_be_spared: bool = field(default=False, compare=False)
+    may_be_skipped: bool = field(default=False, compare=False)
     # It gets one pass fewer than usual, to keep a quick suite with an accelerator short.
     is_brief: bool = field(default=False, compare=False)
 
@@ -47,25 +50,28 @@ class Job:
             f"for:{self.requested}": self.requested != str(self.target),
             self.impl: self.impl != "default",
             f"repeat{self.repeat}": self.repeat > 1,
-            **{f"{key}{value}": True for key, value in self.params.items()},
-            **{f"{key}:{value}": True for key, value in self.conditions.items()},
         }
-        return "-".join(parts + [text for text, shown in details.items() if shown])
+        params = sorted(
+            self.params.items(), key=lambda pair: ["", *AXES].index(pair[0] if pair[0] in AXES else "")
+        )
+        parts += [text for text, shown in details.items() if shown]
+        return "-".join(parts + [f"{key}{'' if type(x) is int else ':'}{x}" for key, x in params])
 
     @property
     def target(self) -> Target:
         return self.device.target
 
-    @property
-    def params(self) -> dict[str, int]:
-        pool = {"cores": self.cores, "threads": self.threads}
-        return dict(self.case.params) | {key: value for key, value in pool.items() if value}
+    @functools.cached_property
+    def params(self) -> Params:
+        return self.case.params | self.variant
 
     @property
-    def conditions(self) -> dict[str, str]:
-        """Return the params for its staging and its load, unless those are the plain ones."""
-        staging = {"staging": "pinned"} if self.is_pinned else {}
-        return staging | ({"load": "sustained"} if self.is_sustained else {})
+    def setting(self) -> Params:
+        return setting(self.variant)
+
+    @property
+    def conditions(self) -> Params:
+        return axes.conditions(self.variant)
 
     @property
     def backend(self) -> BackendSpec:
@@ -74,21 +80,22 @@ class Job:
     @property
     def cpus(self) -> list[int]:
         """Return the logical CPUs to pin the worker to, or none if it need not or cannot be pinned."""
-        return host.cpus_for(self.threads, self.cores) if self.threads and self.cores else []
+        threads, cores = map(self.variant.count, ("threads", "cores"))
+        return host.cpus_for(threads, cores) if threads and cores else []
 
     @property
     def workload(self) -> Workload:
-        return workloads.find(self.case.workload)
+        return workloads.of(self.case)
 
     @property
     def runnable(self) -> RunnableWorkload:
         """Return the workload of a job that is not distributed."""
-        return workloads.find(self.case.workload)
+        return workloads.of(self.case)
 
     @property
     def plain_case(self) -> Case:
-        """Return the case under its workload's plain name, which a revision shares with the checkout."""
-        return replace(self.case, workload=self.workload.plain_name)
+        """Return the case without its revision, if it has one."""
+        return replace(self.case, params=self.case.params.without("revision"))
 
     @property
     def contest(self) -> tuple[object, ...]:
@@ -97,18 +104,8 @@ class Job:
         In a race against a git revision, a job's only rival is the same job with the other side's code.
         """
         if self.workload.tree:
-            return (
-                self.plain_case,
-                self.scope,
-                self.repeat,
-                self.requested,
-                self.impl,
-                self.threads,
-                self.cores,
-                self.is_pinned,
-                self.is_sustained,
-            )
-        return self.case, self.scope, self.repeat, self.is_sustained
+            return self.plain_case, self.scope, self.repeat, self.requested, self.impl, self.variant
+        return self.case, self.scope, self.repeat, axes.of_contest(self.variant)
 
     def at(self, shape: Shape) -> "Job":
         """Return the same job at another shape."""
@@ -118,10 +115,21 @@ class Job:
     def size(self) -> tuple[int, ...]:
         return self.runnable.size(self.case.shape)
 
+    @property
+    def cold_bytes(self) -> int:
+        """Return the size of the cache that its inputs must be outside of, or 0."""
+        if not self.variant.has(COLD_CACHE):
+            return 0
+        on_host = (host.cache_bytes() or 0) if self.scope == "request" else 0  # where its inputs begin
+        return max(self.device.cache_bytes or LARGE_CACHE_BYTES, on_host)
+
     def memory_needs(self) -> tuple[int, int]:
         """Return the bytes that it needs on the host, and on an accelerator."""
         elements, itemsize = self.workload.planned_elements(self.case.shape), self.case.dtype.itemsize
-        return elements * (HOST_BYTES + HOST_COPIES * itemsize), elements * DEVICE_COPIES * itemsize
+        copies = CACHE_MULTIPLE * self.cold_bytes
+        return elements * (
+            HOST_BYTES + HOST_COPIES * itemsize
+        ) + copies, elements * DEVICE_COPIES * itemsize + copies
 
     def memory_shortage(self, host_bytes: int) -> str | None:
         """Return why the job would not fit in memory, or None if it would."""
@@ -142,20 +150,15 @@ class Job:
                 return "a CPU has no pinned memory"
             if self.backend.has_unified_memory:
                 return "a device with unified memory has no pinned memory"
-        if self.is_pinned and not (self.scope == "request" and workload.stays_on_device):
-            return "only a request is staged, and a transfer has workloads of its own for pinned memory"
-        if self.is_pinned and not self.backend.has_events:
-            return f"{self.backend} cannot copy into pinned buffers that are reused"
-        if self.is_sustained and self.scope == "cold":
-            return "a cold start has no load before it"
+        for name in self.variant:
+            if name in AXES and (refusal := AXES[name].refusal(self)):
+                return refusal
         if not workload.implementation(self.target, self.impl):
             implementations = workload.implementations.items()
             libraries = {library for (library, impl), make in implementations if make and impl == self.impl}
             others = ", ".join(sorted(libraries - {ANY_LIBRARY}))
             reason = f"{self.target.backend} has no {self.impl} implementation of this workload"
             return f"{reason} (try {others})" if others else reason
-        if self.cores and not self.cpus:
-            return f"this machine cannot spread {self.threads} threads over {self.cores} physical cores"
         if on_cpu and self.scope == "kernel":
             return "a CPU has no device clock: use the resident scope"
         if self.scope == "kernel" and not self.backend.has_device_clock:
@@ -163,4 +166,4 @@ class Job:
         if self.scope == "kernel" and not (workload.stays_on_device or self.backend.has_events):
             return f"{self.target.library} has no device clock for a transfer"
         lacking = self.device.unsupported_dtypes.get(dtype.name)
-        return lacking or workload.skip_reason(self.target, self.impl, dtype, self.scope)
+        return lacking or workload.skip_reason(self.target, self.impl, self.case, self.scope)

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from breakeven.backends import registry
+from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.measure.job import Job
 from breakeven.measure.pool import worker_key
 from breakeven.results.row import Row, grouped
+from breakeven.workloads.axes import PINNED
 
 HOST = "host"
 # These are generous sizes of an idle worker: on the host, and of its context on an accelerator.
@@ -39,22 +41,22 @@ def _worker_needs(jobs: Sequence[Job]) -> Counter[str]:
     return Counter({HOST: CPU_WORKER_BYTES + held})
 
 
-def waves(jobs: Sequence[Job], host_bytes: int) -> list[list[Job]]:
-    """Split a pass into waves, which are the sets of jobs whose workers can all be alive together.
+def batches(jobs: Sequence[Job], host_bytes: int) -> list[list[Job]]:
+    """Split a pass into batches, which are the sets of jobs whose workers can all be alive together.
 
     The split is the same in every pass, so that the same rivals are side by side each time.
     """
     capacities = _capacities(jobs, host_bytes)
     found: list[tuple[list[Job], Counter[str], set[str]]] = []  # the jobs, their needs, the kinds they own
-    # The main workers come first, to share the first wave: those with the most jobs, on the first devices.
+    # The main workers come first, to share the first batch: those with the most jobs, on the first devices.
     for members in sorted(grouped(jobs, worker_key).values(), key=lambda x: (x[0].target.index, -len(x))):
         needs, owned = _worker_needs(members), {x.target.kind for x in members if x.device.is_exclusive}
         with_room = (x for x in found if _fits(x[1] + needs, capacities, WORKERS_SHARE) and not x[2] & owned)
-        if not (wave := next(with_room, None)):
-            found.append(wave := ([], Counter(), set()))
-        wave[0].extend(members)
-        wave[1].update(needs)
-        wave[2].update(owned)
+        if not (batch := next(with_room, None)):
+            found.append(batch := ([], Counter(), set()))
+        batch[0].extend(members)
+        batch[1].update(needs)
+        batch[2].update(owned)
     return [members for members, _, _ in found]
 
 
@@ -72,12 +74,13 @@ def _job_needs(job: Job, row: Row) -> Counter[str]:
     """Return what a job holds during a race: its inputs, its output, and a second output while it runs."""
     output = row.bytes_out or 0
     size = max(row.bytes or 0, (row.bytes_in or 0) + output) + output
+    size += CACHE_MULTIPLE * job.cold_bytes
     if row.inputs:  # the user's code also has copies of its inputs for queued launches, and a checked output
         size += (row.bytes_in or 0) * min(job.repeat, 4) + output
     if not job.target.is_accelerator:
         return Counter({HOST: size})
     # The host holds a second copy if that is pinned, or if the device's arrays are in the host's memory.
-    copies = 2 if job.is_pinned or job.backend.has_unified_memory else 1
+    copies = 2 if job.variant.has(PINNED) or job.backend.has_unified_memory else 1
     return Counter({HOST: copies * size, job.target.device: size})
 
 
@@ -97,7 +100,9 @@ def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job
         if race and (is_full or race[0].case.dtype != next(iter(rows)).case.dtype):
             yield race
             race, held = [], Counter()
-        for job in sorted(rows, key=lambda job: (job.scope, job.repeat)):  # rivals are split last
+        for job in sorted(
+            rows, key=lambda job: (job.cold_bytes, job.scope, job.repeat)
+        ):  # rivals are split last
             if race and not _fits(held + needs[job], capacities, RACE_SHARE):
                 yield race
                 race, held = [], Counter()

@@ -15,20 +15,25 @@ from breakeven.core import cases, host
 from breakeven.core.cases import Shape, format_shape, parse_count
 from breakeven.core.dtypes import DType, parse_dtype
 from breakeven.core.errors import BadInput, unknown
+from breakeven.core.params import Value
 from breakeven.experiments.definitions import EXPERIMENTS, FAMILY, is_experiment, select_experiments
 from breakeven.experiments.design import Experiment
 from breakeven.measure import selection
-from breakeven.results.conditions import CONDITIONS
+from breakeven.results.row import Row
 from breakeven.revisions.sides import Sides
+from breakeven.workloads.axes import AXES
 from breakeven.workloads.spec import Workload
 
 T = TypeVar("T")
 # An option takes one value, a comma list, or several of either. numpy's shapes and dtypes are values too.
-Value: TypeAlias = str | int | Shape | type | np.dtype[Any]
-Values: TypeAlias = Value | Iterable[Value] | None
+Given: TypeAlias = Value | Shape | type | np.dtype[Any]
+Values: TypeAlias = Given | Iterable[Given] | None
+
+# This takes a race's rows and its threshold, and returns those that more passes could give a verdict.
+Unsettled: TypeAlias = Callable[[Iterable[Row], float], Iterable[Row]]
 
 SUITES = ("quick", "full")
-MAX_PASSES, MAX_WORKERS = 1000, 65536
+MAX_PASSES = 1000
 DEFAULT_TIME_LIMIT_S = 30.0
 
 
@@ -48,6 +53,7 @@ class Revision(NamedTuple):
     workloads: tuple[Workload, ...]
     removed: tuple[str, ...]  # its workloads and shapes that the checkout no longer has
     threshold: float  # a smaller change does not count as slower or faster
+    unsettled: Unsettled
 
     @property
     def commit(self) -> str:
@@ -66,19 +72,21 @@ class Options:
     scopes: tuple[str, ...]
     impls: tuple[str, ...]
     repeats: tuple[int, ...]
-    params: dict[str, tuple[int, ...]]
+    params: dict[str, tuple[Value, ...]]  # by the name of their axis
     suite: str
     passes: int | None  # None lets the run decide how many passes each row needs
     fallback: bool
     time_limit: float
     machine: str
-    conditions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the params whose values are words
     energy: bool = False
     budget: float | None = None  # the most seconds that the whole run may take
     started: float = field(default_factory=time.monotonic)  # when the budget began to run
     against: Revision | None = None
     launch: Launch | None = None
     is_partial: bool = False  # pytest selected only some of the rows
+
+    def counts(self, axis: str) -> list[int]:
+        return list(map(int, self.params.get(axis, ())))
 
     @property
     def swept_workloads(self) -> tuple[Workload, ...]:
@@ -107,7 +115,6 @@ class Options:
             "--impl ": self.impls,
             "--repeat ": self.repeats,
             **{f"--param {key}=": self.params[key] for key in sorted(self.params)},
-            **{f"--param {key}=": values for key, values in self.conditions.items()},
             "--fallback ": ["cpu"] if self.fallback else [],
             "--against ": [self.against.commit] if self.against else [],
         }
@@ -130,14 +137,7 @@ def _parse_each(what: str, values: Values, parse: Callable[[str], T]) -> tuple[T
     items = cases.comma_items(values)
     if not items or not all(items):
         raise BadInput(f"an empty {what} in {values!r}")
-    return tuple(dict.fromkeys(map(parse, items)))
-
-
-def _parse_param(key: str, text: str) -> int:
-    """Parse one value of a param. It must be positive, except that ranks are numbered from 0."""
-    if key in ("threads", "cores", "ranks"):
-        return parse_count(key, text, MAX_WORKERS)
-    return 0 if key in ("rank", "peer") and text == "0" else parse_count(key, text)
+    return tuple({(type(x), x): x for x in map(parse, items)}.values())  # True and 1 are equal
 
 
 def _members(name: str, has_ranks: bool) -> list[Workload]:
@@ -150,32 +150,17 @@ def _members(name: str, has_ranks: bool) -> list[Workload]:
     return members if has_ranks else [each for each in members if not each.has_ranks] or members
 
 
-def _check_params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[int, ...]]:
-    """Parse the params, and check that the chosen workloads take them and this machine has enough cores."""
+def _check_params(given: Mapping[str, Values], chosen: Iterable[Workload]) -> dict[str, tuple[Value, ...]]:
+    """Parse the values of each axis, which must be one of ours or of a chosen workload's."""
     if not isinstance(given, Mapping):
         raise BadInput(f"params must be a dict, such as {{'threads': [1, 2]}}, not {given!r}")
-    declared = dict.fromkeys(key for workload in chosen for key in workload.params if key != "nodes")
-    valid = ["threads", "cores", *CONDITIONS, *declared]
+    valid = {axis.name: axis for workload in chosen for axis in workload.own_axes()} | AXES
     if "ranks" in given and "ranks" not in valid:
         raise BadInput("ranks are for collective and transfer.p2p: name one of those")
-    for key in given.keys() - set(valid):
-        raise unknown("param", key, valid)
-    counts = (key for key in given if key not in CONDITIONS)
-    params = {key: _parse_each(f"value of {key}", given[key], partial(_parse_param, key)) for key in counts}
-    logical, physical = host.visible_cores(), len(host.physical_cores())
-    for key, count, what in [("threads", logical, "cores"), ("cores", physical, "known cores")]:
-        if (asked := max(params.get(key, ()), default=0)) > count:
-            raise BadInput(f"{key}={asked} is more than this machine's {count} {what}")
+    for key in given.keys() - valid.keys():
+        raise unknown("param", str(key), (name for name in valid if name != "revision"))
+    params = {key: _parse_each(f"value of {key}", given[key], valid[key].parse) for key in given}
     return {key: values for key, values in params.items() if values}
-
-
-def _parse_conditions(given: Mapping[str, Values]) -> dict[str, tuple[str, ...]]:
-    """Parse the params whose values are words, such as staging=pinned."""
-    found = {key: _parse_each(f"value of {key}", given.get(key), str.lower) for key in CONDITIONS}
-    for key, values in found.items():
-        for value in sorted(set(values) - set(CONDITIONS[key])):
-            raise unknown(f"value of {key}", value, CONDITIONS[key])
-    return {key: values for key, values in found.items() if values}
 
 
 def _parse_impls(impl: Values, chosen: Iterable[Workload]) -> tuple[str, ...]:
@@ -263,6 +248,8 @@ def parse_options(
     experiments = select_experiments(filter(is_experiment, names))
     used = [workloads.installed()[arm.workload] for each in experiments for arm in each.arms]
     if ranks is not None and isinstance(params or {}, Mapping):
+        if "ranks" in (params or {}):
+            raise BadInput("--ranks and --param ranks= are the same axis: give only one of them")
         params = {**(params or {}), "ranks": ranks}
     has_ranks = is_launched or (isinstance(params, Mapping) and "ranks" in params)
     named = [_members(name, has_ranks) for name in names if not is_experiment(name)]
@@ -284,7 +271,6 @@ def parse_options(
         impls=_parse_impls(impl, involved),
         repeats=_parse_each("repeat", repeat, partial(parse_count, "--repeat")),
         params=_check_params(params or {}, involved),
-        conditions=_parse_conditions(params or {}),
         suite=suite,
         passes=None if passes is None else parse_count("--passes", passes, MAX_PASSES),
         fallback=fallback is not None,

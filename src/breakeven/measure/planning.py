@@ -1,39 +1,41 @@
 """Expand options into jobs, one per row of the result."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from breakeven import workloads
 from breakeven.core import host
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import BadInput
+from breakeven.core.host import LARGE_CACHE_BYTES
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Device, Target
 from breakeven.experiments.design import Arm
-from breakeven.measure import twins
+from breakeven.measure import duplicate_devices
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.distributed.jobs import collective_jobs
 from breakeven.measure.job import Job
 from breakeven.measure.memory import ASSUMED_ACCELERATOR_BYTES
 from breakeven.measure.options import Options
-from breakeven.results.conditions import CONDITIONS
-from breakeven.results.rates import LARGE_CACHE_BYTES
 from breakeven.results.row import grouped
+from breakeven.workloads.axes import AXES, PINNED
 from breakeven.workloads.runnable import RunnableWorkload
+from breakeven.workloads.settings import combinations
 from breakeven.workloads.spec import SweepLimits, Workload
 
 # A short operation needs many repeats to stand out from the final wait. For a long one, they waste time.
 MANY_REPEATS, FEW_REPEATS = 32, 4
 
-Pool: TypeAlias = tuple[int | None, int | None]  # threads, and the physical cores that they are pinned to
-
 
 def _variants(workload: Workload, shape: Shape, dtype: DType, options: Options) -> Iterator[Case]:
-    """Return one case for each combination of the workload's params."""
-    axes = [[(key, x) for x in options.params.get(key, default)] for key, default in workload.params.items()]
-    return (Case(workload.name, shape, dtype, params) for params in itertools.product(*axes))
+    """Yield one case for each combination of the workload's params."""
+    for values in itertools.product(*(options.params.get(key, x) for key, x in workload.params.items())):
+        yield Case(
+            workload.name, shape, dtype, workload.revision | dict(zip(workload.params, values, strict=True))
+        )
 
 
 def _cases(workload: RunnableWorkload, options: Options, limits: SweepLimits) -> Iterator[tuple[Case, str]]:
@@ -48,7 +50,7 @@ def _cases(workload: RunnableWorkload, options: Options, limits: SweepLimits) ->
             yield from itertools.product(_variants(workload, shape, dtype, options), scopes)
 
 
-def _core_sweep() -> list[Pool]:
+def _core_sweep() -> list[Params]:
     """Return pools with one thread per core on more and more cores.
 
     If cores have several hardware threads, add a pool with all the threads of one core, and one with those of
@@ -57,19 +59,9 @@ def _core_sweep() -> list[Pool]:
     cores = host.physical_cores()
     max_cores = min(len(cores), host.usable_cores()) or host.usable_cores()
     counts = sorted({max_cores, *(2**power for power in range(max_cores.bit_length()))})
-    pools: list[Pool] = [(count, count if cores else None) for count in counts]
     shared = [(sum(map(len, cores[:count])), count) for count in sorted({1, max_cores})]
-    return pools + [(threads, count) for threads, count in shared if count < threads <= host.usable_cores()]
-
-
-def _pools(device: Device, options: Options, by_cores: bool = False) -> Sequence[Pool]:
-    """Return the thread pools to measure. (None, None) leaves the pool at the library's default."""
-    threads, cores = options.params.get("threads"), options.params.get("cores")
-    if device.target.is_accelerator or not (threads or cores or by_cores):
-        return [(None, None)]
-    if threads:
-        return list(itertools.product(threads, cores or [None]))
-    return [(count, count) for count in cores] if cores else _core_sweep()
+    pools = [(x, x) for x in counts] + [(x, count) for x, count in shared if count < x <= host.usable_cores()]
+    return [Params({"threads": x, "cores": count} if cores else {"threads": x}) for x, count in pools]
 
 
 def _repeats(job: Job, options: Options, limits: SweepLimits) -> Sequence[int]:
@@ -91,22 +83,29 @@ def _repeats(job: Job, options: Options, limits: SweepLimits) -> Sequence[int]:
     return [1]
 
 
-def _under_conditions(job: Job, options: Options, pins: bool = False, loads: bool = False) -> Iterator[Job]:
-    """Yield the job under each staging and load that it is to be measured with.
+def _along_axes(job: Job, options: Options, usual: Collection[str] = ()) -> Iterator[Job]:
+    """Yield the job at each combination of the values that the user has named.
 
-    Unless the user has named those, the job runs plainly, and also through pinned buffers if it `pins`, and
-    under sustained load if it `loads`. A job that cannot have a named condition runs plainly, as the rival of
-    those that can.
+    An axis that is not named has its plain value, or all of its words if it is one of the `usual`. A job that
+    cannot have a value runs without it, as the rival of those that can.
     """
-    stagings = options.conditions.get("staging") or CONDITIONS["staging"][: 2 if pins else 1]
-    loadings = options.conditions.get("load") or CONDITIONS["load"][: 2 if loads else 1]
-    for staging, load in itertools.product(stagings, loadings):
-        variant = replace(job, is_pinned=staging == "pinned", is_sustained=load == "sustained")
-        if (variant.is_pinned or variant.is_sustained) and variant.skip_reason:
-            yield replace(job, is_sustained=variant.is_sustained and job.scope != "cold")
-            if not options.conditions:
-                continue  # otherwise its row says why, if no job can have the condition
-        yield variant
+    chosen = {name: options.params.get(name) or (AXES[name].words if name in usual else ()) for name in AXES}
+    named = [[(AXES[name], value) for value in values] for name, values in chosen.items() if values]
+    for pairs in itertools.product(*named):
+        wanted = job.variant
+        for axis, value in pairs:  # a named value replaces one that an earlier axis has implied
+            wanted = wanted | axis.implies(value) | axis.params(value)
+        full = replace(job, variant=wanted)
+        refused = [name for name in wanted if name in AXES and AXES[name].refusal(full)]
+        if refused:
+            yield replace(job, variant=wanted.without(*refused))
+        # If no job can have a value that the user has named, this one's row says why.
+        if not (wanted.keys() - options.params.keys()) & {*usual} or not full.skip_reason:
+            yield full
+
+
+def _value_on(axis: str, job: Job) -> object:
+    return job.params.get(axis)
 
 
 def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
@@ -127,10 +126,7 @@ def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
         (options.dtypes, lambda job: job.case.dtype),
         (options.scopes, lambda job: job.scope),
         (options.impls, lambda job: job.impl),
-        (options.params.get("cores"), lambda job: job.cores),
-        (options.conditions.get("staging"), lambda job: job.is_pinned),
-        (options.conditions.get("load"), lambda job: job.is_sustained),
-        (options.params.get("ranks"), lambda job: job.params.get("ranks")),
+        *((True, functools.partial(_value_on, name)) for name in options.params if name in (*AXES, "ranks")),
         (options.shapes, lambda job: job.is_distributed and (job.case.workload, job.case.shape)),
     ]
     possible = [job for job in jobs if not job.skip_reason]
@@ -140,7 +136,11 @@ def _drop_unrunnable(jobs: list[Job], options: Options) -> list[Job]:
         has_clock = job.target.is_accelerator and job.backend.has_device_clock
         if job.scope == "kernel" and not (options.scopes or has_clock):
             return False
-        if job.is_pinned and job.scope != "request" and "request" in (options.scopes or job.workload.scopes):
+        if (
+            job.variant.has(PINNED)
+            and job.scope != "request"
+            and "request" in (options.scopes or job.workload.scopes)
+        ):
             return False
         return any(value_of(job) not in values for value_of, values in answered)
 
@@ -152,7 +152,7 @@ def _host_limits(options: Options) -> SweepLimits:
     return SweepLimits(is_full, host.swept_cache_bytes(), 0, host.native_dtypes())
 
 
-def _stand_for_their_devices(choices: Sequence[SelectedDevice], options: Options) -> set[Target]:
+def _one_per_device(choices: Sequence[SelectedDevice], options: Options) -> set[Target]:
     """Return the targets that get pinned requests, sustained load, and every `kernel` and repeated row.
 
     Those say more of the device than of the library, so the whole quick suite uses one library per device.
@@ -181,11 +181,27 @@ def _is_end_of_sweep(job: Job, options: Options, limits: SweepLimits) -> bool:
     return job.case.shape in (shapes[0], shapes[-1])
 
 
+def _settings(job: Job, options: Options) -> list[Params]:
+    """Return the settings of the job's version. A `cold` row costs a process, so only the first gets one."""
+    choices = {
+        name: options.params.get(name, x) for name, x in job.workload.choices(job.target, job.impl).items()
+    }
+    every = combinations(f"{job.case.workload} on {job.target.library}", choices)
+    return every[:1] if job.scope == "cold" and not options.scopes else every
+
+
+def _fits_gpu_cache(job: Job) -> bool:
+    """Return whether the job is of the user's competing versions, and its inputs may stay in a GPU's L2."""
+    size = job.workload.planned_elements(job.case.shape) * job.case.dtype.itemsize
+    is_on_gpu = job.target.is_accelerator and job.scope in ("kernel", "resident")
+    return is_on_gpu and job.runnable.has_versions and size <= (job.device.cache_bytes or -1)
+
+
 def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:
     """Yield the jobs of the sweeps. Every target gets the same sizes, so that no GPU wins one unopposed."""
     accelerators = [choice.device for choice in choices if choice.device.target.is_accelerator]
     memories = [device.memory_bytes or ASSUMED_ACCELERATOR_BYTES for device in accelerators]
-    host_limits, standing = _host_limits(options), _stand_for_their_devices(choices, options)
+    host_limits, standing = _host_limits(options), _one_per_device(choices, options)
     limits = replace(
         host_limits, accelerator_bytes=min(memories, default=0), is_quick_suite=not host_limits.full
     )
@@ -197,8 +213,8 @@ def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator
         for (case, scope), choice, impl in itertools.product(cases, choices, impls):
             job = Job(case, choice.device, choice.requested, scope, impl, 1)
             is_hosts = case.shape in (options.shapes or workload.suite_shapes(host_limits, case.dtype))
-            may_be_spared = not (is_hosts or job.target.is_accelerator)
-            job = replace(job, may_be_spared=may_be_spared, is_brief=_is_brief(job, options, limits))
+            may_be_skipped = not (is_hosts or job.target.is_accelerator)
+            job = replace(job, may_be_skipped=may_be_skipped, is_brief=_is_brief(job, options, limits))
             pins = job.target in standing
             loads = pins and scope == "resident" and not options.shapes
             loads = loads and case.shape in workload.sustained_shapes(limits, case.dtype)
@@ -206,9 +222,10 @@ def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator
             if standing and not pins and scope != "request" and not _is_end_of_sweep(job, options, limits):
                 repeats = [] if scope == "kernel" else options.repeats or [1]
             for repeat in repeats:
-                for threads, cores in _pools(job.device, options):
-                    variant = replace(job, repeat=repeat, threads=threads, cores=cores)
-                    yield from _under_conditions(variant, options, pins, loads and repeat == 1)
+                usual = {"staging": pins, "load": loads and repeat == 1, "cache": _fits_gpu_cache(job)}
+                for setting in _settings(job, options):
+                    variant = replace(job, repeat=repeat, variant=setting)
+                    yield from _along_axes(variant, options, [name for name in usual if usual[name]])
 
 
 def _device_limits(device: Device, options: Options) -> SweepLimits:
@@ -235,31 +252,28 @@ def _arm_jobs(arm: Arm, choice: SelectedDevice, options: Options) -> Iterator[Jo
     device, workload = choice.device, workloads.find(arm.workload)
     given = [shape for shape in options.shapes if workload.takes(shape)]
     impls = [impl for impl in arm.impls if impl in (options.impls or arm.impls)]
+    has_pools = device.target.is_accelerator or options.params.keys() & {"threads", "cores"}
     for dtype in options.dtypes or arm.dtypes:
         arm_shapes = arm.shapes(workload, _device_limits(device, options), dtype)
         yield from (
-            Job(case, device, choice.requested, scope, impl, repeat, threads, cores)
+            Job(case, device, choice.requested, scope, impl, repeat, pool)
             for shape in arm_shapes and (given or arm_shapes)
             for case, impl in itertools.product(_variants(workload, shape, dtype, options), impls)
             for scope in options.scopes or _arm_scopes(arm, workload, impl)
             for repeat in options.repeats or [1]
-            for threads, cores in _pools(device, options, arm.by_cores)
+            for pool in (_core_sweep() if arm.by_cores and not has_pools else [NO_PARAMS])
         )
 
 
 def _revision_jobs(jobs: Sequence[Job], choices: Sequence[SelectedDevice], options: Options) -> Iterator[Job]:
     """Yield the jobs of the revision's code, and the checkout's job for each, even if that cannot run."""
     ours = {each.name: each for each in options.workloads}
-    theirs = {
-        x.plain_name: x
-        for x in (options.against.workloads if options.against else ())
-        if x.plain_name in ours
-    }
+    theirs = {x.name: x for x in (options.against.workloads if options.against else ()) if x.name in ours}
     own = _suite_jobs(replace(options, workloads=tuple(theirs.values())), choices) if theirs else ()
     for job in [*jobs, *(replace(job, case=job.plain_case) for job in own)]:
         workload = theirs.get(job.case.workload)
         if workload and workload.takes(job.case.shape) and job.workload.takes(job.case.shape):
-            rival = replace(job, case=replace(job.case, workload=workload.name))
+            rival = replace(job, case=replace(job.case, params=workload.revision))
             if not rival.skip_reason:
                 yield from (job, rival)
 
@@ -267,16 +281,15 @@ def _revision_jobs(jobs: Sequence[Job], choices: Sequence[SelectedDevice], optio
 def plan(options: Options, choices: Sequence[SelectedDevice]) -> list[Job]:
     """Return the jobs of the sweeps, experiments and collectives. Raise BadInput if none is left."""
     arms = [arm for experiment in options.selected_experiments for arm in experiment.arms]
-    firsts = choices if options.on else twins.first_of_each_model(choices)
+    firsts = choices if options.on else duplicate_devices.first_of_each_model(choices)
     experiment_jobs = [job for arm in arms for choice in firsts for job in _arm_jobs(arm, choice, options)]
-    if options.conditions:
-        experiment_jobs = [each for job in experiment_jobs for each in _under_conditions(job, options)]
+    experiment_jobs = [each for job in experiment_jobs for each in _along_axes(job, options)]
     planned = [*_suite_jobs(options, firsts), *experiment_jobs]
     planned += [
-        *twins.checks(planned, [x for x in choices if x not in firsts]),
+        *duplicate_devices.checks(planned, [x for x in choices if x not in firsts]),
         *collective_jobs(options, choices),
     ]
-    wanted = list({job: job for job in planned}.values())  # a job that an experiment needs is never spared
+    wanted = list({job: job for job in planned}.values())  # a job that an experiment needs is never skipped
     if not (jobs := _drop_unrunnable(wanted, options)):
         cause = f": for {wanted[-1].case.workload}, {wanted[-1].skip_reason}" if wanted else ""
         raise BadInput(f"these options select nothing that can run{cause}")

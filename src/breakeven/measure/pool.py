@@ -10,33 +10,42 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from breakeven.backends import registry
+from breakeven.core.errors import NO_START
+from breakeven.core.host import thread_environment
+from breakeven.core.params import Params
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
-from breakeven.measure.discovery import thread_environment
+from breakeven.devices import installed_specs
 from breakeven.measure.job import Job
-from breakeven.measure.recorder import DID_NOT_START
 from breakeven.measure.runner import Runner, adoptions
 from breakeven.measure.worker import state
 from breakeven.measure.worker.state import Failure, WorkerState
 from breakeven.results.row import grouped
+from breakeven.workloads.axes import AXES
 
 T = TypeVar("T")
 
-COMPILE_CACHES = {name for spec in registry.specs() for name in spec.compile_caches}
+COMPILE_CACHES = {name for spec in installed_specs() for name in spec.compile_caches}
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
 # A start can fail for a passing reason, as while a device's last owner is still letting go of it.
 MAX_STARTS, RESTART_PAUSE_S = 3, 1.0
 
 
+def _own_workers(job: Job) -> Params:
+    """Return those of the job's params whose values need workers of their own."""
+    return job.params.only(*(name for name, axis in AXES.items() if axis.environment))
+
+
 def _environment(job: Job) -> dict[str, str]:
-    return job.backend.environment_for(job.case.dtype) | thread_environment(job.threads)
+    found = job.backend.environment_for(job.case.dtype) | thread_environment(None)
+    for name, axis in AXES.items():
+        found |= axis.environment(job.params[name]) if axis.environment and name in job.params else {}
+    return found
 
 
 def worker_key(job: Job) -> tuple[object, ...]:
     """Return a key that is the same for the jobs that one worker can run."""
-    settings = job.backend.environment_for(job.case.dtype).items()
-    return job.target, job.cores, job.threads, job.workload.tree, *settings
+    return job.target, _own_workers(job), *job.backend.environment_for(job.case.dtype).items()
 
 
 def point_caches(folder: Path, cold: bool) -> None:
@@ -127,7 +136,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             self.discard(job)
         while key not in self._workers:
             if len(failures := self._broken[key]) >= MAX_STARTS:
-                raise WorkerDied(f"{job.target.library} {DID_NOT_START}: {failures[-1]}")
+                raise WorkerDied(f"{job.target.library} did not start: {failures[-1]}", NO_START)
             if failures and job.target.is_accelerator:
                 time.sleep(RESTART_PAUSE_S)
             self.launch([job])

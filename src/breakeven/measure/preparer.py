@@ -9,15 +9,16 @@ from dataclasses import replace
 from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
+from breakeven.core.errors import NO_START
+from breakeven.core.host import thread_environment
+from breakeven.core.params import NO_PARAMS
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.core.source_tree import SourceTree
-from breakeven.measure.discovery import thread_environment
 from breakeven.measure.job import Job
-from breakeven.measure.recorder import DID_NOT_START
 from breakeven.measure.runner import Runner, adoptions
 from breakeven.measure.worker import preparing
 from breakeven.measure.worker.state import Measurement
-from breakeven.results.row import grouped
+from breakeven.results.row import PROBE, grouped
 from breakeven.user.harder import Trial
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import CaseData
@@ -35,7 +36,9 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
 
     def __init__(self, runner: Runner, jobs: Iterable[Job]) -> None:
         self.runner, self.jobs = runner, list(jobs)
-        self._dtypes = grouped(dict.fromkeys(job.case for job in self.jobs), lambda x: (x.workload, x.shape))
+        self._dtypes = grouped(
+            dict.fromkeys(job.case for job in self.jobs), lambda x: replace(x, dtype=FLOAT64)
+        )
         self._outcomes: dict[Case, CaseData | Measurement] = {}
         self._unrefinable: set[str] = set()
         self._trials: dict[Case, list[Trial]] = {}
@@ -47,7 +50,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         """Return the case's data, or else the outcome that all of its rows get."""
         if case not in self._outcomes:
             # The dtypes of a shape share one reference, which the worker remembers only until the next shape.
-            for each in dict.fromkeys([case, *self._dtypes.get((case.workload, case.shape), ())]):
+            for each in dict.fromkeys([case, *self._dtypes.get(replace(case, dtype=FLOAT64), ())]):
                 self._outcomes[each] = self._outcomes.get(each) or self._prepare(each)
         return self._outcomes[case]
 
@@ -68,15 +71,15 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
                 self.runner.call(worker, *call)
             if not self._outcomes:  # if this kills a worker, the next one does without
                 by_size = sorted(jobs, key=lambda job: -job.workload.planned_elements(job.case.shape))
-                cases = list(dict.fromkeys(job.case for job in by_size))
+                cases = list(dict.fromkeys(job.case for job in by_size if job.role != PROBE))
                 self.runner.call(worker, preparing.reserve, self.runner.descriptor, cases)
         return self._workers[tree]
 
     def _prepare(self, case: Case) -> CaseData | Measurement:
         for slow in self._timed_out:
-            if slow.workload == case.workload and all(map(operator.ge, case.shape, slow.shape)):
+            if workloads.of(slow) is workloads.of(case) and all(map(operator.ge, case.shape, slow.shape)):
                 return self._outcomes[slow]
-        runner, workload = self.runner, workloads.find(case.workload)
+        runner, workload = self.runner, workloads.of(case)
         limits, checkout = workload.reference_time_limits, self._checkout_data(case)
         runner.announce(f"making the inputs and FP64 reference of {case}")
         limit = limits * runner.options.time_limit if limits else START_LIMIT_S
@@ -84,9 +87,8 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
             worker = self._started(workload.tree)
         except WorkerDied as error:
             self.close()
-            return Measurement(
-                "failed", [f"the worker for the inputs and reference {DID_NOT_START}: {error}"]
-            )
+            note = f"the worker for the inputs and reference did not start: {error}"
+            return Measurement("failed", [note], cause=NO_START)
         try:
             runner.call(worker, preparing.load, case)
             start = time.monotonic()
@@ -95,19 +97,19 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
             self.close()
             note = f"while making the inputs and reference, {error}"
             if not isinstance(error, WorkerTimedOut):
-                return Measurement("failed", [note])
+                return Measurement("failed", [note], cause=error.cause)
             self._timed_out.append(case)
             return Measurement("timeout", [f"{note} (raise it with --time-limit)"])
         if isinstance(outcome, OSError):
             raise outcome
         if isinstance(outcome, CaseData) and outcome.columns:
             prepared_in_s = time.monotonic() - start
-            runner.recorder.describe(case, outcome.columns, self._count_flops(worker, case))
+            runner.log.describe(case, outcome.columns, self._count_flops(worker, case))
             outcome = outcome if checkout else self._refined(outcome, prepared_in_s)
         if isinstance(outcome, CaseData) and outcome.difference:
-            ours = replace(case, workload=workload.plain_name)
+            ours = replace(case, params=NO_PARAMS)
             for job in (job for job in self.jobs if job.case == ours):
-                runner.recorder.record(job, Measurement("inaccurate", [outcome.difference]))
+                runner.log.record(job, Measurement("inaccurate", [outcome.difference]))
         return outcome
 
     def _refined(self, data: CaseData, prepared_in_s: float) -> CaseData:
@@ -115,7 +117,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         runner, name, worker = (
             self.runner,
             data.case.workload,
-            self._workers.get(workloads.find(data.case.workload).tree),
+            self._workers.get(workloads.of(data.case).tree),
         )
         if name in self._unrefinable or not worker:
             return data
@@ -132,7 +134,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         if case not in self._trials:
             runner, data, self._trials[case] = self.runner, self.data(case), []
             try:
-                worker, limit = self._started(workloads.find(case.workload).tree), runner.options.time_limit
+                worker, limit = self._started(workloads.of(case).tree), runner.options.time_limit
                 self._trials[case] = runner.call(
                     worker, preparing.trials, runner.descriptor, data, limit=2 * limit
                 )
@@ -142,8 +144,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
 
     def _checkout_data(self, case: Case) -> CaseData | None:
         """For a revision's case, return the float64 data of the checkout's, whose inputs it must use."""
-        name = workloads.find(case.workload).plain_name
-        found = self(replace(case, workload=name, dtype=FLOAT64)) if name != case.workload else None
+        found = self(replace(case, params=NO_PARAMS, dtype=FLOAT64)) if "revision" in case.params else None
         return found if isinstance(found, CaseData) else None
 
     def _count_flops(self, worker: Worker, case: Case) -> FlopCount:

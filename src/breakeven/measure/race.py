@@ -15,16 +15,17 @@ from typing import TypeVar
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure import memory
+from breakeven.measure.dropping import Sweeps
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.schedule import passes_owed
-from breakeven.measure.sparing import Sparing
+from breakeven.measure.skipping import Skipping
 from breakeven.measure.worker.sampling import LongRun, SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
-from breakeven.results import means, rates, turns
+from breakeven.results import rates, turns
 from breakeven.results.ranking import deciding_scopes
-from breakeven.results.row import Row, grouped
+from breakeven.results.row import DROPPED, SCREENED, Row, grouped
 
 T = TypeVar("T")
 
@@ -43,6 +44,8 @@ PREPARED_CALL = 6  # with its preparation, a call of the user's that is bound by
 USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (20, 0.04), (20, 0.06)
 # A race against a git revision looks for a few percent, in few rows.
 REVISION_SHARE = 40, 0.08
+# The settings of a sweep, in the scope that decides it. A screening has more turns as its field gets smaller.
+SETTING_SHARE, SCREENING_SHARES = (10, 0.1), [(4, 0.1), (10, 0.25), (24, 0.6)]
 CLOSE = 1.5
 # The user's code also gets an unbroken run of calls, for up to this long, to meet the rare slow ones.
 LONG_RUN_S, REVISION_LONG_RUN_S, MIN_LONG_RUN_CALLS = 0.3, 1.0, 4
@@ -52,14 +55,14 @@ SUSPECTED_TAIL = 1.1
 MAX_RECHECKED_BYTES = 2**22
 
 
-def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
+def sampling_budget(job: Job, row: Row | None, is_screening: bool = False) -> SamplingBudget:
     """Return the budget of one turn. The warm-up also uses the best time of the row's earlier passes."""
     budget = ACCELERATOR_BUDGET if job.target.is_accelerator else CPU_BUDGET
     # A kernel's time says nothing of the host's, by which the warm-up begins.
     budget = replace(budget, known_s=row.min_s or 0.0) if row and job.scope != "kernel" else budget
-    if job.target.is_accelerator or not row:
-        return replace(budget, cache_bytes=job.device.cache_bytes or 0)
-    if rates.is_past_cache(row):
+    if job.target.is_accelerator or is_screening or not row:
+        return replace(budget, is_screening=is_screening, cache_bytes=job.device.cache_bytes or 0)
+    if rates.is_past_cache(row) or job.cold_bytes:
         return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
     refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S * (PREPARED_CALL if job.runnable.is_users else 1)
     return replace(
@@ -68,13 +71,14 @@ def sampling_budget(job: Job, row: Row | None) -> SamplingBudget:
 
 
 @dataclass
-class Entrant:
-    """An entrant is a job's progress in one race."""
+class Candidate:
+    """A candidate is a job's progress in one race."""
 
     job: Job
     number: int  # what the worker knows the job by
     is_extra: bool  # whether it has this pass only because its contest is still open
     earlier_s: float  # its quiet time in the earlier passes
+    is_screened: bool  # it is one of many settings, and gets only brief turns
     worker: Worker | None = None  # the worker in which the job is set up
     best_s: float = math.inf
     shortest_turn_s: float = math.inf  # on the wall clock, without the first turn or any check
@@ -86,123 +90,153 @@ class Race:
     """A race gives each of its jobs one pass."""
 
     def __init__(
-        self, pool: WorkerPool, prepare: CasePreparer, sparing: Sparing, jobs: Sequence[Job], title: str
+        self, pool: WorkerPool, prepare: CasePreparer, skipping: Skipping, jobs: Sequence[Job], title: str
     ) -> None:
-        self.sparing = sparing
-        self.pool, self.runner, self.recorder = pool, pool.runner, pool.runner.recorder
-        self.prepare, self.jobs, self.title, self.key = prepare, jobs, title, turns.new_key()
+        self.skipping = skipping
+        self.pool, self.runner, self.log = pool, pool.runner, pool.runner.log
+        self.prepare, self.title, self.key = prepare, title, turns.new_key()
+        self.sweeps = Sweeps(self.log)
+        # An earlier race of this pass may have dropped some.
+        rows = self.log.rows
+        self.jobs = [job for job in jobs if job in rows and rows[job].role != DROPPED]
         self.deciding = deciding_scopes((job.case.workload, job.scope) for job in jobs)
 
     def run(self, max_rounds: int | None = None) -> None:
-        rows, options = self.recorder.rows, self.runner.options
-        entrants = [
-            Entrant(job, number, not passes_owed(job, rows[job], options), rows[job].quiet_s or math.inf)
+        rows, options = self.log.rows, self.runner.options
+        candidates = [
+            Candidate(
+                job,
+                number,
+                not passes_owed(job, rows[job], options),
+                self.log.samples[job].best_s,
+                self.sweeps.is_screening(job) and job.scope != "cold",
+            )
             for number, job in enumerate(self.jobs)
         ]
         # The first round goes from small to large, so that a size which times out spares the larger ones.
-        contests = list(grouped(entrants, lambda each: each.job.contest).values())
+        contests = list(grouped(candidates, lambda each: each.job.contest).values())
         turns_taken = 0
         while contests and turns_taken != max_rounds:
             turns_taken += 1
             for contest in contests:
                 self.runner.announce(f"{self.title}: {contest[0].job.case}")
-                # Whether a CPU is spared depends on its rivals' times, so it goes last until that is decided.
-                for entrant in sorted(random.sample(contest, len(contest)), key=self._may_be_spared):
-                    if not (entrant.is_done or rows[entrant.job].is_abandoned or self._spare(entrant)):
-                        self._take_turn(entrant)
+                # A CPU goes last until its rivals' times have decided whether it is skipped.
+                for candidate in sorted(random.sample(contest, len(contest)), key=self._may_be_skipped):
+                    if not (candidate.is_done or rows[candidate.job].is_abandoned or self._skip(candidate)):
+                        self._take_turn(candidate)
                 self._retire(contest, turns_taken)
+            self.sweeps.drop_losers(self.jobs, ends_pass=False)
+            for each in candidates:
+                each.is_done = each.is_done or each.job not in rows or rows[each.job].role == DROPPED
             contests = [contest for contest in contests if not all(each.is_done for each in contest)]
             random.shuffle(contests)
-        for entrant in filter(self._needs_long_run, entrants):
-            self._take_long_run(entrant)
+        self.sweeps.drop_losers(self.jobs, ends_pass=True)
+        for candidate in filter(self._needs_long_run, candidates):
+            self._take_long_run(candidate)
         for job in memory.to_restart({job: rows[job] for job in self.jobs if job in rows}):
             self.pool.discard(job)
         self.pool.release(self.jobs)
-        self.recorder.update_rows()
+        self.log.update_rows()
 
-    def _needs_long_run(self, entrant: Entrant) -> bool:
-        """Return whether this is the first pass of the user's code, or its passes have had slow calls."""
-        job, row = entrant.job, self.recorder.rows.get(entrant.job)
-        if not (row and row.inputs and row.status == "ok" and entrant.has_more_turns):
+    def _needs_long_run(self, candidate: Candidate) -> bool:
+        """Return whether this is the user's code, and has had no long run yet or has had slow calls."""
+        job, row = candidate.job, self.log.rows.get(candidate.job)
+        if not (row and row.inputs and row.status == "ok" and candidate.has_more_turns):
             return False
-        if job.scope != self.deciding[job.case.workload] or entrant.worker is not self.pool.worker(job):
+        if row.role in (SCREENED, DROPPED):
             return False
-        self.recorder.update_rows()
-        tails = means.tails(self.recorder.rows[job])
-        return len(tails) == 1 or fmean(tails or [1]) > SUSPECTED_TAIL
+        if job.scope != self.deciding[job.case.workload] or candidate.worker is not self.pool.worker(job):
+            return False
+        samples = self.log.samples[job]
+        return not samples.long_runs or fmean(samples.tails or [1]) > SUSPECTED_TAIL
 
-    def _take_long_run(self, entrant: Entrant) -> None:
-        job, max_s = entrant.job, REVISION_LONG_RUN_S if self.runner.options.against else LONG_RUN_S
-        if entrant.best_s * MIN_LONG_RUN_CALLS > max_s:
+    def _take_long_run(self, candidate: Candidate) -> None:
+        job, max_s = candidate.job, REVISION_LONG_RUN_S if self.runner.options.against else LONG_RUN_S
+        if candidate.best_s * MIN_LONG_RUN_CALLS > max_s:
             return
         self.runner.announce(f"{self.title}: {job.case}")
-        outcome = self._ask(job, WorkerState.take_long_run, entrant.number, max_s)
+        outcome = self._ask(job, WorkerState.take_long_run, candidate.number, max_s)
         if isinstance(outcome, LongRun):
-            self.recorder.record_long_run(job, outcome, self.key)
+            self.log.record_long_run(job, outcome, self.key)
         else:
-            self.recorder.record(job, outcome, self.key)
+            self.log.record(job, outcome, self.key)
             self.pool.discard(job)
 
-    def _may_be_spared(self, entrant: Entrant) -> bool:
-        return entrant.job.may_be_spared and not (entrant.is_done or self.recorder.rows[entrant.job].passes)
+    def _may_be_skipped(self, candidate: Candidate) -> bool:
+        return candidate.job.may_be_skipped and not (candidate.is_done or self.log.rows[candidate.job].passes)
 
-    def _spare(self, entrant: Entrant) -> bool:
-        """Take the entrant out of the run if it is a CPU that has clearly lost, and return whether it was."""
-        if self._may_be_spared(entrant):
-            self.recorder.update_rows()
-            if self.sparing.has_lost(entrant.job):
-                self.recorder.spare(entrant.job)
+    def _skip(self, candidate: Candidate) -> bool:
+        """Take the candidate out of the run if it is a CPU that has clearly lost. Return whether it was."""
+        if self._may_be_skipped(candidate):
+            self.log.update_rows()
+            if self.skipping.has_lost(candidate.job):
+                self.log.skip(candidate.job)
                 self.runner.count_measurement()
-                entrant.is_done = True
-        return entrant.is_done
+                candidate.is_done = True
+        return candidate.is_done
 
-    def _share(self, entrant: Entrant, is_close: bool) -> tuple[int, float]:
+    def _share(self, candidate: Candidate, is_close: bool) -> tuple[int, float]:
         if self.runner.options.against:
             return REVISION_SHARE
-        if entrant.is_extra:
+        if candidate.is_screened:
+            return SCREENING_SHARES[min(self.log.rows[candidate.job].passes or 1, len(SCREENING_SHARES)) - 1]
+        if self.sweeps.decides(candidate.job):
+            return SETTING_SHARE
+        if candidate.is_extra:
             return OPEN_SHARE
-        is_deciding = entrant.job.scope == self.deciding[entrant.job.case.workload]
+        is_deciding = candidate.job.scope == self.deciding[candidate.job.case.workload]
         return CLOSE_SHARE if is_close and is_deciding else USUAL_SHARE
 
-    def _retire(self, contest: Sequence[Entrant], turns_taken: int) -> None:
-        """Mark the entrants that have had their share of turns."""
+    def _retire(self, contest: Sequence[Candidate], turns_taken: int) -> None:
+        """Mark the candidates that have had their share of turns."""
         times = [min(each.best_s, each.earlier_s) for each in contest]
-        close = [each for each, seconds in zip(contest, times, strict=True) if seconds <= CLOSE * min(times)]
-        for each in contest:
-            max_turns, seconds = self._share(each, is_close=len(close) > 1 and each in close)
+        limit_s = CLOSE * min(times)
+        has_rival = sum(each <= limit_s for each in times) > 1
+        for each, best_s in zip(contest, times, strict=True):
+            if each.is_done:
+                continue
+            max_turns, seconds = self._share(each, is_close=has_rival and best_s <= limit_s)
             later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
             has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
-            each.is_done |= has_had_enough or each.best_s == math.inf
+            each.is_done = has_had_enough or each.best_s == math.inf
 
-    def _take_turn(self, entrant: Entrant) -> None:
-        job = entrant.job
-        was_set_up = entrant.worker is not None and entrant.worker is self.pool.worker(job)
+    def _take_turn(self, candidate: Candidate) -> None:
+        job = candidate.job
+        was_set_up = candidate.worker is not None and candidate.worker is self.pool.worker(job)
         start = time.perf_counter()
-        measurement = self._measure(entrant, was_set_up)
-        self.recorder.record(job, measurement, self.key)
-        if not entrant.worker:
+        measurement = self._measure(candidate, was_set_up)
+        if measurement.samples and self.log.rows[job].role == SCREENED and not candidate.is_screened:
+            self.log.restart(job)
+        self.log.record(job, measurement, self.key)
+        if candidate.is_screened and measurement.status == "ok":
+            self.log.amend(job, role=SCREENED)
+        if not candidate.worker:
             self.runner.count_measurement()
         if measurement.status == "ok":
             seconds = median(measurement.samples)
-            entrant.worker, entrant.best_s = self.pool.worker(job), min(entrant.best_s, seconds)
-            entrant.is_done, entrant.has_more_turns = measurement.is_only_turn, not measurement.is_only_turn
+            candidate.worker, candidate.best_s = self.pool.worker(job), min(candidate.best_s, seconds)
+            candidate.is_done, candidate.has_more_turns = (
+                measurement.is_only_turn,
+                not measurement.is_only_turn,
+            )
             if was_set_up:
                 turn_s = time.perf_counter() - start - measurement.checking_s
-                entrant.shortest_turn_s = min(entrant.shortest_turn_s, turn_s)
+                candidate.shortest_turn_s = min(candidate.shortest_turn_s, turn_s)
             return
-        entrant.best_s = math.inf
+        candidate.best_s = math.inf
         if measurement.status == "timeout":
             self._skip_larger(job)
         if measurement.status != "unsupported":
             self.pool.discard(job)  # its device may be in an error state, or its inputs overwritten
 
-    def _measure(self, entrant: Entrant, is_set_up: bool) -> Measurement:
-        job, row = entrant.job, self.recorder.rows[entrant.job]
+    def _measure(self, candidate: Candidate, is_set_up: bool) -> Measurement:
+        job, row = candidate.job, self.log.rows[candidate.job]
         if is_set_up:
-            return self._ask(job, WorkerState.next_turn, entrant.number, row.bytes_out or 0)
-        check = row.error is None or row.is_fault or (row.bytes or 0) <= MAX_RECHECKED_BYTES
-        budget, data = sampling_budget(job, row), self.prepare.data(job.case)
-        return self._ask(job, WorkerState.first_turn, job, data, budget, entrant.number, check)
+            return self._ask(job, WorkerState.next_turn, candidate.number, row.bytes_out or 0)
+        is_due = row.role == SCREENED or (row.bytes or 0) <= MAX_RECHECKED_BYTES
+        check = row.error is None or row.is_fault or (is_due and not candidate.is_screened)
+        budget, data = sampling_budget(job, row, candidate.is_screened), self.prepare.data(job.case)
+        return self._ask(job, WorkerState.first_turn, job, data, budget, candidate.number, check)
 
     def _ask(self, job: Job, task: Callable[..., T], *arguments: object) -> T | Measurement:
         """Return the answer of the job's worker, or else the measurement that says why it gave none."""
@@ -211,16 +245,20 @@ class Race:
         except WorkerTimedOut as error:
             return Measurement("timeout", [f"{error} (raise it with --time-limit)"])
         except WorkerDied as error:
-            return Measurement("failed", [str(error)])
-        return Measurement("failed", [answer.reason]) if isinstance(answer, Failure) else answer
+            return Measurement("failed", [str(error)], cause=error.cause)
+        return (
+            Measurement("failed", [answer.reason], cause=answer.cause)
+            if isinstance(answer, Failure)
+            else answer
+        )
 
     def _skip_larger(self, slow: Job) -> None:
         """Give up the untried jobs that are like one that timed out, and at least as large."""
         larger = [
             job
-            for job, row in self.recorder.rows.items()
+            for job, row in self.log.rows.items()
             if not row.passes
-            and job.case.workload == slow.case.workload
+            and job.workload is slow.workload
             and job.at(slow.case.shape) == slow
             and all(ours >= theirs for ours, theirs in zip(job.size, slow.size, strict=True))
         ]

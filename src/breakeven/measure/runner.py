@@ -1,4 +1,4 @@
-"""Hold what every stage of a run shares: its recorder, its scratch files, its progress and its deadline."""
+"""Hold what every stage of a run shares: its log, its scratch files, its progress and its deadline."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from breakeven.core import host
 from breakeven.core.errors import OutOfTime
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerTimedOut
 from breakeven.measure.job import Job
-from breakeven.measure.recorder import SAVE_INTERVAL_S, ResultRecorder
+from breakeven.measure.result_log import SAVE_INTERVAL_S, ResultLog
 from breakeven.measure.worker.state import Measurement
 
 T = TypeVar("T")
@@ -37,11 +37,11 @@ class Runner:
     worker inherits.
     """
 
-    def __init__(self, recorder: ResultRecorder, progress: Progress, folder: Path, descriptor: int) -> None:
-        self.recorder, self.progress, self.folder, self.descriptor = recorder, progress, folder, descriptor
-        self.options, self.host_bytes = recorder.options, host.available_bytes()
+    def __init__(self, log: ResultLog, progress: Progress, folder: Path, descriptor: int) -> None:
+        self.log, self.progress, self.folder, self.descriptor = log, progress, folder, descriptor
+        self.options, self.host_bytes = log.options, host.available_bytes()
         self.done = self.left = 0  # counts of measurements, each of which is one pass of one row
-        ending_s = ENDING_S + ENDING_S_PER_ROW * len(recorder.rows)
+        ending_s = ENDING_S + ENDING_S_PER_ROW * len(log.rows)
         self.deadline = self.options.started + (self.options.budget or math.inf) - ending_s
 
     def announce(self, step: str) -> None:
@@ -59,14 +59,14 @@ class Runner:
     def give_up(self, jobs: Iterable[Job], status: str, note: str) -> None:
         """Record the status and note for those of the jobs that have not been given up already."""
         for job in jobs:
-            if not self.recorder.rows[job].is_abandoned:
-                self.recorder.record(job, Measurement(status, [note]))
+            if not self.log.rows[job].is_abandoned:
+                self.log.record(job, Measurement(status, [note]))
 
     def receive(self, worker: Worker, limit: float = START_LIMIT_S) -> Any:
         """Return the worker's next answer. Raise WorkerDied, or OutOfTime if the budget ends first."""
         end = min(time.monotonic() + limit, self.deadline)
         if not worker.has_answered(min(SAVE_INTERVAL_S, end - time.monotonic())):
-            self.recorder.save()  # this call is too long to be disturbed by that, and may never end
+            self.log.save()  # this call is too long to be disturbed by that, and may never end
             if not worker.has_answered(end - time.monotonic()):
                 self.require_time()
                 raise WorkerTimedOut(limit)

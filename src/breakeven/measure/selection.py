@@ -8,7 +8,8 @@ from breakeven import workloads
 from breakeven.core.errors import BadInput
 from breakeven.experiments.definitions import FAMILY
 from breakeven.user import files
-from breakeven.user.workload import DECLARED, UserWorkload
+from breakeven.user.workload import UserWorkload
+from breakeven.workloads import DECLARED
 from breakeven.workloads.spec import Workload
 
 # Loading a file may download a model, so its time limit is this many times the usual one.

@@ -7,9 +7,9 @@ from typing import Any
 from breakeven.core.targets import HOST
 from breakeven.core.units import format_bytes, format_seconds
 from breakeven.costmodel.index import NO_MACHINE
-from breakeven.output import decisions, distributed, models, serving
+from breakeven.output import decisions, distributed, models, serving, settings
 from breakeven.output.blocks import Block
-from breakeven.placement.machine import Answer
+from breakeven.placement.answer import Answer
 from breakeven.placement.mix import Mix
 from breakeven.placement.plan import Plan
 from breakeven.placement.scaling import Scaling
@@ -70,6 +70,8 @@ def blocks(machine: str, answer: Answer) -> Iterator[Block]:
         body = decisions.operation(answer.contest, answer.result, lambda: answer.crossovers)
     elif answer.by_batch:
         body = models.traced(answer.result, answer.by_batch, answer.options.rank_by)
+    elif answer.swept_rows:
+        body = settings.by_size(answer.result, answer.swept_rows)
     else:
         body = iter(FORMATTERS[type(answer.result)](answer.result))
     verdict, caution = next(body), [ONE_PASS] if answer.is_from_one_pass else []

@@ -42,7 +42,7 @@ def _filled(lines: Sequence[Line]) -> list[Line]:
     return [line if isinstance(line, str) else [line[at] for at in kept] for line in lines]
 
 
-def _text(block: Block, most: int | None = None) -> str:
+def block_text(block: Block, most: int | None = None) -> str:
     """Return the block as plain text, with at most `most` lines of its table and as many of its notes."""
     lines, notes = [*block.lines[:1], *block.lines[1:][:most]], block.notes[:most]
     if lines and isinstance(lines[-1], str):
@@ -64,7 +64,7 @@ def _with_legend(parts: Iterable[str], more: str = "") -> str:
 def as_text(blocks: Iterable[Block], details: bool = True, more: str = MORE) -> str:
     """Return the blocks as plain text. Without `details` it fits a screen, and `more` says how to see all."""
     every = [each for each in blocks if not each.is_empty]
-    texts = list(map(_text, every))
+    texts = list(map(block_text, every))
 
     def fits(text: str) -> bool:
         return text.count("\n") < SCREEN_LINES
@@ -84,7 +84,7 @@ def as_text(blocks: Iterable[Block], details: bool = True, more: str = MORE) -> 
     for at, most in cuts:
         if fits(brief(shown)):
             break
-        texts[at] = _text(every[at], most)
+        texts[at] = block_text(every[at], most)
     return brief(shown)
 
 
@@ -114,7 +114,7 @@ def _element(tag: str, text: str, attributes: str = "") -> str:
     return f"<{tag}{attributes}>{html.escape(printable(text))}</{tag}>" if text or tag != "p" else ""
 
 
-def _html(block: Block) -> str:
+def block_html(block: Block) -> str:
     left, rows = ' style="text-align: left"', []  # notebooks align cells to the right
     for at, line in enumerate(_filled(block.lines)):
         if isinstance(line, str):
@@ -132,7 +132,7 @@ def _html(block: Block) -> str:
 
 def as_html(blocks: Iterable[Block]) -> str:
     """Return the blocks as a fragment of HTML, in which all their text is escaped."""
-    text = "\n".join(_html(each) for each in blocks if not each.is_empty)
+    text = "\n".join(block_html(each) for each in blocks if not each.is_empty)
     explained = _element("p", legend(text), ' class="quiet" style="font-size: .88em"')
     # These two classes keep a notebook from reading a pair of dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{text}{explained}</div>'

@@ -5,8 +5,8 @@ from typing import Any
 
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from breakeven.core.units import format_bytes, format_rate, format_share, three_digits
-from breakeven.costmodel.hardware.datasheet import ASSUMED, FIGURES
 from breakeven.costmodel.hardware.device import Hardware
+from breakeven.devices.datasheet import ASSUMED, FIGURES
 from breakeven.output.layout import Lines, paragraphs, sections, table, wrapped
 
 KERNEL_NAMES = {

@@ -10,7 +10,7 @@ from typing import TypeVar
 from breakeven.comparison.flips import Flip
 from breakeven.comparison.gate import Gate
 from breakeven.comparison.machines import CaseRanking, Offer
-from breakeven.comparison.pairs import VERDICTS, Comparison, Family, Pair, family_of
+from breakeven.comparison.pairs import Comparison, Family, Pair, family_of
 from breakeven.core.units import (
     format_joules,
     format_money,
@@ -21,6 +21,7 @@ from breakeven.core.units import (
 )
 from breakeven.output.blocks import Block
 from breakeven.output.verdicts import BETTER, OUTCOME_NOTES, tally
+from breakeven.results.outcomes import OF_A_CHANGE
 from breakeven.results.ranking import Ranking, Tally
 from breakeven.results.row import Row, grouped, label
 
@@ -64,8 +65,8 @@ def _outcome(pair: Pair) -> tuple[str, str]:
 def _notability(pair: Pair) -> tuple[int, float]:
     """Return a sort key that puts changes of status first, and then each verdict's largest changes."""
     if not pair.ratio:
-        return -1 if pair.before.status != pair.after.status else len(VERDICTS), 0
-    return VERDICTS.index(pair.verdict), -abs(math.log(pair.ratio))
+        return -1 if pair.before.status != pair.after.status else len(OF_A_CHANGE), 0
+    return OF_A_CHANGE.index(pair.verdict), -abs(math.log(pair.ratio))
 
 
 def _row_line(pair: Pair) -> tuple[str, ...]:
@@ -185,7 +186,7 @@ def _tally(comparison: Comparison) -> str:
     """Count the pairs by verdict, and warn of missing intervals and estimated times."""
     pairs = comparison.rows
     counts = Counter(pair.verdict for pair in pairs.all)
-    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in OF_A_CHANGE if counts[verdict])
     text = f"Row by row: {verdicts or 'no row is shared'}"
     text += f"; {len(comparison.unmatched)} unmatched, in only one file." if comparison.unmatched else "."
     if count := int((pairs.is_timed & ~pairs.has_interval).sum()):

@@ -18,7 +18,7 @@ from breakeven.output.blocks import Block
 from breakeven.output.decisions import row_time
 from breakeven.output.layout import Lines
 from breakeven.placement.scaling import Point, Scaling, ScalingCurve
-from breakeven.results.row import Row, grouped, split_pairs
+from breakeven.results.row import Row, grouped
 
 
 def _link(found: Link) -> str:
@@ -31,14 +31,14 @@ def _link(found: Link) -> str:
 
 
 def _collective_heading(row: Row) -> str:
-    params = split_pairs(row.params)
-    nodes = "1 node" if params.get("nodes") == "1" else f"{params.get('nodes')} nodes"
+    params = row.axes
+    nodes = "1 node" if params.get("nodes") == 1 else f"{params.get('nodes')} nodes"
     repeats = f", {row.repeat} repeats" if row.repeat > 1 else ""
     return f"{row.workload}, {row.dtype}, {params.get('ranks')} ranks on {nodes}{repeats}"
 
 
 def _collective_line(row: Row) -> tuple[str, ...]:
-    params = split_pairs(row.params)
+    params = row.axes
     pair = f" {params['rank']}→{params['peer']}" if "peer" in params else ""
     rates = [format_rate(x, "B") if x else "" for x in (row.algbw, row.busbw)]
     time = row_time(row) if row.can_win else row.status.replace("ok", "suspect")

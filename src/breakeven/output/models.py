@@ -12,7 +12,6 @@ from breakeven.core.units import (
     format_time,
     three_digits,
 )
-from breakeven.core.variants import untried_advice
 from breakeven.output.blocks import Block
 from breakeven.output.decisions import row_time, worst_error
 from breakeven.output.layout import Lines
@@ -20,6 +19,7 @@ from breakeven.output.verdicts import BETTER, OUTCOME_NOTES
 from breakeven.placement.model import Batch, ModelPlacement
 from breakeven.results.ranking import Ranking, group_sizes, rank_rows
 from breakeven.results.row import Row, grouped, label, seconds
+from breakeven.results.variants import untried_advice
 
 MAX_OPERATIONS = 6
 SCOPES = ("cold", "resident", "request")

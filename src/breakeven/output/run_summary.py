@@ -9,18 +9,19 @@ from typing import Any, TypeAlias
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.core.errors import printable
 from breakeven.core.units import format_joules, format_rate, format_time, plural, three_digits
-from breakeven.core.variants import EAGER_NOTE
-from breakeven.experiments.findings import Answer, answers
+from breakeven.findings import Answer, answers
 from breakeven.measure.options import Options
-from breakeven.output import distributed, models, sustained, verdicts
+from breakeven.output import distributed, models, settings, sustained, verdicts
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.decisions import row_time, worst_error
 from breakeven.output.layout import Lines, sections
-from breakeven.placement.survey import Series, Survey
+from breakeven.placement.survey import Survey
 from breakeven.results import rates
 from breakeven.results.ranking import Ranking, Tally, group_sizes
-from breakeven.results.row import Row, grouped, label
+from breakeven.results.row import PROBE, Row, grouped, label
+from breakeven.results.series import Series
 from breakeven.user.model import Model
+from breakeven.workloads.axes import COLD_CACHE
 
 Ranked: TypeAlias = tuple[Series, dict[str, Ranking[Any]]]  # a series, and its ranking at each size
 
@@ -37,7 +38,8 @@ def _rate(row: Row) -> str:
         return ""
     if flops and flops > rates.COMPUTE_BOUND * moved:
         return format_rate(flops, "FLOP")
-    return format_rate(moved, "B") + ("" if rates.is_past_cache(row) else " (may be cached)")
+    is_uncached = rates.is_past_cache(row) or row.axes.has(COLD_CACHE)
+    return format_rate(moved, "B") + ("" if is_uncached else " (may be cached)")
 
 
 def _heading(repeat: int, *parts: str) -> str:
@@ -63,9 +65,8 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
         yield f"Fallback: {requested} is absent, so {target} ran in its place. These are CPU times."
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        # The verdict on a model says what it means that it ran eagerly.
-        if note := "; ".join(part for part in row.note.split("; ") if part != EAGER_NOTE):
-            groups["note" if row.status == "ok" else row.status, note].append(row)
+        if row.note:
+            groups["note" if row.status == "ok" else row.status, row.note].append(row)
         if row.suspect:
             groups["suspect", f"{row.suspect}, so it cannot win"].append(row)
     for (status, note), members in sorted(groups.items(), key=lambda pair: not pair[1][0].is_fault):
@@ -199,7 +200,7 @@ def summary(
     of_models = {
         x.name: models.measured(x.name, by_workload.get(x.name, [])) for x in named if isinstance(x, Model)
     }
-    collectives = [row for row in rows if row.param("ranks")]
+    collectives = [row for row in rows if row.axes.count("ranks")]
     # Models and collectives have tables of their own, and an experiment's workloads have its finding.
     tabled = {name for name, blocks in of_models.items() if blocks} | {row.workload for row in collectives}
     ranked = ({each.name for each in named} | (by_workload.keys() - survey.probes)) - tabled
@@ -213,9 +214,14 @@ def summary(
         remarks += [f"On {node}, {each}" for each in _remarks([row for row in members if not row.can_win])]
     peers = distributed.slow_devices([*rows, *elsewhere])
     findings_are_details = bool(ranked) and not (options and options.experiments)
+    swept = {row.workload for row in rows if row.setting}
+    tuned = list(settings.blocks(survey))
+    ranked -= {row.workload for row in rows if row.role == PROBE} - {each.name for each in named}
+    ranked -= swept if tuned else set()
     variants = list(survey.within_targets(ranked))
     blocks = [
         Block(" ".join(peers) if elsewhere else ""),
+        *tuned,
         *(_verdict(list(survey.between_targets(ranked))) if ranked else ()),
         _winners(VARIANTS_TITLE, variants, len(ranked) > MAX_TOLD_SERIES),
         *(block for blocks in of_models.values() for block in blocks),
@@ -225,7 +231,9 @@ def summary(
         _energy(rows),
         *(block for each in found for block in _findings(each, findings_are_details)),
         Block(notes=remarks),
-        _every_row([row for row in rows if row.median_s and row.workload not in tabled]),
+        _every_row(
+            [row for row in rows if row.median_s and row.workload not in tabled and row.role != PROBE]
+        ),
     ]
     first, *others = [each for each in blocks if not each.is_empty] or [Block("No row can win.")]
     return [

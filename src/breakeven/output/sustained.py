@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from breakeven.core.units import format_rate, three_digits
-from breakeven.experiments.phrases import speed
+from breakeven.findings.phrases import speed
 from breakeven.output.decisions import row_time
 from breakeven.results import rates
-from breakeven.results.conditions import burst_and_sustained
+from breakeven.results.conditions import with_plain_rows
 from breakeven.results.row import Row
+from breakeven.workloads.axes import SUSTAINED
 
 
 def _facts(row: Row) -> Iterator[str]:
@@ -22,7 +23,7 @@ def _facts(row: Row) -> Iterator[str]:
 
 def sentences(rows: Sequence[Row]) -> Iterator[str]:
     """Yield a sentence or two for each row that was timed under sustained load."""
-    for burst, row in burst_and_sustained(rows):
+    for burst, row in with_plain_rows(rows, SUSTAINED):
         scope = "" if row.scope == "resident" else f" ({row.scope})"
         comparison = f" A short burst is {speed(burst, row)}." if burst else ""
         facts = ", ".join(_facts(row))

@@ -13,7 +13,7 @@ TERMS = {
     r"\b[Rr]equest\b": "A request includes moving the inputs to the target and the result back.",
     r"\b[Rr]esident\b(?! weights)": "Resident time is with the data already there.",
     r"\bkernel\b": "Kernel time is read from the device's own clock.",
-    r"\b[Cc]old\b": "A cold call is the first in a new process, with any compilation.",
+    r"(?<!cache=)\b[Cc]old\b(?! cache)": "A cold call is the first in a new process, with any compilation.",
     r"±|[0-9]–[0-9.]+ [nµm]?s\)": "A time is followed by its confidence interval: 95% if it was measured, "
     "and 90% if it is predicted.",
     r"[Tt]oo close to call|cannot be told apart|\(close\)": "A lead that is within the noise is too close "

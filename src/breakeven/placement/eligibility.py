@@ -1,16 +1,21 @@
 """This module decides which targets may take a step, and says why the others may not."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from breakeven.backends import registry
 from breakeven.core.cases import Shape, parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
+from breakeven.core.params import Params
 from breakeven.core.targets import Target
 from breakeven.costmodel.index import ResultIndex
-from breakeven.costmodel.profile import Profile
+from breakeven.costmodel.profile import Neighbourhood, Profile
+from breakeven.devices import installed_backends
 from breakeven.placement.question import Step
+from breakeven.results.row import grouped
+from breakeven.results.tuning import best_setting
+from breakeven.workloads.settings import of_sweep
 from breakeven.workloads.spec import CountedWorkload
 
 
@@ -64,11 +69,46 @@ def _exclusion_reason(
     return f"its error in {profile.dtype}, {error:.2g}, is above {max_error:g}" if error > max_error else None
 
 
+@functools.lru_cache(maxsize=256)
+def _measured_shapes(profiles: tuple[Profile, ...]) -> Neighbourhood:
+    return Neighbourhood({x for each in profiles for scope in each.valid.values() for x in scope})
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_at(profiles: tuple[Profile, ...], shape: Shape) -> Params | None:
+    return best_setting([row for each in profiles for row in each.rows_at(shape)])
+
+
+def _with_best_settings(profiles: list[Profile], shape: Shape) -> list[Profile]:
+    """Keep of each swept version only the setting that was the best at the nearest measured shape.
+
+    A setting's own prediction would rest on the few samples that it had before it was dropped.
+    """
+
+    def sweep(each: Profile) -> object:
+        return each.target, each.dtype, each.impl, of_sweep(Params.parse(each.params))
+
+    sweeps = {key: tuple(x) for key, x in grouped((x for x in profiles if x.setting), sweep).items()}
+    best = {key: _best_at(x, _measured_shapes(x).nearest(shape, 1)[0]) for key, x in sweeps.items()}
+    kept = [each for each in profiles if not each.setting or best[sweep(each)] in (None, each.setting)]
+    # Curves through a few noisy points would also swap a target's versions back and forth between them.
+    for members in sweeps.values():
+        if (near := _measured_shapes(members).nearest(shape, 1)[0]) != shape:
+            rivals = (x for x in kept if (x.target, x.dtype) == (members[0].target, members[0].dtype))
+            times = {
+                x: t.seconds
+                for x in rivals
+                if (t := x.measured("request", near) or x.measured("resident", near))
+            }
+            kept = [each for each in kept if each not in times or times[each] == min(times.values())]
+    return kept
+
+
 def _could_run(workload: CountedWorkload, dtype: str | None, name: str) -> bool:
     """Return whether `breakeven run` could measure the workload on the named target."""
     target = Target.parse(name)
     has_dtype = dtype != "tf32" or target.is_accelerator
-    return has_dtype and target.backend in registry.adapters() and bool(workload.implementation(target))
+    return has_dtype and target.backend in installed_backends() and bool(workload.implementation(target))
 
 
 def unestimated_targets(
@@ -100,7 +140,7 @@ def eligibility(
     chosen.sort(key=lambda each: -each.dtype.roundoff)
     reasons = {each: _exclusion_reason(index, each, shape, max_error) for each in chosen}
     eligible, left_out = (
-        [each for each in chosen if not reasons[each]],
+        _with_best_settings([each for each in chosen if not reasons[each]], shape),
         unestimated | excluded_targets(reasons),
     )
     if not eligible:

@@ -20,7 +20,7 @@ from breakeven.placement.question import PlacementOptions
 from breakeven.results.estimate import Estimate, times
 from breakeven.results.ranking import UNCLEAR, Entry, Placed, Ranking
 from breakeven.results.row import grouped
-from breakeven.user.trace import EAGER, Trace
+from breakeven.tracing.trace import EAGER, Trace
 
 MIN_HOST_SHARE = 0.1  # an accelerator that waits for more than this share of its time gets a note
 # These are the verdict and the time of a batch size that no target can take.

@@ -9,7 +9,7 @@ from breakeven.costmodel.index import DOWNLOAD, UPLOAD
 from breakeven.costmodel.model_time import CallTime, call_time, mean_step
 from breakeven.costmodel.op_costs import NoUsableRows, OpCostModel
 from breakeven.results.estimate import ZERO, Estimate, as_estimated, at_most, times, total
-from breakeven.user.trace import EAGER, ForwardPass, Trace
+from breakeven.tracing.trace import EAGER, ForwardPass, Trace
 
 HOST_WAIT = "waiting for the host"
 TOKEN_KEYS = ("first_token_s", "per_token_s", "tokens_per_s")

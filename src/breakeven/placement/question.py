@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from breakeven import workloads
-from breakeven.backends import registry
 from breakeven.core.cases import Shape, comma_items, format_shape, parse_count, parse_shape, spelling
 from breakeven.core.dtypes import FLOAT32, parse_dtype
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.targets import HOST, Location, Target, location_of, selects
 from breakeven.costmodel.hardware import catalogue
 from breakeven.costmodel.index import ResultIndex
+from breakeven.devices import installed_kinds
 from breakeven.placement.goals import parse_latency, parse_measure, parse_prices, price_of
 from breakeven.workloads import parse_shape_of, parse_workload
 from breakeven.workloads.spec import CountedWorkload
@@ -34,7 +34,7 @@ def parse_location(what: str, given: object) -> Location:
     """Parse a device, with or without a library. `what` names the option in the error message."""
     text = str(given).strip().lower()
     device = Target.parse(f":{text}")
-    if device.kind in (*registry.device_kinds(), *catalogue.devices()) or re.fullmatch(r"\w+:[0-9]+", text):
+    if device.kind in (*installed_kinds(), *catalogue.devices()) or re.fullmatch(r"\w+:[0-9]+", text):
         return Location(device.device)
     if re.fullmatch(r"[^:]+:[a-z][\w.-]*(:[0-9]+)?", text):
         return location_of(text)

@@ -1,4 +1,4 @@
-"""This module turns the placements of one workload into a table of thresholds, for use at run time."""
+"""Turn the placements of one workload into a table of thresholds, for use at run time."""
 
 import bisect
 import functools
@@ -7,51 +7,75 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from breakeven.core import files
 from breakeven.core.cases import Shape, format_shape
 from breakeven.core.errors import BadInput
 from breakeven.core.files import user_path
+from breakeven.core.params import Value
 
-# A choice is a target's name, None where there is no answer, or a table that looks at one size of the shape.
-Choice: TypeAlias = "str | dict[str, Any] | None"
+# A table is an answer, None where there is none, or a dict that looks at one size of the shape.
+Table: TypeAlias = "str | Choice | dict[str, Any] | None"
 # The sizes are tried from 1 to this many times the largest that was measured, in steps of a factor of 2.
 REACH = 4
 # Where several sizes vary, the shapes to try multiply. Those between the measured sizes are then limited.
 MAX_LINES = 150
 
 
+class Choice(NamedTuple):
+    """Says where to run, which version, and with which params."""
+
+    target: str
+    impl: str
+    params: dict[str, Value]
+
+
 class Router:
     """Picks the best target for a shape, as `Machine.place` would, from a table of thresholds."""
 
-    def __init__(self, name: str, axes: int, table: Choice) -> None:
-        self.name, self.table, self._axes = name, table, axes
+    def __init__(self, name: str, axes: int, versions: Table) -> None:
+        self.name, self.table, self.versions, self._axes = name, _of_targets(versions), versions, axes
 
     def __repr__(self) -> str:
         return f"<Router for {self.name}>"
 
     def __call__(self, shape: Shape | int) -> str:
         """Return the name of the best target. Raise ValueError if the rows say nothing of this shape."""
+        return self._look_up(self.table, shape)
+
+    def choose(self, shape: Shape | int) -> Choice:
+        """Return the best target together with its best version and setting."""
+        target, impl, params = self._look_up(self.versions, shape)
+        return Choice(target, impl, params.copy())
+
+    def _look_up(self, table: Table, shape: Shape | int) -> Any:
         sizes: Any = shape if isinstance(shape, tuple | list) else (shape,)
         if len(sizes) != self._axes or isinstance(shape, str) or min(sizes) < 1:
             raise BadInput(f"a shape of {self.name} is a tuple of {self._axes} positive sizes, not {shape!r}")
-        choice = self.table
-        while type(choice) is dict:
-            choice = choice["choices"][bisect.bisect_right(choice["thresholds"], sizes[choice["axis"]])]
-        if type(choice) is not str:
+        while type(table) is dict:
+            table = table["choices"][bisect.bisect_right(table["thresholds"], sizes[table["axis"]])]
+        if table is None:
             raise BadInput(
                 f"no target is known to take {self.name} at {format_shape(sizes)}: `place` says why"
             )
-        return choice
+        return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the thresholds as JSON, which any program can follow."""
-        document = {"workload": self.name, "table": self.table}
+        document = {"workload": self.name, "table": self.table, "versions": self.versions}
         files.replace(user_path(path), f"{json.dumps(document, indent=1)}\n".encode())
 
 
-def _table(axis: int, starts: Sequence[tuple[int, Choice]]) -> Choice:
+def _of_targets(table: Table) -> Table:
+    if not isinstance(table, dict):
+        return table.target if isinstance(table, Choice) else table
+    return _table(
+        table["axis"], list(zip([1, *table["thresholds"]], map(_of_targets, table["choices"]), strict=True))
+    )
+
+
+def _table(axis: int, starts: Sequence[tuple[int, Table]]) -> Table:
     """Return the table in which each choice holds from its size on. Equal neighbours are joined."""
     kept = [next(members) for _, members in itertools.groupby(starts, key=lambda pair: pair[1])]
     if len(kept) == 1:
@@ -65,9 +89,9 @@ def _with_steps(measured: Sequence[int], per_doubling: int) -> list[int]:
     return sorted({*measured, *(round(2 ** (step / per_doubling)) for step in range(count + 1))})
 
 
-def _exact_line(sizes: Sequence[int], best: Callable[[int], str | None]) -> list[tuple[int, Choice]]:
+def _exact_line(sizes: Sequence[int], best: Callable[[int], Choice | None]) -> list[tuple[int, Table]]:
     """Return each size at which the best target changes. Between the given sizes, bisection finds it."""
-    starts: list[tuple[int, Choice]] = [(sizes[0], best(sizes[0]))]
+    starts: list[tuple[int, Table]] = [(sizes[0], best(sizes[0]))]
     for low, high in itertools.pairwise(sizes):
         while best(low) != best(high):
             before = best(low)
@@ -76,8 +100,8 @@ def _exact_line(sizes: Sequence[int], best: Callable[[int], str | None]) -> list
     return starts
 
 
-def build(name: str, shapes: Sequence[Shape], place: Callable[[Shape], str | None]) -> Router:
-    """Return the router for the measured `shapes`. `place` gives a shape's best target, or None.
+def build(name: str, shapes: Sequence[Shape], place: Callable[[Shape], Choice | None]) -> Router:
+    """Return the router for the measured `shapes`. `place` gives a shape's best choice, or None.
 
     Along the size that varies most, the thresholds are exact. Each other size takes the nearest that was
     tried.
@@ -89,8 +113,8 @@ def build(name: str, shapes: Sequence[Shape], place: Callable[[Shape], str | Non
         grids = {axis: measured[axis] for axis in grids}
     line, best = _with_steps(measured[inner], 1 if grids else 4), functools.cache(place)
 
-    def choose(axes: Sequence[int], fixed: dict[int, int]) -> Choice:
-        def best_at(size: int) -> str | None:
+    def choose(axes: Sequence[int], fixed: dict[int, int]) -> Table:
+        def best_at(size: int) -> Choice | None:
             return best(tuple(fixed.get(axis, size) for axis in range(len(measured))))
 
         if not axes:

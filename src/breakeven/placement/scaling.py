@@ -84,8 +84,8 @@ class Network:
         Between the measured sizes, it is interpolated on a log-log line. Beyond them, it follows the link's
         fit.
         """
-        rows = [row for row in self.rows if row.param("ranks") == count]
-        rows = [row for row in rows if (row.param("nodes") > 1) == (link.between == "nodes")]
+        rows = [row for row in self.rows if row.axes.count("ranks") == count]
+        rows = [row for row in rows if (row.axes.count("nodes") > 1) == (link.between == "nodes")]
         # Where several rows have the same size, the last one counts.
         rows.sort(key=lambda row: (row.scope == "resident", -row.repeat, row.dtype == FLOAT32.name))
         known = {row.size_bytes: times(1 / row.repeat, of_row(row)) for row in rows}

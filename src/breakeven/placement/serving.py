@@ -19,7 +19,7 @@ from breakeven.placement.question import PlacementOptions
 from breakeven.placement.queueing import MAX_UTILISATION, Replica
 from breakeven.results.estimate import Estimate, Timed
 from breakeven.results.ranking import UNCLEAR, Entry, Ranking
-from breakeven.user.trace import EAGER, Trace
+from breakeven.tracing.trace import EAGER, Trace
 
 HOURS_PER_MONTH, SHARE_IN_TIME = 730, 0.95
 MAX_RATE, MAX_REPLICAS = 1e9, 2**40

@@ -1,4 +1,4 @@
-"""This module finds how the winner changes with size: the ranges with one outcome, and the crossovers."""
+"""Find how the winner changes with size: the ranges with one outcome, and the crossovers."""
 
 import contextlib
 import itertools
@@ -11,12 +11,14 @@ from breakeven.core.errors import BadInput
 from breakeven.core.targets import Target
 from breakeven.costmodel.hardware.profile import EstimatedProfile
 from breakeven.costmodel.index import ResultIndex
-from breakeven.placement.contest import Contest
+from breakeven.costmodel.roofline import Utilisation
+from breakeven.placement.contest import Contest, ranked
 from breakeven.placement.eligibility import NoEligibleTarget, no_target_error, unestimated_targets
 from breakeven.placement.question import PlacementOptions, Step
-from breakeven.results.estimate import weakest
+from breakeven.results.estimate import ratio, weakest
 from breakeven.results.ranking import WIN, Placed, Ranking, group_sizes
 from breakeven.results.row import grouped
+from breakeven.results.tuning import deciding_rows
 from breakeven.workloads.spec import CountedWorkload
 
 CLEAR_LOSS, NARROW_LOSS, NARROW_WIN, CLEAR_WIN = range(4)
@@ -26,8 +28,8 @@ CLEAR_LOSS, NARROW_LOSS, NARROW_WIN, CLEAR_WIN = range(4)
 class Range(Placed):
     """Describes neighbouring sizes that all have the same outcome.
 
-    `best`, `dtype` and the time are those of the last size. The basis is the weakest of all the times that
-    were compared, including the losers'.
+    The winner and its figures are those of the last size. The basis is the weakest of all the times that were
+    compared, including the losers'.
     """
 
     series: str
@@ -36,6 +38,12 @@ class Range(Placed):
     dtype: str
     rival: str | None  # the target that decides the outcome; after a win, the runner-up at the last size
     exceptions: dict[str, str]  # in a range that is no win, the shapes at which the rival happens to lead
+    impl: str
+    params: str
+    plain: str | None  # the target on which the user's plain function is fastest, unless that is the winner
+    lead_over_plain: float | None
+    roofline_share: float | None
+    bound: str | None
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,32 @@ def _grade(contest: Contest, target: str, against: str) -> int:
     return CLEAR_LOSS if ranking.outcome_against(target) == WIN else NARROW_LOSS
 
 
+def _winning_version(contest: Contest) -> tuple[str, str, str]:
+    profile = contest.ranking.best.subject.profile
+    return profile.target, profile.impl, profile.params
+
+
+def _lead_over_plain(contest: Contest) -> tuple[str | None, float | None]:
+    """Return where the plain function is fastest, and the lead of another version that wins over it."""
+    best, costs = contest.ranking.best, [x for x in contest.costs if x.profile.impl == "default"]
+    if not costs or best.subject in costs:
+        return None, None
+    plain = ranked(costs, contest.step.repeat).best
+    return plain.name, ratio(best.score, plain.score)
+
+
+def _utilisation(contest: Contest) -> Utilisation | None:
+    """Return how near the winner's own work, without any transfers, comes to its device's roofline."""
+    profile = contest.ranking.best.subject.profile
+    roofline = contest.index.rooflines.get(profile.location.device)
+    rows = deciding_rows(
+        row for row in profile.rows_at(contest.shape) if row.scope != "request" or row.on_cpu
+    )
+    if not (roofline and rows):
+        return None
+    return roofline.utilisation(rows[0]._replace(scope="resident") if rows[0].on_cpu else rows[0])
+
+
 class Sweep:
     """Holds the contests at the measured shapes of one series, from the smallest to the largest."""
 
@@ -96,14 +130,22 @@ class Sweep:
         """Return whether it has both a CPU and an accelerator, without which nothing can break even."""
         return len({cost.profile.is_accelerator for each in self.contests for cost in each.best_costs}) > 1
 
+    @property
+    def has_settings(self) -> bool:
+        return any(cost.profile.setting for each in self.contests for cost in each.costs)
+
     def ranges(self) -> list[Range]:
         groups = group_sizes({contest: contest.ranking for contest in self.contests})
+        if self.has_settings:
+            groups = [list(x) for group in groups for _, x in itertools.groupby(group, _winning_version)]
         return [self._range(contests) for contests in groups]
 
     def _range(self, contests: list[Contest]) -> Range:
         ranking = contests[-1].ranking
         leaders = {each.step.shape: each.ranking.best.name for each in contests}
         time = ranking.best.subject.at(self.step.repeat)
+        (_, impl, params), near = _winning_version(contests[-1]), _utilisation(contests[-1])
+        plain, lead = _lead_over_plain(contests[-1])
         return Range(
             series=self.series,
             first=contests[0].step.shape,
@@ -113,6 +155,12 @@ class Sweep:
             rival=ranking.closest_rival,
             **replace(time, basis=_basis(contests)).fields(),
             exceptions={shape: name for shape, name in leaders.items() if name != ranking.best.name},
+            impl=impl,
+            params=params,
+            plain=plain,
+            lead_over_plain=lead,
+            roofline_share=near and near.share,
+            bound=near and near.bound,
         )
 
     def _crossover(self, target: str, against: str) -> Crossover:

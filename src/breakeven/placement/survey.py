@@ -1,38 +1,21 @@
 """This module ranks everything in one machine's rows, for the summary of a run and for the report."""
 
+import contextlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from breakeven import workloads
-from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
 from breakeven.core.errors import BadInput
+from breakeven.core.targets import Location, Target
 from breakeven.costmodel.index import ResultIndex
 from breakeven.placement import cautions, staging
 from breakeven.placement.question import PlacementOptions
 from breakeven.placement.sizes import Sweep, sweeps
 from breakeven.results.conditions import contenders, eligible
 from breakeven.results.ranking import Ranking, Tally, deciding_scopes, rank_rows
-from breakeven.results.row import Row, grouped, join_pairs, label, split_pairs
-
-
-class Series(NamedTuple):
-    """Identifies the cases that differ only in size."""
-
-    workload: str
-    kind: str
-    dtype: str
-    repeat: int
-    scope: str
-
-    @classmethod
-    def of(cls, row: Row) -> "Series":
-        workload = workloads.counted().get(row.workload)
-        kind = workload.series(parse_shape(row.shape)) if workload else ""
-        if workload and workload.params:  # another stride is another case, and not a rival
-            params = split_pairs(row.params)
-            kind = join_pairs({key: value for key, value in params.items() if key in workload.params})
-        return cls(row.workload, kind, row.dtype, row.repeat, row.scope)
+from breakeven.results.row import Row, grouped, label
+from breakeven.results.series import Series
 
 
 def _rank_by_size(rows: Iterable[Row], name: Callable[[Row], str]) -> dict[str, Ranking[Any]]:
@@ -71,12 +54,26 @@ class Survey:
                 self.gaps.setdefault((name, dtype), str(error))
         return []
 
+    def tuned(self) -> Iterator[tuple[str, Sweep]]:
+        """Yield each sweep that has settings, and again for each accelerator with the data on it already."""
+        swept = grouped(
+            (row for row in self.index.rows if row.setting), lambda row: (row.workload, row.dtype)
+        )
+        for (name, dtype), rows in swept.items():
+            yield from (("", x) for x in self.sweeps if (x.step.workload, x.step.dtype) == (name, dtype))
+            for device in sorted({Target.parse(row.target).device for row in rows if not row.on_cpu}):
+                options = PlacementOptions(Location(device), Location(device), among=(device,))
+                with contextlib.suppress(BadInput):
+                    yield from (
+                        (device, x) for x in sweeps(self.index, self.index.workload(name), dtype, 1, options)
+                    )
+
     def staging_advice(self) -> list[str]:
         """Return the sentences on the verdicts that pinned buffers would change."""
         return staging.advice(self.sweeps)
 
     def cautions(self) -> list[str]:
-        """Return the sentences on skipped work and rare slow calls, which belong beside the verdicts."""
+        """Return the sentences on skipped work, rare slow calls and cold caches."""
         return cautions.sentences(self.rows)
 
     def tally(self) -> Tally:

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from breakeven import workloads
-from breakeven.backends import registry
 from breakeven.core.errors import abridged, shortened
 from breakeven.core.targets import Target
 from breakeven.core.units import format_seconds
+from breakeven.devices import installed_kinds
 from breakeven.results import plausibility
 from breakeven.results.rates import with_bandwidths
 from breakeven.results.row import COLUMNS, Row, grouped, join_notes
@@ -76,8 +76,8 @@ def _doubtful_names(rows: Sequence[Row], place: Callable[[int], str]) -> Iterato
         if name not in known and (meant := nearest(name, sorted(known))):
             yield f"{place(at)}: {name!r} is taken for a workload of your own: did you mean {meant!r}?"
     for name, at in {rows[at].target: at for at in backwards}.items():
-        if (kind := Target.parse(name).kind) and kind not in registry.device_kinds():
-            kinds = ", ".join(sorted(registry.device_kinds()))
+        if (kind := Target.parse(name).kind) and kind not in installed_kinds():
+            kinds = ", ".join(sorted(installed_kinds()))
             doubt = f"{kind!r} in {name} is an unknown kind of device, and counts as an accelerator"
             yield f"{place(at)}: {doubt}. Known: {kinds}"
 

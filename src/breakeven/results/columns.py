@@ -12,15 +12,16 @@ import numpy as np
 import pyarrow
 import pyarrow.compute
 
-from breakeven.backends import registry
 from breakeven.core.cases import format_shape, parse_scope, parse_shape
 from breakeven.core.dtypes import parse_dtype
-from breakeven.core.errors import BadInput, unknown
+from breakeven.core.errors import CAUSES, BadInput, unknown
 from breakeven.core.operands import format_operands, parse_operands
 from breakeven.core.targets import Target
+from breakeven.devices import installed_kinds
 from breakeven.results import turns
 from breakeven.results.cells import unguard
-from breakeven.results.row import COLUMNS, FORMAT, SOURCES, STATUSES, Row
+from breakeven.results.row import COLUMNS, FORMAT, ROLES, SOURCES, STATUSES, Row
+from breakeven.workloads.axes import AXES
 
 # A parser takes a cell, and whether a comma in it is a decimal point.
 Parser: TypeAlias = Callable[[str, bool], Any]
@@ -136,12 +137,14 @@ def _name(cell: str, decimal_comma: bool) -> str:
 def standard_target(name: str) -> str:
     """Return a target's name as a run writes it, such as torch:cuda:0 for torch:cuda."""
     target = Target.parse(name)
-    return str(target) if target.kind in registry.device_kinds() else name
+    return str(target) if target.kind in installed_kinds() else name
 
 
 def _params(cell: str, decimal_comma: bool) -> str:
-    pairs = re.sub(" ?([=;]) ?", r"\1", _name(cell, decimal_comma)).split(";")
-    return ";".join(sorted(filter(None, pairs), key=lambda pair: pair.partition("=")[0]))
+    """Sort the params. Our own may come in any case, but the user's are Python's names and values."""
+    pairs = re.sub(" ?([=;]) ?", r"\1", " ".join(unguard(cell).split())).split(";")
+    pairs = [x.lower() if x.lower().partition("=")[0] in AXES else x for x in pairs if x]
+    return ";".join(sorted(pairs, key=lambda pair: pair.partition("=")[0]))
 
 
 _BY_TYPE: dict[type, Parser] = {str: lambda cell, _: unguard(cell), int: _count, float: _real}
@@ -155,6 +158,8 @@ _BY_NAME: dict[str, Parser] = {
     "dtype": lambda cell, _: parse_dtype(cell).name,
     "scope": lambda cell, _: parse_scope(cell),
     "status": _one_of("status", STATUSES),
+    "cause": _one_of("cause", CAUSES),
+    "role": _one_of("role", ROLES),
     "source": _one_of("source", SOURCES),
     "repeat": _repeat,
     "format": _format,

@@ -1,7 +1,7 @@
 """Represent a time together with its uncertainty, and do arithmetic on such times."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -41,7 +41,7 @@ class Estimate(Timed):
     """Adds to a time the passes and turns of its row, where it has any, so that its noise can be tested."""
 
     _passes: tuple[float, ...] = field(default=(), repr=False)
-    _turns: str = field(default="", repr=False)  # as in the `turns_s` column
+    _turns: turns.Frozen = field(default=(), repr=False)
     _scale: float = field(default=1.0, repr=False)  # what the times in `_turns` must be multiplied by
 
     @property
@@ -69,7 +69,14 @@ def of_row(row: Row) -> Estimate:
     if low == high:
         low, high = statistics.interval(passes) or (low, high)
     basis = "estimated" if row.source == "estimated" else "measured"
-    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes), row.turns_s)
+    times = turns.frozen(turns.parse_turns(row.turns_s))
+    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes), times)
+
+
+def of_passes(times: turns.Turns, medians: Sequence[float]) -> Estimate:
+    seconds = median(medians)
+    low, high = statistics.interval(medians) or (seconds, seconds)
+    return Estimate(seconds, low, high, "measured", tuple(medians), turns.frozen(times))
 
 
 def total(*terms: Estimate) -> Estimate:
@@ -136,6 +143,13 @@ def paired_log_ratios(first: Estimate, second: Estimate) -> list[float]:
     """Return the logarithm of the second time over the first, in each pass that had them side by side."""
     shift = math.log(second._scale / first._scale)
     return [each + shift for each in turns.paired_log_ratios(first._turns, second._turns)]
+
+
+def log_ratios_by_round(first: Estimate, second: Estimate) -> list[float]:
+    """Return the logarithm of one row's time over another's in every round that they shared, of any pass."""
+    theirs = dict(second._turns)
+    pairs = (pair for key, ours in first._turns for pair in zip(ours, theirs.get(key, ()), strict=False))
+    return turns.counted([math.log(b / a) for a, b in pairs])
 
 
 def is_paired(first: Estimate, second: Estimate) -> bool:

@@ -21,7 +21,7 @@ def with_passes(row: Row, medians: Sequence[float]) -> Row:
 
 def with_turns(row: Row, text: str) -> Row:
     """Return the row with these turns, and with the quiet time that they give."""
-    if not (bests := turns.best_turns(text)):
+    if not (bests := turns.best_turns(turns.parse_turns(text))):
         return row._replace(turns_s=text)
     quiet_s, bounds = min(bests), interval(bests)
     # The interval is as wide as that of the passes' best turns, and centred on the best of all.

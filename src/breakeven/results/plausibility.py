@@ -10,21 +10,13 @@ from typing import NamedTuple
 
 from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
-from breakeven.results.rates import CACHE_MULTIPLE, cache_bytes, counts, is_past_cache
+from breakeven.core.host import CACHE_MULTIPLE
+from breakeven.devices.datasheet import DataSheet, catalogue_files
+from breakeven.results.rates import cache_bytes, counts, is_past_cache
 from breakeven.results.row import Row, identity_without, join_notes
 
-# Each name has the dense 16-bit FLOP/s and the memory bytes/s of its fastest variant. These are data-sheet
-# figures, as tabulated in stas00/ml-engineering, compute/accelerator/README.md.
-DATA_SHEETS = {
-    "A100": (312e12, 2.0e12),
-    "L40S": (362e12, 0.86e12),
-    "H100": (989e12, 3.9e12),
-    "H200": (989e12, 4.8e12),
-    "GH200": (989e12, 4.8e12),
-    "B200": (2250e12, 8.0e12),
-    "GB200": (2500e12, 8.0e12),
-}
-ANY_ACCELERATOR = (10e15, 32e12)  # four times the fastest above
+# These are the 16-bit FLOP/s and the bytes/s of memory of an unknown device: four times the fastest known.
+ANY_ACCELERATOR = (10e15, 32e12)
 BOOST = 1.2  # a cool card clocks above its data sheet
 # No real core is this fast: 7 GHz with a 16-bit matrix unit, and 300 GB/s of memory bandwidth to itself.
 CPU_CORE = (7e9 * 2048, 300e9)
@@ -69,20 +61,39 @@ def _point(row: Row) -> Point:
 
 
 @functools.lru_cache(maxsize=256)
-def _ceiling(on_cpu: bool, cores: int | None, device_name: str) -> tuple[float, ...]:
-    """Return the FLOP/s and the memory bytes per second that this device cannot exceed."""
-    if on_cpu:
-        return tuple(each * (cores or MAX_CPU_CORES) for each in CPU_CORE)
-    sheets = [DATA_SHEETS[word] for word in re.findall(r"\w+", device_name) if word in DATA_SHEETS]
-    return tuple(BOOST * each for each in (sheets or [ANY_ACCELERATOR])[0])
+def _variants(device_name: str) -> list[DataSheet]:
+    """Return the data sheets of the model that the name mentions, such as all those of the H100."""
+    models = {word for word in re.findall(r"\w+", device_name.lower()) if not word.isalpha()}
+    return [sheet for name, (sheet, _) in catalogue_files().items() if name.partition("-")[0] in models]
+
+
+def _peak_flops(row: Row) -> float:
+    """Return the FLOP/s that the row's device cannot exceed in its dtype."""
+    if row.on_cpu:
+        has_vector_units = "Apple" not in row.cpu_name + row.device_name
+        rates = RATE_BY_DTYPE | CPU_RATE_BY_DTYPE if has_vector_units else RATE_BY_DTYPE
+        cores = (has_vector_units and row.threads) or row.cpu_cores or MAX_CPU_CORES
+        return CPU_CORE[0] * cores * rates.get(row.dtype, 1)
+    return _accelerator_flops(row.device_name, row.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _accelerator_flops(device_name: str, dtype: str) -> float:
+    peaks = [(each.name, sheet.peak(each)) for sheet in _variants(device_name) for each in sheet.dtypes]
+    narrow = max((peak for name, peak in peaks if "16" in name), default=ANY_ACCELERATOR[0])
+    return BOOST * max([narrow * RATE_BY_DTYPE.get(dtype, 1), *(x for name, x in peaks if name == dtype)])
+
+
+def _peak_bandwidth(row: Row) -> float:
+    if row.on_cpu:
+        return CPU_CORE[1] * (row.cpu_cores or MAX_CPU_CORES)
+    rates = (sheet.figure("memory_bytes_per_s") for sheet in _variants(row.device_name))
+    return BOOST * max(rates, default=ANY_ACCELERATOR[1])
 
 
 def _is_above_peak(row: Row, flops: int) -> bool:
     """Return whether so many FLOPs per operation, in the row's time, are more than its device can do."""
-    has_vector_units = row.on_cpu and "Apple" not in row.cpu_name + row.device_name
-    rates = RATE_BY_DTYPE | CPU_RATE_BY_DTYPE if has_vector_units else RATE_BY_DTYPE
-    peak = _ceiling(row.on_cpu, (has_vector_units and row.threads) or row.cpu_cores, row.device_name)[0]
-    return flops * row.repeat / (row.median_s or math.inf) > peak * rates.get(row.dtype, 1)
+    return flops * row.repeat / (row.median_s or math.inf) > _peak_flops(row)
 
 
 def with_possible_count(row: Row) -> Row:
@@ -101,7 +112,7 @@ def _above_ceiling_reason(point: Point) -> str | None:
     row = point.row
     if _is_above_peak(row, point.flops or row.flops or 0):
         return "more FLOP/s than the device can do"
-    cache, bandwidth = cache_bytes(row), _ceiling(row.on_cpu, row.cpu_cores, row.device_name)[1]
+    cache, bandwidth = cache_bytes(row), _peak_bandwidth(row)
     is_memory_traffic = point.moved >= CACHE_MULTIPLE * cache and is_past_cache(row)
     if is_memory_traffic and (point.moved - cache) / point.seconds > bandwidth:
         return "more bytes a second than the device's memory can deliver"

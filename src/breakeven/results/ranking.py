@@ -14,11 +14,12 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.targets import Target
 from breakeven.results import estimate
 from breakeven.results.estimate import Estimate, Timed, is_paired, of_row, ratio_interval
+from breakeven.results.outcomes import OF_A_CONTEST
 from breakeven.results.row import Key, Row
 
 T = TypeVar("T")
 
-WIN, TIE, UNCLEAR = "win", "tie", "unclear"
+_, WIN, UNCLEAR, TIE = OF_A_CONTEST
 # Two entries are tied if the whole interval of their ratio is within this factor of 1.
 TIE_FACTOR = 1.1
 
@@ -68,11 +69,13 @@ class Ranking(Generic[T]):
         self,
         entries: Iterable[Entry[T]],
         ratio: Callable[[Entry[T], Entry[T]], tuple[float, float]] = within_a_run,
+        tie_factor: float = TIE_FACTOR,
     ) -> None:
         self.by_name: dict[str, Entry[T]] = {}
         for entry in sorted(entries, key=lambda each: each.order):
             self.by_name.setdefault(entry.name, entry)
         self.entries, self._ratio = list(self.by_name.values()), ratio
+        self._tie_factor = tie_factor
         # Two medians may have met different states of the machine. The rounds that they shared did not.
         for rival in self.rivals:
             if is_paired(self.best.score, rival.score) and ratio(self.best, rival)[1] < 1:
@@ -97,7 +100,7 @@ class Ranking(Generic[T]):
         if name not in self.by_name:
             return WIN
         low, high = self._ratio(self.best, self.by_name[name])
-        if low >= 1 / TIE_FACTOR and high <= TIE_FACTOR:
+        if low >= 1 / self._tie_factor and high <= self._tie_factor:
             return TIE
         return WIN if low > 1 else UNCLEAR
 

@@ -3,13 +3,10 @@
 from breakeven import workloads
 from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
+from breakeven.core.host import CACHE_MULTIPLE, LARGE_CACHE_BYTES
 from breakeven.results.row import Row
 from breakeven.workloads.collective import CollectiveWorkload
 
-# A footprint below this many times the cache's size is served partly from cache, and says little of memory.
-CACHE_MULTIPLE = 4
-# This cache size is assumed for a device that does not report its own, such as a TPU.
-LARGE_CACHE_BYTES = 2**28
 # Above this many FLOPs per byte, arithmetic is the rate of interest.
 COMPUTE_BOUND = 4
 
@@ -53,7 +50,7 @@ def is_past_cache(row: Row) -> bool:
 def with_bandwidths(row: Row) -> Row:
     """Fill in a collective's `algbw` and `busbw` from its size, ranks and time. Leave other rows alone."""
     workload = workloads.installed().get(row.workload) if "ranks=" in row.params else None
-    if not (isinstance(workload, CollectiveWorkload) and row.param("ranks")):
+    if not (isinstance(workload, CollectiveWorkload) and row.axes.count("ranks")):
         return row
     rate = _per_second(row.size_bytes, row)
-    return row._replace(algbw=rate, busbw=rate and rate * workload.bus_share(row.param("ranks")))
+    return row._replace(algbw=rate, busbw=rate and rate * workload.bus_share(row.axes.count("ranks")))

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from breakeven import workloads
 from breakeven.core import files
 from breakeven.core.errors import BadInput
 from breakeven.results import benchmark_json, checks, workbook
 from breakeven.results.columns import BadCell, read_column, standard_target
+from breakeven.results.migration import from_format_1
 from breakeven.results.row import COLUMNS, REQUIRED, Row, identity_without
 from breakeven.results.table import Table, read_table
 
@@ -44,6 +46,11 @@ def _complete(found: dict[str, list[Any]], machine: str) -> dict[str, list[Any]]
         for x in dict.fromkeys(values["machine"])
     }
     return values | {
+        # Only the user's own code has params in which case matters.
+        "params": [
+            x if not x or inputs or name not in workloads.installed() else x.lower()
+            for x, inputs, name in zip(values["params"], values["inputs"], values["workload"], strict=True)
+        ],
         "machine": list(map(machines.get, values["machine"])),
         "requested_target": list(map(requested.get, pairs)),
     }
@@ -67,6 +74,7 @@ def accept(table: Table) -> Sheet:
     except BadCell as error:
         raise BadInput(f"{table.where} {table.labels[error.position]}: {error}") from None
     rows = list(map(Row._make, zip(*(values[name] for name in COLUMNS), strict=True)))
+    rows = [from_format_1(row) if row.format < 2 or "role" not in found else row for row in rows]
     kept = _latest(rows) if "turns_s" in found else range(len(rows))
     extras = {name: [column[at] for at in kept] for name, column in found.items() if name not in COLUMNS}
     checks.warn_of_headings(table.header_place, list(found))

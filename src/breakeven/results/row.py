@@ -9,12 +9,23 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from breakeven.core.cases import parse_shape
 from breakeven.core.dtypes import parse_dtype
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Target
+from breakeven.workloads.settings import setting
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-FORMAT = 1
+FORMAT = 2
+# A baseline is an eager model that has faster variants. A health check is of a duplicate device.
+# A screened setting has had only brief turns so far, and a dropped one gets no more. A probe measures a peak.
+BASELINE, HEALTH_CHECK, SCREENED, DROPPED, PROBE = ROLES = (
+    "baseline",
+    "health_check",
+    "screened",
+    "dropped",
+    "probe",
+)
 STATUSES = ("ok", "inaccurate", "unsupported", "out_of_memory", "timeout", "failed")
 SOURCES = ("measured", "published", "estimated")
 REQUIRED = ("workload", "shape", "dtype", "target", "scope", "median_s")
@@ -51,6 +62,8 @@ class Row(NamedTuple):
     error: float | None = None
     error_limit: float | None = None
     note: str = ""
+    cause: str = ""
+    role: str = ""
     suspect: str = ""
     flops: int | None = None
     skipped_share: float | None = None
@@ -67,6 +80,7 @@ class Row(NamedTuple):
     energy_meters: str = ""
     clock_mhz: float | None = None
     power_watts: float | None = None
+    throttling: str = ""
     threads: int | None = None
     device_name: str = ""
     device_memory_bytes: int | None = None
@@ -97,10 +111,14 @@ class Row(NamedTuple):
         """Return the size of a copy or of a collective, whose shape counts its elements."""
         return self.size * parse_dtype(self.dtype).itemsize
 
-    def param(self, key: str) -> int:
-        """Return a number from `params`, or 0 if the row has none."""
-        text = split_pairs(self.params).get(key, "")
-        return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
+    @property
+    def axes(self) -> Params:
+        return Params.parse(self.params)
+
+    @property
+    def setting(self) -> Params:
+        """Return its values on the user's own axes. Only rows of the user's code state their `inputs`."""
+        return setting(self.axes) if self.params and self.inputs else NO_PARAMS
 
     @property
     def order(self) -> tuple[Any, ...]:

@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow
-import pyarrow.csv
 from charset_normalizer import CharsetMatch
 
-from breakeven.core.cases import SCOPES
 from breakeven.core.errors import BadInput, shortened
 from breakeven.results.row import COLUMNS, REQUIRED
 
@@ -22,7 +20,7 @@ Columns: TypeAlias = dict[str, Any]  # pyarrow arrays by column name, in which a
 Record: TypeAlias = tuple[int, list[str]]  # a line's number and its cells
 
 DELIMITERS = ",;\t|"
-MAX_TITLE_LINES = 20
+MAX_TITLE_LINES, BATCH_LINES = 20, 2000
 
 
 class Table(NamedTuple):
@@ -62,32 +60,6 @@ def _records(path: Path, lines: Iterable[str], skipped: int, delimiter: str) -> 
         raise BadInput(f"{path}, line {number + 1}: damaged quoting, or a cut line ({error})") from None
 
 
-def _read_rectangle(contents: CharsetMatch, skipped: int, delimiter: str, names: list[str]) -> Columns | None:
-    """Let pyarrow split the cells. Return None unless every line holds exactly one row of results."""
-    # pyarrow forgives a stray quote, which can swallow lines. So each must be in a quoted cell on one line.
-    edge = re.escape(delimiter) + r"\r\n"
-    quoted_cells = re.findall(rf'"(?<![^{edge}]")(?:[^"\r\n]|"")*+"(?![^{edge}])'.encode(), contents.raw)
-    if b"".join(quoted_cells).count(b'"') != contents.raw.count(b'"'):
-        return None
-    positions = list(map(str, range(len(names))))
-    try:
-        table = pyarrow.csv.read_csv(
-            pyarrow.BufferReader(contents.raw),
-            pyarrow.csv.ReadOptions(column_names=positions, skip_rows=skipped, encoding=contents.encoding),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(positions, pyarrow.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pyarrow.ArrowInvalid:
-        return None
-    columns = dict(zip(names, table.columns, strict=True))
-    scopes = {(each or "").strip().lower() for each in columns["scope"].unique().to_pylist()}
-    return columns if scopes <= {*SCOPES} else None  # otherwise there may be a blank line, or another header
-
-
 def header_names(place: str, headings: Iterable[object]) -> list[str]:
     """Return the columns that the headings name. Raise BadInput if one is lacking or repeats."""
     names = [column_name(str(each)) for each in headings]
@@ -102,21 +74,17 @@ def header_names(place: str, headings: Iterable[object]) -> list[str]:
     return names
 
 
-def _joined_lines(where: str, names: list[str], records: Iterable[Record]) -> dict[int, dict[str, str]]:
-    """Return each line's cells by column. Where files were joined, each has its own header."""
-    lines = {}
+def _lines(where: str, names: list[str], records: Iterable[Record]) -> Iterator[tuple[list[str], Record]]:
+    """Yield each line of results with its header. Where files were joined, each has its own."""
     for number, cells in records:
-        if (
-            any("workload" in cell.lower() for cell in cells)
-            and len({*map(column_name, cells)} & {*REQUIRED}) > 3
-        ):
+        text = "".join(cells)
+        if "workload" in text.lower() and len({*map(column_name, cells)} & {*REQUIRED}) > 3:
             names = header_names(f"{where} {number}", cells)
-        elif "".join(cells).strip():
+        elif text.strip():
             if any(names[len(cells) :]) or any(cells[len(names) :]):
                 cause = f"{len(cells)} cells under {len(names)} headings: the line is cut or damaged"
                 raise BadInput(f"{where} {number}: {cause}")
-            lines[number] = dict(zip(names, cells, strict=False))
-    return lines
+            yield names, (number, cells)
 
 
 def read_table(path: Path, contents: CharsetMatch) -> Table:
@@ -135,12 +103,12 @@ def read_table(path: Path, contents: CharsetMatch) -> Table:
     start, header = next(records)
     where, machine = f"{path}, line", Path(path.name.removesuffix(".gz")).stem
     names = header_names(f"{where} {start}", header)
-    if columns := _read_rectangle(contents, start, delimiter, names):
-        numbers: Sequence[int] = range(start + 1, start + 1 + len(columns["scope"]))
-    else:
-        # Only the csv module can say on which line a fault is.
-        lines = _joined_lines(where, names, records)
-        names = list(dict.fromkeys(itertools.chain(names, *lines.values())))
-        columns = as_columns(names, ([cells.get(name, "") for name in names] for cells in lines.values()))
-        numbers = list(lines)
+    parts, numbers = [pyarrow.table(as_columns(names, []))], list[int]()
+    for heading, lines in itertools.groupby(_lines(where, names, records), lambda pair: pair[0]):
+        # Python's strings take far more memory than pyarrow's.
+        while batch := [record for _, record in itertools.islice(lines, BATCH_LINES)]:
+            parts.append(pyarrow.table(as_columns(heading, (cells for _, cells in batch))))
+            numbers += [number for number, _ in batch]
+    joined = pyarrow.concat_tables(parts, promote_options="default")
+    columns = dict(zip(joined.column_names, joined.columns, strict=True))
     return Table(machine, columns, where, numbers, delimiter != ",", f"{where} {start}")

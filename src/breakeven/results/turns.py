@@ -15,6 +15,7 @@ from typing import TypeAlias
 from breakeven.results.row import split_pairs
 
 Turns: TypeAlias = Mapping[str, Sequence[float]]  # the times of each pass, by the key of its race
+Frozen: TypeAlias = tuple[tuple[str, tuple[float, ...]], ...]
 
 _TIME = r"(?:nan|0\.0{0,9}[1-9][0-9]{0,19}|[1-9][0-9]{0,9}(?:\.[0-9]{1,19})?(?:e[+-][0-9]{2})?)"
 _PASS = rf"[0-9a-z]+={_TIME}(?: {_TIME})*"
@@ -35,24 +36,28 @@ def parse_turns(text: str) -> Turns:
     return {key: list(map(float, times.split())) for key, times in split_pairs(text).items()}
 
 
+def frozen(turns: Turns) -> Frozen:
+    return tuple((key, tuple(times)) for key, times in turns.items())
+
+
 def counted(times: Sequence[float]) -> list[float]:
     """Return the times without the turns that stalled."""
     return [each for each in times if not math.isnan(each)]
 
 
-def best_turns(text: str) -> list[float]:
+def best_turns(turns: Turns) -> list[float]:
     """Return the shortest turn of each pass."""
-    return [min(times) for times in map(counted, parse_turns(text).values()) if times]
+    return [min(times) for times in map(counted, turns.values()) if times]
 
 
 @functools.lru_cache(maxsize=4096)
-def paired_log_ratios(first: str, second: str) -> tuple[float, ...]:
+def paired_log_ratios(first: Frozen, second: Frozen) -> tuple[float, ...]:
     """Return one number for each race that two rows shared.
 
     It is the median, over the rounds, of the logarithm of the second row's time over the first's.
     """
-    theirs, found = parse_turns(second), []
-    for key, times in parse_turns(first).items():
+    theirs, found = dict(second), []
+    for key, times in first:
         if ratios := counted([b / a for a, b in zip(times, theirs.get(key, ()), strict=False)]):
             found.append(median(map(math.log, ratios)))
     return tuple(found)

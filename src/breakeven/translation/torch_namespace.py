@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from breakeven.core.arrays import Array
-from breakeven.translation.rebinding import Rebinder
+from breakeven.core.rebinding import Rebinder
 
 ALIASES = {"copy": "clone", "power": "pow", "max": "amax", "min": "amin"}
 CONSTRUCTORS = ("empty", "eye", "linspace", "logspace", "ones", "zeros")

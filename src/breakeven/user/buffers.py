@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from breakeven.backends.base import Backend
-from breakeven.core.arrays import MALLOC_OFFSET, Array, HostArray, empty_at
+from breakeven.core.arrays import Array, HostArray, host_copy
 from breakeven.user import variation
 from breakeven.user.variation import Part, Variation
 
@@ -17,15 +17,6 @@ _generator = random.Random()
 new_seed = _generator.random
 
 Step = Callable[[], object]
-
-
-def host_copy(source: HostArray) -> HostArray:
-    """Return a copy that has the layout of the original, and the alignment of a user's large array."""
-    axes = sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis]))
-    flat = empty_at(MALLOC_OFFSET, source.size, source.dtype)
-    copy = flat.reshape([source.shape[axis] for axis in axes]).transpose([*map(axes.index, range(len(axes)))])
-    copy[...] = source
-    return copy
 
 
 class InputBuffer:

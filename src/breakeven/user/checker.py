@@ -11,10 +11,10 @@ import numpy as np
 from breakeven.core.arrays import HostArray
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import one_line
+from breakeven.core.trees import filled, leaves
 from breakeven.user.arguments import is_integral, widened
 from breakeven.user.footprint import differs
 from breakeven.user.reference import UserCaseData, as_real
-from breakeven.user.trees import filled, leaves
 from breakeven.workloads import accuracy
 from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 
@@ -39,6 +39,10 @@ def _error(output: HostArray, exact: HostArray) -> float:
     Integers may be indices, where a large difference is no worse than a small one. Their error is therefore
     at most the share of the elements that differ.
     """
+    if exact.dtype == np.float64 and exact.size:  # most outputs need none of the care below, which is slow
+        squares = float(np.einsum("i,i", exact.reshape(-1), exact.reshape(-1)))
+        if 1e-100 < squares < math.inf and (distance := accuracy.squared_distance(output, exact)) < math.inf:
+            return math.sqrt(distance / squares)
     actual, expected = output.astype(np.float64).reshape(-1), exact.astype(np.float64).reshape(-1)
     differing, finite = differs(actual, expected), np.isfinite(expected)
     if not (np.isfinite(actual) == finite).all() or differing[~finite].any():

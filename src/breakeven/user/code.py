@@ -1,9 +1,10 @@
 """Describe one version of a user's function, and call it on a library's arrays."""
 
 import contextlib
+import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -11,18 +12,21 @@ import numpy as np
 
 from breakeven.backends import registry
 from breakeven.backends.base import Backend
+from breakeven.backends.translator import Translator
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.dtypes import FLOAT64
-from breakeven.core.errors import BadInput
+from breakeven.core.errors import BadInput, UserCodeError
+from breakeven.core.params import Params
+from breakeven.core.rebinding import references
 from breakeven.core.targets import Target
-from breakeven.translation.rebinding import reach
+from breakeven.core.trees import leaves, skeleton
+from breakeven.devices import installed_specs
 from breakeven.user import counting
 from breakeven.user.arguments import Slot, host_array, returning_inputs, with_arguments
-from breakeven.user.errors import UserCodeError
 from breakeven.user.pickled import Pickled
 from breakeven.user.reruns import Returned
-from breakeven.user.trees import leaves, skeleton
 from breakeven.workloads.runnable import FlopCount
+from breakeven.workloads.settings import Choices
 
 # These libraries run on any CPU, so code for one of them can be its own float64 reference.
 LIBRARIES = ("numpy", "torch", "jax")
@@ -34,15 +38,34 @@ class Code(NamedTuple):
     function: Pickled
     takes_xp: bool
     is_translated: bool  # it was written for numpy, and runs on every library
+    choices: Choices
+
+    def with_setting(self, params: Params) -> "Code":
+        """Return the code with its keywords given. One that `params` lack gets its first value."""
+        if not self.choices:
+            return self
+        keywords = {name: params.get(name, values[0]) for name, values in self.choices.items()}
+        return self._replace(
+            function=Pickled(functools.partial(self.function.contents, **keywords)), choices={}
+        )
 
 
-def parameter_names(function: Callable[..., Any], count: int, takes_xp: bool) -> list[str] | None:
+def parameter_names(
+    function: Callable[..., Any], count: int, takes_xp: bool, keywords: Iterable[str] = ()
+) -> list[str] | None:
     """Return the parameters that would get this many inputs, or None if the function cannot take them."""
     with contextlib.suppress(TypeError, ValueError):
         signature, first = inspect.signature(function), 1 if takes_xp else 0
-        signature.bind(*range(first + count))
+        signature.bind(*range(first + count), **dict.fromkeys(keywords))
         return list(signature.parameters)[first : first + count]
     return None
+
+
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        inspect.signature(function).bind_partial(**{name: None})
+        return True
+    return False
 
 
 def may_take(function: Callable[..., Any], count: int) -> bool:
@@ -66,7 +89,7 @@ def foreign_libraries(code: Code, own: str) -> Iterator[str]:
     """Yield the other array libraries that the code may hand its work to. Call this once it has run."""
     if own == "numba" or (code.is_translated and own != "numpy"):
         return
-    values, names = reach(code.function.contents)
+    values, names = references(code.function.contents)
     used = {
         str(x.__name__ if isinstance(x, ModuleType) else getattr(type(x), "__module__", "")).partition(".")[0]
         for x in values
@@ -74,7 +97,7 @@ def foreign_libraries(code: Code, own: str) -> Iterator[str]:
     if own == "torch" and "numpy" in names:
         yield "numpy"
     # Code may name a library in a branch that it does not take, and has then not imported it.
-    imported = {spec.library for spec in registry.specs()} & sys.modules.keys()
+    imported = {spec.library for spec in installed_specs()} & sys.modules.keys()
     yield from sorted(imported & (used | names) - {own, "numpy"})
 
 
@@ -82,11 +105,11 @@ def counts_on_64_bits(code: Code, has_integers: bool) -> bool:
     """Return whether the code names a 64-bit dtype, or adds integers up. jax would narrow both in silence."""
     names = {"float64", "int64", "uint64", "complex128"}
     names |= {"accumulate", "cumprod", "cumsum", "prod", "reduce", "sum"} if has_integers else set()
-    return bool(names & reach(code.function.contents).names)
+    return bool(names & references(code.function.contents).names)
 
 
 def operation(
-    code: Code, backend: Backend, slots: Sequence[Slot], changed: Sequence[int], hosts: Sequence[HostArray]
+    code: Code, backend: Translator, slots: Sequence[Slot], changed: Sequence[int], hosts: Sequence[HostArray]
 ) -> Operation:
     """Return the code as an operation on the back end's arrays."""
     function = code.function.contents
@@ -126,7 +149,7 @@ def _in_float64(library: str) -> Iterator[Backend]:
     if library != "torch":
         yield backend
         return
-    from breakeven.user.precision import InFloat64
+    from breakeven.torch_models.precision import InFloat64
 
     with backend.xp.no_grad(), InFloat64():
         yield backend

@@ -2,10 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from breakeven.core.arrays import HostArray
+from breakeven.torch_models.calls import unfused_attention
 from breakeven.user.skipped_work import shares_that_run
 from breakeven.workloads.runnable import FlopCount
 
@@ -115,22 +116,6 @@ def jax_flops(program: Callable[..., Any], arrays: Sequence[HostArray]) -> FlopC
         flops = round(counter.program(jaxpr))
     note = NOMINAL.format(" or ".join(counter.nominal)) if flops and counter.nominal else ""
     return FlopCount(flops or None, note, _skipped_share(jaxpr))
-
-
-@contextlib.contextmanager
-def unfused_attention() -> Iterator[None]:
-    """Turn off the fused operation that runs a whole transformer layer.
-
-    torch's FLOP counter and tracer cannot see into that operation.
-    """
-    import torch
-
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def torch_flops(call: Callable[[], object]) -> FlopCount:

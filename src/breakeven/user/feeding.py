@@ -78,6 +78,29 @@ class Feeder:
             for at, source in enumerate(self.sources)
         ]
 
+    def renewed_copy(self, on_host: Callable[[HostArray], HostArray] | None = None) -> list[InputBuffer]:
+        """Return buffers as `buffers` does, but share none with it, and give them values of their own."""
+        copy = [
+            self._buffer(at, on_host(x) if on_host and at not in self.staying else None)
+            for at, x in enumerate(self.sources)
+        ]
+        self.renew(copy)
+        return copy
+
+    def renew(self, buffers: Sequence[InputBuffer]) -> None:
+        """Give the buffers their values for a much later call."""
+        self.learn()
+        self.backend.wait_for_device(())
+        seed = new_seed()
+        for at, buffer in enumerate(buffers):
+            self._renew(at, buffer, seed)
+        self.backend.wait_for_device([each.array for each in buffers if each.array is not None])
+
+    def work_on(self, renewed: Sequence[InputBuffer]) -> Operation:
+        """Return the work of a call on these buffers. Only a watched or a checked call has them touched."""
+        self.learn()
+        return self.prepare(renewed if self._fixed or not self._has_learnt else ())
+
     @contextlib.contextmanager
     def fixed(self, values: Sequence[HostArray]) -> Iterator[None]:
         """Give the calls in this context these inputs. Of several launches, only the last gets them."""

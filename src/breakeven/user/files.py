@@ -15,12 +15,12 @@ from typing import TypeVar
 import numpy as np
 
 from breakeven import workloads
-from breakeven.core.errors import BadInput, unknown
+from breakeven.core.errors import BadInput, describe_with_line, unknown
 from breakeven.core.files import user_path
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied
 from breakeven.core.source_tree import SourceTree
-from breakeven.user.errors import describe_with_line
-from breakeven.user.workload import DECLARED, REDECLARED, UserWorkload
+from breakeven.user.workload import REDECLARED, UserWorkload
+from breakeven.workloads import DECLARED
 from breakeven.workloads.store import SEED
 
 T = TypeVar("T")

@@ -1,38 +1,48 @@
 """Implement `@be.workload`, which makes an array function into a workload."""
 
+import contextlib
 import inspect
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from breakeven.backends import registry
-from breakeven.backends.base import CodeNeeds
 from breakeven.backends.numpy_backend import NumpyCpu
+from breakeven.backends.translator import CodeNeeds
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape
-from breakeven.core.errors import BadInput, unknown
+from breakeven.core.errors import BadInput, UserCodeError, describe_with_line, unknown
+from breakeven.core.params import NO_PARAMS, Params, Value
+from breakeven.core.rebinding import references
 from breakeven.core.targets import Target
-from breakeven.translation.rebinding import reach
+from breakeven.core.trees import leaves, skeleton
 from breakeven.user import code
 from breakeven.user.arguments import Inputs, Slot, flattened, host_array, parse_value, with_arguments
 from breakeven.user.checker import UserChecker
 from breakeven.user.code import Code
-from breakeven.user.errors import UserCodeError, describe_with_line
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.inputs import Input, parse_input, parse_shapes
 from breakeven.user.pickled import Pickled
 from breakeven.user.reference import UserCaseData
 from breakeven.user.reruns import Returned
-from breakeven.user.trees import leaves, skeleton
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
+from breakeven.workloads import settings
+from breakeven.workloads.axes import Axis
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.spec import ANY_LIBRARY
 from breakeven.workloads.store import CaseData
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 RANDOM_HINT = "each library draws its own random numbers: give reference= and error_limit=, or error="
+SETTING_HINT = (
+    "the reference is the first setting that runs, which may be the wrong one: reference= gives another"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,16 +54,19 @@ class Function(UserWorkload):
     plain: Code  # the function that `@be.workload` decorates
     reference: Pickled | None
     error: Pickled | None
+    _reference_settings: dict[Shape, Params] = field(default_factory=dict, init=False)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.plain.function.contents(*arguments, **keywords)
 
-    def on(self, target: str, impl: str = "handwritten") -> Callable[[Formula], Formula]:
+    def on(
+        self, target: str, impl: str = "handwritten", *, params: Mapping[str, Any] | None = None
+    ) -> Callable[[Formula], Formula]:
         """Add an implementation for a library, or for one kind of its devices, such as "torch:cuda".
 
         It takes the inputs in the same order, with or without `xp` before them, and is checked against the
         same reference. It competes with the plain function, or replaces it on that target if `impl` is
-        "default".
+        "default". `params` are keywords to sweep. It is also swept over those of the workload that it takes.
         """
         if not isinstance(target, str):
             raise BadInput(f'name the target, as in @{self.name}.on("torch")')
@@ -62,14 +75,22 @@ class Function(UserWorkload):
             raise BadInput(f"an implementation is for a kind of device, such as {kind}, not for one")
         name, inputs = f"{self.name} on {pattern}", [each.name for each in self.parameters]
 
+        own = settings.parse_choices(params, inputs)
+
         def register(function: Formula) -> Formula:
-            with_xp, ordinary = (code.parameter_names(function, len(inputs), x) for x in (True, False))
+            shared = {key: x for key, x in self.plain.choices.items() if code.takes_keyword(function, key)}
+            choices = _taken(function, name, {**shared, **own})
+            with_xp, ordinary = (
+                code.parameter_names(function, len(inputs), x, choices) for x in (True, False)
+            )
             takes_xp = set(with_xp or ()) == set(inputs) or (ordinary or [""])[0] == "xp"
             if (names := with_xp if takes_xp else ordinary) is None:
-                raise code.wrong_signature(function, name, inputs, False)
+                raise code.wrong_signature(function, name, [*inputs, *choices], False)
             if set(names) == set(inputs) and names != inputs:
                 raise BadInput(f"{name} must take its inputs in the order {', '.join(inputs)}")
-            self.implementations[str(pattern), parse_name(impl)] = Code(Pickled(function), takes_xp, False)
+            self.implementations[str(pattern), parse_name(impl)] = Code(
+                Pickled(function), takes_xp, False, choices
+            )
             return function
 
         return register
@@ -116,8 +137,31 @@ class Function(UserWorkload):
         values = [self._input(each, shape) for each in self.parameters]
         return flattened(values, [each.name in self.resident_names for each in self.parameters])
 
+    def choices(self, target: Target, impl: str) -> settings.Choices:
+        return version.choices if (version := self.implementation(target, impl)) else {}
+
+    def own_axes(self) -> list[Axis]:
+        declared = defaultdict[str, list[Value]](list)
+        for version in self.implementations.values():
+            for name, values in version.choices.items():
+                declared[name] += values
+        return list(itertools.starmap(settings.axis, declared.items()))
+
+    def _as_reference(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Code:
+        """Return the plain function with the first of its settings that can run at this shape."""
+        if self.plain.choices and shape not in self._reference_settings:
+            self._reference_settings[shape] = NO_PARAMS  # if none runs, the first one's error is reported
+            for each in settings.combinations(self.name, self.plain.choices):
+                with contextlib.suppress(Exception):
+                    copies = list(map(np.copy, arrays))
+                    code.result_in_float64(self.plain.with_setting(each), self.library, slots, copies)
+                    self._reference_settings[shape] = each
+                    break
+        return self.plain.with_setting(self._reference_settings.get(shape, NO_PARAMS))
+
     def exact(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Returned:
-        return code.returned(code.result_in_float64(self.plain, self.library, slots, arrays), self.library)
+        plain = self._as_reference(shape, slots, arrays)
+        return code.returned(code.result_in_float64(plain, self.library, slots, arrays), self.library)
 
     @property
     def has_reference(self) -> bool:
@@ -129,7 +173,7 @@ class Function(UserWorkload):
 
     @property
     def has_versions(self) -> bool:
-        return any(each is not self.plain for each in self.implementations.values())
+        return any(each is not self.plain or each.choices for each in self.implementations.values())
 
     def truth(self, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Returned | None:
         if not self.reference:
@@ -150,15 +194,17 @@ class Function(UserWorkload):
         if (
             self.library == "numpy"
             and not self.has_own_check
-            and "random" in reach(self.plain.function.contents).names
+            and "random" in references(self.plain.function.contents).names
         ):
             checker.hint = RANDOM_HINT
+        elif self.plain.choices and impl == "default" and not self.has_reference:
+            checker.hint = SETTING_HINT
         return checker
 
     def flops(
         self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray], changed: Sequence[int]
     ) -> FlopCount:
-        return code.flops(self.plain, self.library, slots, arrays, changed)
+        return code.flops(self._as_reference(shape, slots, arrays), self.library, slots, arrays, changed)
 
     def remarks(self, target: Target, impl: str) -> list[str]:
         others = code.foreign_libraries(self.implementation(target, impl), target.library)
@@ -183,10 +229,20 @@ class Function(UserWorkload):
         needs = CodeNeeds(version.is_translated, data.needs_int64 or is_wide)
         return registry.adapter(target).running_user_code(target, data.case.dtype, needs)
 
-    def operation(self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray]) -> Operation:
-        return code.operation(
-            self.implementation(backend.target, impl), backend, data.slots, data.changed, hosts
-        )
+    def operation(
+        self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray], params: Params
+    ) -> Operation:
+        version = self.implementation(backend.target, impl).with_setting(params)
+        return code.operation(version, backend, data.slots, data.changed, hosts)
+
+
+def _taken(function: Callable[..., Any], name: str, choices: settings.Choices) -> settings.Choices:
+    """Return the choices, if the function takes them all and they are not too many."""
+    for key in choices:
+        if not code.takes_keyword(function, key):
+            raise BadInput(f"{name} has the param {key}, so it must take a keyword of that name")
+    settings.combinations(name, choices)
+    return choices
 
 
 def _parse_library(given: object) -> str:
@@ -212,6 +268,7 @@ def workload(
     library: str | None = None,
     reference: Callable[..., Any] | None = None,
     error: Callable[[Any, Any], float] | None = None,
+    params: Mapping[str, Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Function]:
     """Make a workload of a function of the `inputs`.
 
@@ -224,6 +281,9 @@ def workload(
 
     `reference(*inputs)` gives the right answer, and `error(output, truth)` measures how far off an output is.
     `error_limit` is one number, or a dict by dtype.
+
+    `params`, such as {"block": [16, 64]}, are keywords of the function. Each combination is checked against
+    the first, and they compete.
     """
     if not (isinstance(inputs, Mapping) and inputs):
         raise BadInput("inputs must be a dict, as in @be.workload(inputs={'x': 'n d'}, shapes=['16x256'])")
@@ -236,13 +296,18 @@ def workload(
     takes_xp, written_for = library is None, _parse_library("numpy" if library is None else library)
     truth = _parse_function("reference=", reference, len(parsed), ", ".join(parsed))
     measure = _parse_function("error=", error, 2, "output, truth")
+    choices = settings.parse_choices(params, parsed)
 
     def decorate(function: Callable[..., Any]) -> Function:
         workload_name = parse_name(getattr(function, "__name__", function) if name is None else name)
-        if set(names := code.parameter_names(function, len(parsed), takes_xp) or ()) != parsed.keys():
-            raise code.wrong_signature(function, workload_name, [*parsed], takes_xp)
+        _taken(function, workload_name, choices)
+        if (
+            set(names := code.parameter_names(function, len(parsed), takes_xp, choices) or ())
+            != parsed.keys()
+        ):
+            raise code.wrong_signature(function, workload_name, [*parsed, *choices], takes_xp)
         source = getattr(inspect.unwrap(function), "__code__", None)
-        plain = Code(Pickled(function), takes_xp, written_for == "numpy")
+        plain = Code(Pickled(function), takes_xp, written_for == "numpy", choices)
         return Function(
             name=workload_name,
             axes="x".join(size.upper() for size in sizes or ("size",) * len(all_shapes[0])),

@@ -12,6 +12,7 @@ from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.core.arrays import HostArray
 from breakeven.core.dtypes import FLOAT64
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Target
 from breakeven.user.arguments import widened
 from breakeven.user.function import Function
@@ -44,11 +45,13 @@ class Trial(NamedTuple):
     limit: float
 
 
-def _error(workload: Function, target: Target, impl: str, data: UserCaseData) -> float:
+def _error(
+    workload: Function, target: Target, impl: str, data: UserCaseData, params: Params = NO_PARAMS
+) -> float:
     """Return the error of one call on the data's inputs."""
     inputs, dtype = [each.load() for each in data.streams], data.case.dtype
     with workload.running(target, impl, data), np.errstate(all="ignore"):
-        bound = workload.bind(registry.adapter(target)(target, dtype), impl, data, inputs, 1)
+        bound = workload.bind(registry.adapter(target)(target, dtype), impl, data, inputs, 1, params)
         request = bound.request()
         with bound.on_checked_inputs():
             outputs = bound.captured(request.run(), is_fetched=True).outputs
@@ -68,7 +71,7 @@ def _with_inputs(
 
 def trials(store: ArrayStore, data: UserCaseData) -> Iterator[Trial]:
     """Yield the harder forms of a case's inputs. The plain function runs on the CPU, in the case's dtype."""
-    workload = workloads.find(data.case.workload)
+    workload = workloads.of(data.case)
     plain = replace(workload, implementations={(workload.library, "default"): workload.plain})
     inputs = [widened(each.load()) for each in data.streams]
     movable = [at for at, x in enumerate(inputs) if at not in data.output_buffers and has_fractions(x)]
@@ -81,13 +84,13 @@ def trials(store: ArrayStore, data: UserCaseData) -> Iterator[Trial]:
                 yield Trial(description, harder, limit)
 
 
-def parting_note(target: Target, impl: str, found: Sequence[Trial]) -> str:
+def parting_note(target: Target, impl: str, params: Params, found: Sequence[Trial]) -> str:
     """Say on which of the harder inputs the version parts from the plain function, or return ""."""
     partings = []
     for trial in found:
-        workload = workloads.find(trial.data.case.workload)
+        workload = workloads.of(trial.data.case)
         try:
-            if (error := _error(workload, target, impl, trial.data)) <= trial.limit:
+            if (error := _error(workload, target, impl, trial.data, params)) <= trial.limit:
                 continue
             how = f"an error of {error:.2g}" if math.isfinite(error) else "NaN or infinity"
         except Exception as fault:

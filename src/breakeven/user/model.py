@@ -6,37 +6,29 @@ import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from breakeven.core.arrays import Array, HostArray, Operation
 from breakeven.core.cases import Case, Shape, parse_count
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, TF32, DType
-from breakeven.core.errors import BadInput, unknown
+from breakeven.core.errors import BadInput, UserCodeError, unknown
+from breakeven.core.params import Params
 from breakeven.core.targets import Target
-from breakeven.core.variants import EAGER_NOTE, VARIANTS
+from breakeven.core.trees import map_arrays
+from breakeven.results.row import BASELINE
+from breakeven.results.variants import VARIANTS
+from breakeven.torch_models.calls import OPTIMIZERS, Example, tensors, weight_tensors
 from breakeven.user import counting
 from breakeven.user.arguments import Inputs, Slot, flattened, parse_value, with_arguments
-from breakeven.user.errors import UserCodeError
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.pickled import Pickled
 from breakeven.user.reference import UserCaseData
 from breakeven.user.reruns import Returned
-from breakeven.user.trees import leaves, map_arrays
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 from breakeven.workloads.runnable import FlopCount
 
-OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}  # with their names in torch.optim
 # Dynamic int8 rounds every layer's inputs to 7 bits, with one scale for each tensor.
 INT8_ERROR_LIMIT = 0.1
-
-
-def tensors(tree: Any) -> list[Array]:
-    """Return the arrays within nested containers, without the other values."""
-    return [leaf for leaf in leaves(tree) if hasattr(leaf, "shape")]
-
-
-def weight_tensors(module: Any) -> list[Array]:
-    return [*module.parameters(), *module.buffers()]
 
 
 def _is_scripted(module: Any) -> bool:
@@ -44,42 +36,16 @@ def _is_scripted(module: Any) -> bool:
 
 
 def _on_cpu(module: Any) -> Any:
-    from breakeven.user import precision
+    from breakeven.torch_models import precision
 
     return precision.map_tensors(precision.copied(module), lambda tensor: tensor.cpu())
-
-
-class Example(NamedTuple):
-    """Holds the arguments of one call of the model."""
-
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-
-    def result(self, module: Any, inputs: Iterable[Array]) -> Any:
-        """Call the module with `inputs` in place of the example's tensors, and return what it returns."""
-        remaining = iter(inputs)
-        arguments, keywords = map_arrays(lambda _: next(remaining), self)
-        return module(*arguments, **keywords)
-
-    def call(self, module: Any, inputs: Iterable[Array]) -> list[Array]:
-        """Call the module as `result` does, and return the output tensors."""
-        return tensors(self.result(module, inputs))
-
-    def argument_names(self, module: Any) -> list[str]:
-        """Return, for each tensor, the name of the argument that holds it."""
-        if schema := getattr(module.forward, "schema", None):  # TorchScript has no signature
-            parameters = [each.name for each in schema.arguments[1:]]
-        else:
-            parameters = list(inspect.signature(module.forward).parameters)
-        names = itertools.chain(parameters, itertools.repeat(""))
-        named = [*zip(names, self.arguments, strict=False), *sorted(self.keywords.items())]
-        return [name for name, tree in named for _ in tensors(tree)]
 
 
 @functools.lru_cache(maxsize=1)
 def _converted(module: Pickled, storage: str, is_trained: bool) -> Any:
     """Return a copy of the module in this dtype, set up for inference or for a training step."""
-    from breakeven.user import precision, training, variants
+    from breakeven.torch_models import precision, training
+    from breakeven.user import variants
 
     if variants.is_quantized(module.contents) and storage == FLOAT64.storage:
         if variants.is_quantized(duplicate := variants.dequantized(module.contents)):
@@ -99,7 +65,8 @@ def _converted(module: Pickled, storage: str, is_trained: bool) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _exported(model: "Model", case: Case) -> bytes:
-    from breakeven.user import precision, variants
+    from breakeven.torch_models import precision
+    from breakeven.user import variants
 
     module = precision.copied(_converted(model.module, case.dtype.storage, False))
     example, dtype = model.example(case.shape), getattr(sys.modules["torch"], case.dtype.storage)
@@ -111,6 +78,8 @@ def _exported(model: "Model", case: Case) -> bytes:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(UserWorkload):
     """Wraps a torch module as a workload. Its shape is the batch size, and each size has an example call."""
+
+    takes_all_its_data = False
 
     module: Pickled
     examples: dict[int, Pickled]
@@ -166,7 +135,7 @@ class Model(UserWorkload):
         import torch
 
         from breakeven.backends.torch_backend import TorchCpu
-        from breakeven.user import precision, training
+        from breakeven.torch_models import precision, training
 
         module, example = _converted(self.module, FLOAT64.storage, self.is_trained), self.example(shape)
         with torch.no_grad(), precision.InFloat64():
@@ -194,12 +163,15 @@ class Model(UserWorkload):
         """Put the eager model beside any variants, as they are raced in order to be compared with it."""
         return list(dict.fromkeys(["default", *named])) if named else named
 
-    def skip_reason(self, target: Target, impl: str, dtype: DType, scope: str) -> str | None:
+    def skip_reason(self, target: Target, impl: str, case: Case, scope: str) -> str | None:
         if self.is_quantized and impl != "default":
             return "the model is quantized already, and so runs only as it is"
-        if (self.is_quantized or impl == "int8") and (target.is_accelerator or dtype != FLOAT32):
+        if (self.is_quantized or impl == "int8") and (target.is_accelerator or case.dtype != FLOAT32):
             return "torch's int8 modules run only on a CPU, between float32 tensors"
-        if impl == "onnx" and dtype not in (FLOAT32, *((TF32, FLOAT16) if target.is_accelerator else ())):
+        if impl == "onnx" and case.dtype not in (
+            FLOAT32,
+            *((TF32, FLOAT16) if target.is_accelerator else ()),
+        ):
             return "ONNX Runtime is raced in float32, and on a GPU also in tf32 and float16"
         if impl == "onnx" and scope == "kernel":
             return "ONNX Runtime waits for the device within each call: use the resident scope"
@@ -210,7 +182,7 @@ class Model(UserWorkload):
 
     def impl_columns(self, case: Case, impl: str) -> dict[str, Any]:
         has_variants = impl == "default" and not (self.is_trained or self.is_quantized)
-        return super().impl_columns(case, impl) | ({"note": EAGER_NOTE} if has_variants else {})
+        return super().impl_columns(case, impl) | ({"role": BASELINE} if has_variants else {})
 
     def load(self, target: Target, impl: str, case: Case) -> None:
         """Unpack the model. A program that runs a variant starts with it exported or quantized already."""
@@ -223,8 +195,11 @@ class Model(UserWorkload):
         elif impl == "int8":
             variants.quantized(module)
 
-    def operation(self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray]) -> Operation:
-        from breakeven.user import precision, training, variants
+    def operation(
+        self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray], params: Params
+    ) -> Operation:
+        from breakeven.torch_models import precision, training
+        from breakeven.user import variants
 
         if impl == "onnx":
             return variants.onnx(_exported(self, data.case), backend)

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.base import Backend, Call, DeviceClock, TimedCall
+from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend, EventClock, calls_between_events
-from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation, host_copy
 from breakeven.core.errors import Unsupported
-from breakeven.user.buffers import InputBuffer, host_copy
+from breakeven.core.trees import leaves
+from breakeven.devices.runtime import Call, DeviceClock, TimedCall
+from breakeven.user.buffers import InputBuffer
 from breakeven.user.checker import UserChecker
 from breakeven.user.examiner import Captured, Examiner
 from breakeven.user.feeding import Feeder
 from breakeven.user.reference import is_view
-from breakeven.user.trees import leaves
 from breakeven.workloads.accuracy import AccuracyChecker, Verdict
 from breakeven.workloads.operation import BoundOperation, whole_call
+from breakeven.workloads.rotation import Rotation
 from breakeven.workloads.spec import Workload
 
 NUMBERS = frozenset[type]([bool, int, float, complex, *np.sctypeDict.values()])
@@ -43,6 +45,7 @@ class UserOperation(BoundOperation):
         self.feeder, self.examiner = feeder, examiner
         self.output, self.fetch = lambda: None, self._fetch
         self._buffers: Sequence[InputBuffer] = ()  # those of the latest timed call
+        self._used: list[list[InputBuffer]] = []  # with a cold cache, the copies that are to be renewed
         self._has_device_clock = self._is_stream_checked = self._returns_plain = False
 
     @functools.cached_property
@@ -129,6 +132,35 @@ class UserOperation(BoundOperation):
 
         return TimedCall(prepare_each if steps > 1 else prepare, steps=steps)
 
+    def _rotating(
+        self, rotation: Rotation[list[InputBuffer]], call: Callable[[Operation], Call]
+    ) -> Callable[[int], Call]:
+        """Return a step that prepares so many calls, each on the next copy of the inputs.
+
+        Renewing a copy brings it into the cache, so that is done after its call, and not before.
+        """
+
+        def prepare(count: int) -> Call:
+            for each in self._used:
+                self.feeder.renew(each)
+            self._used = [rotation.advance() for _ in range(count)]
+            *earlier, self._buffers = self._used
+            last = call(self.feeder.work_on(self._buffers))
+            launches = [self.launch([x.array for x in each], None) for each in earlier]
+
+            def calls() -> Any:
+                for launch in launches:
+                    launch()
+                return last()
+
+            return calls if launches else last
+
+        return prepare
+
+    @functools.cached_property
+    def _cold_buffers(self) -> Rotation[list[InputBuffer]]:
+        return self.rotation(self.feeder.renewed_copy, is_on_host=False)
+
     def _in_place(self, work: Operation) -> Call:
         is_finished = self._returns_plain and self.backend.synchronous
         return whole_call(work, [x.array for x in self._buffers], fetch=None if is_finished else self._finish)
@@ -138,6 +170,8 @@ class UserOperation(BoundOperation):
         return [each.array for each in self._buffers]
 
     def resident(self, inputs: Sequence[Array], out: Array) -> TimedCall:
+        if self.cold_bytes:
+            return TimedCall(functools.partial(self._rotating(self._cold_buffers, self._in_place), 1))
         return self._timed(self._buffers, self._in_place, self.repeat)
 
     def device_clock(
@@ -150,13 +184,16 @@ class UserOperation(BoundOperation):
                 work = feeder.prepare(buffers)
             with_out = functools.wraps(work)(lambda *arrays: work(*arrays[:-1]))
             return backend.device_clock(with_out, [x.array for x in buffers], None, self.repeat, seconds)
+
+        def queued(work: Operation) -> Call:
+            return whole_call(work, [each.array for each in self._buffers])
+
+        if self.cold_bytes:
+            launches = self._rotating(self._cold_buffers, queued)
+            return backend.queue_clock(launches, seconds, len(self._cold_buffers.copies) // 4)
         # Each call between two events has inputs of its own. Together they must still fit the cache.
         fitting = cache_bytes // 2 // max(1, self.repeat * feeder.renewed_bytes())
         calls = max(1, min(calls_between_events(self.repeat, seconds), fitting))
-
-        def queued(work: Operation) -> Call:
-            return whole_call(work, [each.array for each in buffers])
-
         return EventClock(backend, self._timed(buffers, queued, calls * self.repeat), calls)
 
     def _on_host(self, buffers: Sequence[InputBuffer]) -> None:
@@ -165,13 +202,15 @@ class UserOperation(BoundOperation):
         self.hosts = [each.source if each.host is None else each.host[...] for each in buffers]
 
     def request(self) -> TimedCall:
-        buffers, upload = self.feeder.buffers(host_copy), self.backend.upload
-        moving = [at for at in range(len(buffers)) if at not in self.feeder.staying]
-        if self.backend.xp is np:
-            return self._timed(buffers, self._in_place, self.repeat)
+        upload, moving = (
+            self.backend.upload,
+            [at for at in range(len(self.hosts)) if at not in self.feeder.staying],
+        )
 
         def call(work: Operation) -> Call:
-            self._on_host(buffers)
+            if self.backend.xp is np:
+                return self._in_place(work)
+            self._on_host(self._buffers)
             given = self.placed(lambda host: host)
 
             def uploaded() -> list[Array]:
@@ -182,7 +221,10 @@ class UserOperation(BoundOperation):
 
             return whole_call(work, given, None if self.takes_hosts else uploaded, fetch=self._fetch)
 
-        return self._timed(buffers, call, self.repeat)
+        if not self.cold_bytes:
+            return self._timed(self.feeder.buffers(host_copy), call, self.repeat)
+        rotation = self.rotation(lambda: self.feeder.renewed_copy(host_copy), is_on_host=True)
+        return TimedCall(functools.partial(self._rotating(rotation, call), 1))
 
     def pinned_request(self) -> TimedCall:
         self._on_host(buffers := self.feeder.buffers(self.backend.pin))
@@ -258,8 +300,9 @@ class UserOperation(BoundOperation):
 
         Work on another stream gets other inputs, or finishes too late, unless the two wait for each other.
         """
-        backend, buffers, copy = self.backend, self._buffers, self.backend.namespace().copy
+        backend, buffers = self.backend, self._buffers
         assert isinstance(backend, CudaBackend)
+        copy = backend.namespace().copy
         for each in buffers:
             each.set(each.source)
         work = self.feeder.prepare(buffers)

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import io
+import linecache
 import pickle
 import sys
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from types import ModuleType
 from typing import Any
 
 from breakeven.core.errors import BadInput, one_line
+
+TRITON_KERNELS = ("triton.runtime.jit.JITFunction", "triton.runtime.interpreter.InterpretedFunction")
+TRITON_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
 def _scripted(saved: bytes) -> Any:
@@ -26,6 +30,13 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _triton_kernel(function: Any, file: str, lines: list[str], options: dict[str, Any]) -> Any:
+    """Make a Triton kernel anew. Triton compiles its source text, which pickling leaves behind."""
+    linecache.cache[file] = sum(map(len, lines)), None, lines, file
+    function.__code__ = function.__code__.replace(co_filename=file)
+    return importlib.import_module("triton").jit(function, **options)
+
+
 def _reduced(value: Any, own_module: ModuleType | None) -> tuple[Any, ...] | None:
     """Return how to pickle what cloudpickle cannot, or None for anything else."""
     if isinstance(value, ctypes.CDLL | ctypes._CFuncPtr):  # type: ignore[attr-defined]
@@ -33,6 +44,9 @@ def _reduced(value: Any, own_module: ModuleType | None) -> tuple[Any, ...] | Non
     if isinstance(value, functools._lru_cache_wrapper):
         is_importable = sys.modules.get(value.__module__) not in (None, own_module, sys.modules["__main__"])
         return None if is_importable else (_cached, (value.__wrapped__, value.cache_parameters()))
+    if f"{type(value).__module__}.{type(value).__name__}" in TRITON_KERNELS:
+        file, options = value.fn.__code__.co_filename, {x: getattr(value, x, None) for x in TRITON_OPTIONS}
+        return _triton_kernel, (value.fn, file, linecache.getlines(file), options)
     if isinstance(value, ModuleType) and type(value) is not ModuleType:  # as in torch.backends
         name = next((key for key, each in sys.modules.items() if each is value), None)
         return (importlib.import_module, (name,)) if name else None

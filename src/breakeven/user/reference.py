@@ -12,13 +12,13 @@ import numpy as np
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT64, numpy_dtype
+from breakeven.core.errors import UserCodeError
 from breakeven.core.operands import Operand, format_operands
+from breakeven.core.trees import skeleton
 from breakeven.user.arguments import Constant, Inputs, Slot, is_integral
 from breakeven.user.cancellation import cancelled_scales, magnitude
-from breakeven.user.errors import UserCodeError
 from breakeven.user.planner import UNVARIED, Probe
 from breakeven.user.reruns import InputUse, Reruns, Returned, agree, disturbed
-from breakeven.user.trees import skeleton
 from breakeven.user.variation import Variation, has_fractions, spread
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import ArrayStore, CaseData, storage_of

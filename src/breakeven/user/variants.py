@@ -13,7 +13,7 @@ from breakeven.core import files
 from breakeven.core.arrays import Array, Operation
 from breakeven.core.dtypes import numpy_dtype
 from breakeven.core.errors import NotInstalled, Unsupported, one_line
-from breakeven.user.precision import copied
+from breakeven.torch_models.precision import copied
 
 Forward = Callable[[Any, Sequence[Array]], list[Array]]  # calls a module on these inputs
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}

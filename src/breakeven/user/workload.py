@@ -14,16 +14,18 @@ from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray, Operation
 from breakeven.core.cases import Case, Shape, spelling
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, DType, parse_dtype
-from breakeven.core.errors import BadInput, Unsupported
+from breakeven.core.errors import BadInput, Unsupported, describe_with_line
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Target
+from breakeven.devices.runtime import Runtime
 from breakeven.user.arguments import Inputs, Slot, Sparse
 from breakeven.user.checker import UserChecker
-from breakeven.user.errors import describe_with_line
 from breakeven.user.examiner import Examiner
 from breakeven.user.feeding import Feeder
 from breakeven.user.operation import UserOperation
 from breakeven.user.reference import UserCaseData, run_reference
 from breakeven.user.reruns import Returned
+from breakeven.workloads import DECLARED
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.runnable import FlopCount, RunnableWorkload
 from breakeven.workloads.spec import SweepLimits
@@ -32,7 +34,6 @@ from breakeven.workloads.store import ArrayStore, CaseData
 # These leave room for a long computation. The float32 limit is still below the error of one product in tf32.
 ERROR_LIMITS = {FLOAT64: 1e-10, FLOAT32: 1e-4, TF32: 1e-2, BFLOAT16: 5e-2, FLOAT16: 1e-2}
 
-DECLARED: dict[str, "UserWorkload"] = {}
 REDECLARED: set[str] = set()
 
 
@@ -110,7 +111,9 @@ class UserWorkload(RunnableWorkload):
         """Return the FLOPs of one call on these inputs."""
 
     @abstractmethod
-    def operation(self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray]) -> Operation:
+    def operation(
+        self, backend: Any, impl: str, data: UserCaseData, hosts: Sequence[HostArray], params: Params
+    ) -> Operation:
         """Return the code as an operation that runs on this back end."""
 
     @property
@@ -121,11 +124,6 @@ class UserWorkload(RunnableWorkload):
     @property
     def has_own_check(self) -> bool:
         """Return whether the user has said what a right answer is, so that it may vary from call to call."""
-        return False
-
-    @property
-    def has_versions(self) -> bool:
-        """Return whether the user has written any further version of the code."""
         return False
 
     def error_limit(self, dtype: DType, impl: str) -> float:
@@ -175,13 +173,19 @@ class UserWorkload(RunnableWorkload):
         return run_reference(self, case.shape, store).flops
 
     def bind(
-        self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
+        self,
+        backend: Runtime,
+        impl: str,
+        data: CaseData,
+        inputs: Sequence[HostArray],
+        repeat: int,
+        params: Params = NO_PARAMS,
     ) -> BoundOperation:
-        assert isinstance(data, UserCaseData)
+        assert isinstance(data, UserCaseData) and isinstance(backend, Backend)
         is_sparse = any(isinstance(each, Sparse) for each in data.slots)
         if data.case.dtype.is_narrow and (is_sparse or any(each.dtype.kind == "c" for each in inputs)):
             raise Unsupported(f"{'sparse' if is_sparse else 'complex'} inputs have no {data.case.dtype} form")
-        operation = self.operation(backend, impl, data, inputs)
+        operation = self.operation(backend, impl, data, inputs, params)
         is_handwritten, limit = (
             self.is_handwritten(backend.target, impl),
             self.error_limit(backend.dtype, impl),

@@ -1,12 +1,13 @@
-"""This package defines the kinds of workload, and finds the workloads that are installed."""
+"""The kinds of workload, and the workloads that are installed."""
 
 import functools
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Any
 
-from breakeven.core.cases import Shape, format_shape, parse_shape, spelling
+from breakeven.core.cases import Case, Shape, format_shape, parse_shape, spelling
 from breakeven.core.errors import BadInput, unknown
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.workloads.array import ArrayWorkload, Part
 from breakeven.workloads.operation import Arranged, SingleThreaded
 from breakeven.workloads.spec import ANY_LIBRARY, CountedWorkload, Memory, SweepLimits, Workload
@@ -14,7 +15,8 @@ from breakeven.workloads.spec import ANY_LIBRARY, CountedWorkload, Memory, Sweep
 # These are what a file in kernels/ needs to declare a workload.
 __all__ = ["ANY_LIBRARY", "Arranged", "ArrayWorkload", "Memory", "Part", "SingleThreaded", "SweepLimits"]
 
-_adopted: dict[str, Workload] = {}  # the workloads given to `adopt`, by name
+DECLARED: dict[str, Any] = {}  # the workloads that the user's code has declared in this process, by name
+_adopted: dict[tuple[str, Params], Workload] = {}  # by name and revision
 
 
 @functools.cache
@@ -37,12 +39,16 @@ def is_installed(name: str) -> bool:
 
 def adopt(workload: Workload) -> None:
     """Make the workload's name refer to it in this process, although it is not installed."""
-    _adopted[workload.name] = workload
+    _adopted[workload.name, workload.revision] = workload
 
 
-def find(name: str) -> Any:
-    """Return the workload of this name. The caller knows its kind from the job."""
-    return installed().get(name) or _adopted[name]
+def find(name: str, params: Params = NO_PARAMS) -> Any:
+    """Return the workload of this name, at the revision in `params`. The caller knows its kind."""
+    return installed().get(name) or _adopted[name, params.only("revision")]
+
+
+def of(case: Case) -> Any:
+    return find(case.workload, case.params)
 
 
 def select(names: Iterable[str], others: Iterable[str] = ()) -> list[Workload]:

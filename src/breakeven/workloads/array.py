@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import FLOAT64, DType
+from breakeven.core.params import NO_PARAMS, Params
+from breakeven.devices.runtime import Runtime
 from breakeven.workloads import accuracy
 from breakeven.workloads.accuracy import AccuracyChecker, WrongOutput
 from breakeven.workloads.operation import BoundOperation
@@ -132,7 +133,13 @@ class ArrayWorkload(CountedWorkload, RunnableWorkload):
         return stored, max(math.hypot(*norms), math.hypot(*expected))
 
     def bind(
-        self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
+        self,
+        backend: Runtime,
+        impl: str,
+        data: CaseData,
+        inputs: Sequence[HostArray],
+        repeat: int,
+        params: Params = NO_PARAMS,
     ) -> BoundOperation:
         operation = self.implementation(backend.target, impl)(backend, data.case)
         return BoundOperation(backend, self, operation, inputs, self.output(data.case.shape), repeat)

@@ -31,8 +31,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, case: Case) -> "Layout":
-        params = dict(case.params)
-        return cls(case.shape[0], params["ranks"], params.get("rank", 0), params.get("peer", 0))
+        return cls(case.shape[0], *map(case.params.count, ("ranks", "rank", "peer")))
 
     @property
     def chunk(self) -> int:

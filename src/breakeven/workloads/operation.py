@@ -5,16 +5,19 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from breakeven.backends.base import Backend, Call, DeviceClock, TimedCall, repeated
-from breakeven.core.arrays import Array, HostArray, Operation
+from breakeven.core.arrays import Array, HostArray, Operation, host_copy
 from breakeven.core.cases import Shape
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import Call, DeviceClock, Runtime, TimedCall, repeated
 from breakeven.workloads.accuracy import AccuracyChecker, Verdict
+from breakeven.workloads.rotation import Rotation
 from breakeven.workloads.spec import Memory, Workload
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class BoundOperation:
 
     def __init__(
         self,
-        backend: Backend,
+        backend: Runtime,
         workload: Workload,
         operation: Operation | SingleThreaded | Arranged,
         hosts: Sequence[HostArray],
@@ -83,6 +86,7 @@ class BoundOperation:
         self.weights: dict[int, Array] = {}  # the inputs that stay on the device, by position
         # The rows of one case may share their inputs on an accelerator, which are then uploaded only once.
         self.uploads: dict[int, Array] | None = None
+        self.cold_bytes = 0  # the size of the cache that each call must find its inputs outside of, if any
         self.stays_on_device = workload.stays_on_device
         self.ends_on_device = workload.destination == Memory.DEVICE
         self.caches_result = backend.caches_downloads and workload.destination == Memory.HOST
@@ -143,9 +147,35 @@ class BoundOperation:
         """Return a call that queues the operation `repeat` times, without waiting."""
         return repeated(self.launch(inputs, out), self.repeat)
 
+    def rotation(self, copy: Callable[[], T], is_on_host: bool) -> Rotation[T]:
+        size = sum(each.nbytes for each in self.hosts)
+        return Rotation(copy, size, self.cold_bytes, None if is_on_host else self.backend)
+
+    @functools.cached_property
+    def _cold_inputs(self) -> Rotation[Sequence[Array]]:
+        def copy() -> Sequence[Array]:
+            inputs = [self.place(host_copy(each)) for each in self.hosts]
+            return list(map(self.backend.wait, self.arrange(*inputs) if self.arrange else inputs))
+
+        return self.rotation(copy, is_on_host=False)
+
+    def _cold_launches(self, out: Array) -> Callable[[int], Call]:
+        """Return a step that prepares so many launches, each on the next copy of the inputs."""
+        queue, operation = list[Sequence[Array]](), self.operation
+        launch = self.backend.bind(lambda out: operation(*queue.pop(), out), (), out)
+
+        def prepare(count: int) -> Call:
+            queue[:] = [self._cold_inputs.advance() for _ in range(count)]
+            return repeated(launch, count)
+
+        return prepare
+
     def resident(self, inputs: Sequence[Array], out: Array) -> TimedCall:
         """Return the timed call that runs the operation `repeat` times on data in place, and waits."""
         wait = self.backend.wait
+        if self.cold_bytes:
+            prepare, fetch = self._cold_launches(out), None if self.backend.synchronous else wait
+            return TimedCall(lambda: whole_call(prepare(1), fetch=fetch))
         if self.caches_result:  # so each download gets a new array
             return TimedCall(lambda: whole_call(self.launches(self.inputs_in_place(), out), fetch=wait))
         launches = self.launches(inputs, out)
@@ -155,6 +185,10 @@ class BoundOperation:
         self, inputs: Sequence[Array], out: Array, seconds: float, cache_bytes: int
     ) -> DeviceClock:
         """Return the device's clock for `repeat` launches, which take about `seconds` by the host's."""
+        if self.cold_bytes:
+            return self.backend.queue_clock(
+                self._cold_launches(out), seconds, len(self._cold_inputs.copies) // 4
+            )
         return self.backend.device_clock(self.operation, inputs, out, self.repeat, seconds)
 
     @property
@@ -179,13 +213,19 @@ class BoundOperation:
 
     def request(self) -> TimedCall:
         """Return the timed call that uploads, runs the operation `repeat` times and fetches the result."""
-        arrange, hosts, place = self.arrange, self.hosts, self.place
+        if not self.cold_bytes:
+            return TimedCall.of(self._request(self.hosts))
+        rotation = self.rotation(lambda: list(map(host_copy, self.hosts)), is_on_host=True)
+        return TimedCall(lambda: self._request(rotation.advance()))
+
+    def _request(self, hosts: Sequence[HostArray]) -> Call:
+        arrange, place = self.arrange, self.place
 
         def placed() -> Sequence[Array]:
             return arrange(*map(place, hosts)) if arrange else [*map(place, hosts)]
 
         work, fetch = self._repeated_operation(), None if self.backend.xp is np else self.fetch
-        return TimedCall.of(whole_call(work, hosts, None if self.takes_hosts else placed, self.output, fetch))
+        return whole_call(work, hosts, None if self.takes_hosts else placed, self.output, fetch)
 
     def outputs(self, result: Any) -> list[Array]:
         """Return the arrays and numbers that a result consists of."""

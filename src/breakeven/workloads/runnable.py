@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from breakeven.backends import registry
-from breakeven.backends.base import Backend
 from breakeven.core.arrays import HostArray
 from breakeven.core.cases import Case, Shape
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import describe
+from breakeven.core.params import NO_PARAMS, Params
 from breakeven.core.targets import Target
+from breakeven.devices import installed_backends
+from breakeven.devices.runtime import Runtime
 from breakeven.workloads.accuracy import AccuracyChecker
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.spec import SweepLimits, Workload
@@ -95,17 +96,28 @@ class RunnableWorkload(Workload):
         """Return the columns that this count gives to the rows of one implementation."""
         return {"flops": count.flops, "note": count.note}
 
+    @property
+    def has_versions(self) -> bool:
+        """Return whether the user has written any further version of the code."""
+        return False
+
     def is_handwritten(self, target: Target, impl: str) -> bool:
         """Return whether this is the user's further version of some code, and not that of the reference."""
         return False
 
     def running(self, target: Target, impl: str, data: CaseData) -> AbstractContextManager[object]:
         """Return the context in which an implementation is set up and timed."""
-        return registry.adapter(target).without_numpy()
+        return installed_backends()[target.backend].without_numpy()
 
     @abstractmethod
     def bind(
-        self, backend: Backend, impl: str, data: CaseData, inputs: Sequence[HostArray], repeat: int
+        self,
+        backend: Runtime,
+        impl: str,
+        data: CaseData,
+        inputs: Sequence[HostArray],
+        repeat: int,
+        params: Params = NO_PARAMS,
     ) -> BoundOperation:
         """Set the operation up on the back end, for these host inputs."""
 

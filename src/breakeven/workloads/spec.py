@@ -1,20 +1,29 @@
-"""This module defines what a workload states about itself: its name, shapes, FLOPs and bytes."""
+"""What a workload states about itself: its name, shapes, FLOPs and bytes."""
 
 import enum
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from breakeven.core.cases import Case, Shape, format_shape
+from breakeven.core.cases import Case, Shape, format_shape, parse_count
 from breakeven.core.dtypes import FLOAT32, FLOATS, DType
+from breakeven.core.params import Params, Value
 from breakeven.core.source_tree import SourceTree
 from breakeven.core.targets import Target
+from breakeven.workloads.axes import Axis, Role
 
 SetUp = TypeVar("SetUp", bound=Callable[..., Any])
 # An implementation under this name runs on every library that has none of its own.
 ANY_LIBRARY = "*"
+
+
+def _parse_own(name: str, text: str) -> int:
+    """Parse a count. Only ranks are numbered from 0."""
+    if name in ("rank", "peer") and text == "0":
+        return 0
+    return parse_count(name, text, 2**16) if name == "ranks" else parse_count(name, text)
 
 
 class Memory(enum.Enum):
@@ -41,6 +50,8 @@ class SweepLimits:
 class Workload(ABC):
     """Every kind of workload has a name, the cases that it takes, and its implementations."""
 
+    takes_all_its_data: ClassVar[bool] = True  # as inputs, unlike a model, which holds its weights
+
     name: str
     axes: str  # the meaning of a shape, such as "MxKxN"
     only_shape: Shape | None = None
@@ -48,8 +59,9 @@ class Workload(ABC):
     dtypes: tuple[DType, ...] = FLOATS
     quick_dtypes: tuple[DType, ...] = (FLOAT32,)
     scopes: tuple[str, ...] = ("kernel", "resident", "request")
-    # These are further axes of a case, each with the values that are measured unless others are asked for.
+    # These axes change the problem. Each has the values that are measured unless others are asked for.
     params: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    refusal: Callable[[Case], str | None] | None = None  # says why nothing can run a case
     in_suite: bool = True  # otherwise it runs only when it is named, or in an experiment
     calibrates_models: bool = False  # traced models are priced from its rows, so the full suite runs it too
     source: Memory = Memory.DEVICE
@@ -90,9 +102,17 @@ class Workload(ABC):
         return self.source is self.destination is Memory.DEVICE and not self.has_ranks
 
     @property
-    def plain_name(self) -> str:
-        """Return the name without the commit, which a git revision's workload has after an @."""
-        return self.name.partition("@")[0]
+    def revision(self) -> Params:
+        """Return the params that its cases have if its code is that of a git revision."""
+        return Params({"revision": self.tree.commit} if self.tree and self.tree.commit else {})
+
+    def choices(self, target: Target, impl: str) -> Mapping[str, Sequence[Value]]:
+        """Return the values that an implementation is swept over, by the name of their axis."""
+        return {}
+
+    def own_axes(self) -> list[Axis]:
+        """Return the axes that it declares."""
+        return [Axis(name, Role.PROBLEM, parse_other=_parse_own) for name in self.params if name != "nodes"]
 
     @property
     def family(self) -> str:
@@ -137,9 +157,9 @@ class Workload(ABC):
         """Return the implementations that run when the user names these."""
         return named
 
-    def skip_reason(self, target: Target, impl: str, dtype: DType, scope: str) -> str | None:
+    def skip_reason(self, target: Target, impl: str, case: Case, scope: str) -> str | None:
         """Return why an implementation that it has cannot run like this, or None if it can."""
-        return None
+        return self.refusal(case) if self.refusal else None
 
     @abstractmethod
     def planned_elements(self, shape: Shape) -> int:

@@ -1,8 +1,8 @@
 """A made-up kind of device for torch. Its memory is really the host's, but every transfer is a copy."""
 
-from breakeven.backends.spec import BackendSpec, lazy_import
 from breakeven.backends.torch_backend import TorchBackend
 from breakeven.core.targets import Device, Target
+from breakeven.devices.spec import BackendSpec, lazy_import
 
 torch = lazy_import("torch", globals())
 

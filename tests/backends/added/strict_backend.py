@@ -6,7 +6,7 @@ import numpy as np
 
 from breakeven.backends.base import Backend
 from breakeven.backends.cpu import cpu_device
-from breakeven.backends.spec import BackendSpec
+from breakeven.devices.spec import BackendSpec
 
 
 class StrictCpu(Backend):

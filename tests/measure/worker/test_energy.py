@@ -11,10 +11,10 @@ from remote import SIMULATOR
 
 import breakeven as be
 from breakeven.backends import powercap
-from breakeven.backends.base import TimedCall
 from breakeven.backends.powercap import Counter
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
+from breakeven.devices.runtime import TimedCall
 from breakeven.measure.worker import energy
 
 RANGE_UJ = 262_143_328_850

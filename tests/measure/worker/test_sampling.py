@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import case, implement, job, measure, row
 
-from breakeven.backends.base import TimedCall
+from breakeven.devices.runtime import TimedCall
 from breakeven.measure.race import sampling_budget
 from breakeven.measure.worker import sampling
 from breakeven.measure.worker.sampling import SamplingBudget, TurnTaker, warm_up

@@ -6,10 +6,15 @@ import simulated_gpu as gpu
 from simulated_calls import log, real
 
 
+@real("cupy.cuda.is_available")
+def is_available():
+    return True
+
+
 class Device:
     @real("cupy.cuda.Device")
-    def __init__(self, device):
-        self.id = device
+    def __init__(self, device=None):
+        self.id = gpu.DEVICES.index(gpu.current) if device is None else device
 
     @real("cupy.cuda.Device.use")
     def use(self):

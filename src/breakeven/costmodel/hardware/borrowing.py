@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from breakeven.costmodel.hardware.datasheet import DataSheet
+from breakeven.devices.datasheet import DataSheet
 
 # Another maker's libraries and kernels count as this much further distance.
 OTHER_VENDOR_DISTANCE = 1.0

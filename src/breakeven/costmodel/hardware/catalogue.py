@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from breakeven.backends import registry
 from breakeven.core.cases import comma_items
 from breakeven.core.errors import BadInput, unknown
 from breakeven.core.files import read_toml, user_path
-from breakeven.costmodel.hardware.datasheet import parse_datasheet
 from breakeven.costmodel.hardware.device import Fit, Hardware
+from breakeven.devices import installed_kinds
+from breakeven.devices.datasheet import catalogue_files, parse_datasheet
 
 FOLDER = Path(__file__).parent
 # These tables are written by `make catalogue`. A user's copy of a file keeps them, but they are not its own.
@@ -27,11 +27,11 @@ def constants() -> dict[str, Any]:
     return tomllib.loads((FOLDER / "constants.toml").read_text(encoding="utf-8"))
 
 
-def _shipped(path: Path) -> Hardware:
-    table = tomllib.loads(path.read_text(encoding="utf-8"))
-    reported_as, sources, fitted, model_errors = (table.pop(key, {}) for key in FITTED_KEYS)
+def _shipped(name: str) -> Hardware:
+    sheet, table = catalogue_files()[name]
+    reported_as, sources, fitted, model_errors = (table.get(key, {}) for key in FITTED_KEYS)
     fits = {kind: Fit(**fit) for kind, fit in fitted.items()}
-    return Hardware(path.stem, parse_datasheet(path.stem, table), sources, reported_as, fits, model_errors)
+    return Hardware(name, sheet, sources, reported_as, fits, model_errors)
 
 
 def with_lenders(device: Hardware, lenders: Iterable[Hardware]) -> Hardware:
@@ -42,14 +42,14 @@ def with_lenders(device: Hardware, lenders: Iterable[Hardware]) -> Hardware:
 @functools.cache
 def devices() -> dict[str, Hardware]:
     """Return the catalogue's devices, by name."""
-    found = list(map(_shipped, sorted((FOLDER / "devices").glob("*.toml"))))
-    return {each.name: with_lenders(each, found) for each in sorted(found, key=lambda each: each.name)}
+    found = list(map(_shipped, catalogue_files()))
+    return {each.name: with_lenders(each, found) for each in found}
 
 
 def _read_datasheet(path: Path) -> Hardware:
     """Read a user's data sheet. The device is named after the file."""
     table, name = read_toml(path), re.sub(r"[^a-z0-9.]+", "-", path.stem.lower()).strip("-.")
-    if not re.search("[a-z]", name) or name in (*registry.device_kinds(), "gpu", "host", "torch"):
+    if not re.search("[a-z]", name) or name in (*installed_kinds(), "gpu", "host", "torch"):
         raise BadInput(f"{path} cannot name a device: give the file a name such as my-gpu.toml")
     try:
         sheet = parse_datasheet(name, {key: x for key, x in table.items() if key not in FITTED_KEYS})

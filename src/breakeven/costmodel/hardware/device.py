@@ -13,9 +13,9 @@ from breakeven.core.cases import Shape
 from breakeven.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from breakeven.costmodel.hardware import physics
 from breakeven.costmodel.hardware.borrowing import borrowed
-from breakeven.costmodel.hardware.datasheet import DataSheet
+from breakeven.devices.datasheet import DataSheet
 from breakeven.results.estimate import Estimate
-from breakeven.user.trace import PRODUCTS
+from breakeven.tracing.trace import PRODUCTS
 from breakeven.workloads.spec import CountedWorkload
 
 # These are assumed for every device: the time of the smallest kernel, the host's time to queue one from

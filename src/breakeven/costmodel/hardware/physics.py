@@ -10,7 +10,7 @@ import numpy as np
 
 from breakeven.core.dtypes import FLOAT32, DType
 from breakeven.costmodel.gaussian import Floats
-from breakeven.costmodel.hardware.datasheet import DataSheet
+from breakeven.devices.datasheet import DataSheet
 
 # A library computes a product in tiles of one of these sizes, and may split each tile's sum into parts.
 TILES = [(256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64), (128, 32), (32, 128), (32, 32)]

@@ -2,6 +2,7 @@
 
 from breakeven.core.cases import Shape
 from breakeven.core.dtypes import DType
+from breakeven.core.params import NO_PARAMS
 from breakeven.core.targets import location_of
 from breakeven.costmodel.hardware.device import HOST_SPREAD, LAUNCH_S, WAIT_S, Hardware, around
 from breakeven.costmodel.profile import Profile
@@ -16,6 +17,7 @@ class EstimatedProfile(Profile):
     def __init__(self, workload: CountedWorkload, hardware: Hardware, dtype: DType) -> None:
         self.workload, self.hardware, self.dtype = workload, hardware, dtype
         self.target, self.impl, self.params = hardware.target, "default", ""
+        self.setting = NO_PARAMS
         self.location, self.is_accelerator, self.is_pinned = location_of(self.target), True, False
         self.valid, self.shapes, self.launch_times = {}, set(), {}
 

@@ -12,12 +12,12 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from breakeven.backends.group import RankConfig
 from breakeven.core import host
 from breakeven.core.errors import RankLost
+from breakeven.core.host import thread_environment
 from breakeven.core.process import Worker, WorkerDied
+from breakeven.devices.group import RankConfig
 from breakeven.measure import schedule
-from breakeven.measure.discovery import thread_environment
 from breakeven.measure.distributed import rank
 from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
@@ -83,11 +83,11 @@ class CollectiveRunner:
     """This measures collectives: across torchrun's ranks with a rendezvous, or else on this machine."""
 
     def __init__(self, runner: Runner, rendezvous: Rendezvous | None) -> None:
-        self.runner, self.recorder, self.rendezvous = runner, runner.recorder, rendezvous
+        self.runner, self.log, self.rendezvous = runner, runner.log, rendezvous
 
     def _configs(self, job: CollectiveJob, name: str) -> list[RankConfig]:
         """Return a configuration for each worker that this process must start."""
-        ranks, limit = job.params["ranks"], self.runner.options.time_limit + JOIN_TIMEOUT_S
+        ranks, limit = job.params.count("ranks"), self.runner.options.time_limit + JOIN_TIMEOUT_S
         meeting = str(Path(self.runner.folder, uuid.uuid4().hex))
         if job.backend.holds_every_rank:
             return [RankConfig(job.members, 0, ranks, meeting, None, limit)]
@@ -130,19 +130,21 @@ class CollectiveRunner:
         with self._workers(job, f"{number}/{job.target.backend}") as workers:
             for job in batch:
                 self.runner.announce(f"pass {number}: {job.target} {job.case}")
-                self.recorder.record(job, self._measure(workers, job))
-                self.recorder.save()
+                self.log.record(job, self._measure(workers, job))
+                self.log.save()
                 self.runner.count_measurement()
 
     def run(self, jobs: Sequence[CollectiveJob]) -> None:
-        rows, options = self.recorder.rows, self.runner.options
+        rows, options = self.log.rows, self.runner.options
         self.runner.left = schedule.measurements_owed(rows, options)
         for number in itertools.count(1):
             if not (due := [job for job in jobs if schedule.passes_owed(job, rows[job], options)]):
                 return
-            batches = grouped(due, lambda job: (job.target.library, job.target.kind, job.params["ranks"]))
+            batches = grouped(
+                due, lambda job: (job.target.library, job.target.kind, job.params.count("ranks"))
+            )
             for key in sorted(batches):
                 # The jobs are sorted and the shuffle is seeded, because every process needs the same order.
                 batch = sorted(batches[key], key=lambda job: (str(job.case), job.repeat))
                 self._run_batch(random.Random(number).sample(batch, len(batch)), number)
-            self.recorder.flag_suspects()
+            self.log.flag_suspects()

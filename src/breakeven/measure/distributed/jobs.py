@@ -10,6 +10,7 @@ from breakeven.core import host
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import BadInput
+from breakeven.core.params import Params
 from breakeven.core.targets import Target
 from breakeven.measure.discovery import SelectedDevice
 from breakeven.measure.job import Job
@@ -33,7 +34,7 @@ class CollectiveJob(Job):
 
     def memory_needs(self) -> tuple[int, int]:
         on_host, on_device = super().memory_needs()
-        if workloads.find(self.case.workload).is_in_place:  # each launch needs an input to overwrite
+        if workloads.of(self.case).is_in_place:  # each launch needs an input to overwrite
             spare = self.case.shape[0] * self.repeat * self.case.dtype.itemsize
             on_host, on_device = on_host + (0 if self.target.is_accelerator else spare), on_device + spare
         return len(self.members) * on_host, on_device
@@ -50,14 +51,14 @@ class CollectiveJob(Job):
         if not self.members:
             lack = "one device" if self.target.is_accelerator else f"1/{MAX_RANKS_PER_CORE} of a core"
             return f"this machine does not have {lack} for each rank"
-        if workloads.find(self.case.workload).is_chunked and layout.length % layout.ranks:
+        if workloads.of(self.case).is_chunked and layout.length % layout.ranks:
             return f"{layout.ranks} ranks do not divide {layout.length} elements"
         return None
 
 
 def _pairs(options: Options, ranks: int) -> list[dict[str, int]]:
     """Return the sending and receiving ranks of each point-to-point transfer to measure."""
-    sources, peers = (options.params.get(key, range(ranks)) for key in ("rank", "peer"))
+    sources, peers = (options.counts(key) or range(ranks) for key in ("rank", "peer"))
     if (highest := max([*sources, *peers])) >= ranks:
         raise BadInput(f"there is no rank {highest} among {ranks}: they count from 0")
     return [{"rank": a, "peer": b} for a, b in itertools.product(sources, peers) if a != b or ranks < 2]
@@ -76,7 +77,7 @@ def _cases(
     fitted = [(max(ranks, count - count % ranks) if workload.is_chunked else count,) for (count,) in sweep]
     for shape in dict.fromkeys(list(filter(workload.takes, options.shapes)) or fitted):
         for pair in _pairs(options, ranks) if "peer" in workload.params else [{}]:
-            yield Case(workload.name, shape, dtype, tuple(sorted((layout | pair).items())))
+            yield Case(workload.name, shape, dtype, Params(layout | pair))
 
 
 def _members(choices: Sequence[SelectedDevice], count: int) -> tuple[Target, ...]:
@@ -100,7 +101,7 @@ def _layouts(options: Options, choices: Sequence[SelectedDevice]) -> list[tuple[
     if options.launch and not options.on:
         return []
     default_ranks = len(choices) if target.is_accelerator else CPU_RANKS
-    return [(1, ranks, ranks) for ranks in options.params.get("ranks", [default_ranks])]
+    return [(1, ranks, ranks) for ranks in options.counts("ranks") or [default_ranks]]
 
 
 def collective_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator[Job]:

@@ -10,15 +10,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
-from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
 from breakeven.core.errors import BadInput
 from breakeven.core.version import __version__
+from breakeven.devices import installed_specs
 from breakeven.measure import discovery, planning
 from breakeven.measure.distributed.rendezvous import Rendezvous
 from breakeven.measure.job import Job
 from breakeven.measure.options import Launch, Options
-from breakeven.measure.recorder import ResultRecorder
+from breakeven.measure.result_log import ResultLog
 from breakeven.results import writer
 from breakeven.results.row import Row
 
@@ -31,7 +31,7 @@ SHARE_INTERVAL_S = 2.0
 def _facts(options: Options) -> dict[str, str]:
     """Return the options and versions that all ranks must have in common."""
     versions = {"breakeven": __version__, "Python": platform.python_version()}
-    for name in dict.fromkeys(x for spec in registry.specs() for x in (spec.library, *spec.packages)):
+    for name in dict.fromkeys(x for spec in installed_specs() for x in (spec.library, *spec.packages)):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     versions |= {name: each for workload in options.workloads for name, each in workload.versions.items()}
@@ -55,7 +55,7 @@ class MultiNodeRun:
         self._sent: dict[Job, Row] = {}
         self._message_counts, self._shared_at = Counter[int](), time.monotonic()
         self.options = self._agree_on_options(self._on_every_rank(parse))
-        self.recorder = ResultRecorder([], self.options)  # until the run attaches its own
+        self.log = ResultLog([], self.options)  # until the run attaches its own
         self.jobs = self._on_every_rank(self._plan)
         joint = [job for job in self.jobs if _is_joint(job) and not job.skip_reason]
         counts = Counter(f"{job.target.backend} {job.case.dtype}" for job in joint)
@@ -112,15 +112,15 @@ class MultiNodeRun:
         self.choices = discovery.choose(patterns, options.fallback)[0]
         return [job for job in planning.plan(options, self.choices) if is_leader or _is_joint(job)]
 
-    def attach(self, recorder: ResultRecorder, out: Path | None) -> None:
+    def attach(self, log: ResultLog, out: Path | None) -> None:
         """Create the result file on rank 0, and start to send the other nodes' rows there."""
-        self.recorder = recorder
-        self._on_every_rank(lambda: recorder.create(out) if self.rendezvous.rank == 0 else None)
+        self.log = log
+        self._on_every_rank(lambda: log.create(out) if self.rendezvous.rank == 0 else None)
         self.rendezvous.while_waiting = self.share
 
     def _local_rows(self) -> dict[Job, Row]:
         """Return the rows that this process has measured or given up by itself."""
-        rows = self.recorder.rows.items()
+        rows = self.log.rows.items()
         return {job: row for job, row in rows if (row.passes or row.is_abandoned) and not _is_joint(job)}
 
     def _send(self) -> None:
@@ -133,7 +133,7 @@ class MultiNodeRun:
 
     def _receive(self, file: writer.ResultFile) -> None:
         """Save the rows that the other nodes have posted, under this run's id and start time."""
-        run = next(iter(self.recorder.rows.values()))
+        run = next(iter(self.log.rows.values()))
         for rank in self._leaders:
             while message := self.rendezvous.read(f"rows/{rank}/{self._message_counts[rank]}"):
                 rows = [Row(*each)._replace(run_id=run.run_id, started_at=run.started_at) for each in message]
@@ -144,8 +144,8 @@ class MultiNodeRun:
     def share(self, is_urgent: bool = False) -> None:
         """Send new rows to rank 0, or receive them there. Call this only between measurements."""
         if is_urgent or time.monotonic() > self._shared_at + SHARE_INTERVAL_S:
-            if self.recorder.file:
-                self._receive(self.recorder.file)
+            if self.log.file:
+                self._receive(self.log.file)
             else:
                 self._send()
             self._shared_at = time.monotonic()
@@ -153,10 +153,10 @@ class MultiNodeRun:
     def finish(self) -> bool:
         """Bring the last rows to rank 0, and return whether any row on any rank is at fault."""
         self.share(is_urgent=True)
-        faults = self.rendezvous.gather(any(row.is_fault for row in self.recorder.rows.values()))
-        if self.recorder.file:
+        faults = self.rendezvous.gather(any(row.is_fault for row in self.log.rows.values()))
+        if self.log.file:
             self.share(is_urgent=True)
-            self.recorder.file.compact()
+            self.log.file.compact()
         return any(faults)
 
     def save_after_loss(self) -> Path | None:
@@ -165,8 +165,8 @@ class MultiNodeRun:
         Return the path of the file that holds them, or None if there is no file and nothing to save.
         """
         rows = [row for row in self._local_rows().values() if row.passes]
-        if self.recorder.file or not rows:
-            return self.recorder.path
+        if self.log.file or not rows:
+            return self.log.path
         file = writer.create(None, self.options.machine)
         file.save(*rows)
         return file.path

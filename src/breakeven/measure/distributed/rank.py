@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from breakeven import workloads
 from breakeven.backends import registry
-from breakeven.backends.group import Group, RankConfig
 from breakeven.core.arrays import Array
 from breakeven.core.errors import one_line
+from breakeven.devices.group import Group, RankConfig
 from breakeven.measure.job import Job
 from breakeven.measure.worker.sampling import MAX_SAMPLES, collector_paused
 from breakeven.measure.worker.state import Measurement
@@ -25,7 +25,7 @@ class BoundCollective:
     """
 
     def __init__(self, group: Group, job: Job) -> None:
-        collective, layout = workloads.find(job.case.workload), Layout.of(job.case)
+        collective, layout = workloads.of(job.case), Layout.of(job.case)
         self.checkers = {rank: CollectiveChecker(collective, job.case, rank) for rank in group.ranks}
         group.use(job.case.dtype)
         self.group, self.is_in_place = group, collective.is_in_place

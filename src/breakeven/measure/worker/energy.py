@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from breakeven.backends import nvml, powercap
-from breakeven.backends.base import TimedCall, repeated
 from breakeven.backends.powercap import Counter
 from breakeven.core import clock
 from breakeven.core.errors import Unsupported
 from breakeven.core.targets import Target
+from breakeven.devices.runtime import TimedCall, repeated
 
 SCOPES = ("resident", "request")
 # Reading the counters more often than this would itself keep the device waiting.

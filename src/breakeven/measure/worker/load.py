@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from statistics import median
 
-from breakeven.backends.base import Sampler, Sensors
 from breakeven.core import clock
+from breakeven.devices.runtime import Sampler, Sensors
 from breakeven.measure.worker.sampling import MAX_SAMPLES, Turn
 
 LOAD_S, SAMPLING_S = 2.0, 0.5

@@ -7,11 +7,10 @@ from dataclasses import replace
 from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
-from breakeven.core.errors import DISK_IS_FULL, one_line
+from breakeven.core.errors import DISK_IS_FULL, UserCodeError, one_line
 from breakeven.core.targets import Target
 from breakeven.measure.worker.state import Measurement
 from breakeven.user import harder
-from breakeven.user.errors import UserCodeError
 from breakeven.user.reference import UserCaseData
 from breakeven.user.revisions import rival_data
 from breakeven.workloads.runnable import FlopCount
@@ -23,14 +22,14 @@ _store = functools.cache(ArrayStore)
 def load(case: Case) -> None:
     """Import what the reference needs, outside the time limit. Whatever fails here fails again later."""
     with contextlib.suppress(Exception):
-        workloads.find(case.workload).load(Target("numpy", "cpu"), "default", replace(case, dtype=FLOAT64))
+        workloads.of(case).load(Target("numpy", "cpu"), "default", replace(case, dtype=FLOAT64))
 
 
 def reserve(descriptor: int, cases: list[Case]) -> None:
     """Store the inputs that these cases share. Whatever fails here fails again for its own case."""
     for case in cases:
         with contextlib.suppress(Exception):
-            workloads.find(case.workload).reserve(_store(descriptor), case)
+            workloads.of(case).reserve(_store(descriptor), case)
 
 
 def prepare(
@@ -40,7 +39,7 @@ def prepare(
 
     A git revision's case is given the float64 data of the same case in the `checkout`.
     """
-    workload = workloads.find(case.workload)
+    workload = workloads.of(case)
     try:
         if checkout:
             return rival_data(workload, _store(descriptor), case, checkout)
@@ -56,11 +55,11 @@ def prepare(
 
 
 def refined(descriptor: int, data: CaseData) -> CaseData:
-    return workloads.find(data.case.workload).refined(_store(descriptor), data)
+    return workloads.of(data.case).refined(_store(descriptor), data)
 
 
 def count_flops(descriptor: int, case: Case) -> FlopCount:
-    return workloads.find(case.workload).count_flops(_store(descriptor), case)
+    return workloads.of(case).count_flops(_store(descriptor), case)
 
 
 def trials(descriptor: int, data: UserCaseData) -> list[harder.Trial]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import NamedTuple
 
-from breakeven.backends.base import Call, Sampler, Sensors, TimedCall
 from breakeven.core import clock
 from breakeven.core.arrays import Array
+from breakeven.devices.runtime import Call, Sampler, Sensors, TimedCall
 
 # Shorter calls are timed in batches of this length, which keeps the clock's own cost below 1%.
 MIN_SAMPLE_S = 50e-6
@@ -47,6 +47,7 @@ class SamplingBudget:
     waking_stretch_s: float = 0.0  # the length of a stretch if the device has been idle, if that is longer
     is_overwriting_known: bool = False  # another row has shown that the operation writes all its output
     cache_bytes: int = 0  # the size of the device's last-level cache, or 0 if that is unknown
+    is_screening: bool = False  # one of many settings, which is checked only once
     is_sustained: bool = False  # the samples are taken after seconds of continuous load
 
 

@@ -7,10 +7,10 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from breakeven.backends.base import Sampler, TimedCall
 from breakeven.core import clock
 from breakeven.core.arrays import Array
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import Sampler, TimedCall
 from breakeven.measure.worker import load
 from breakeven.measure.worker.sampling import (
     LONG_CALL_S,
@@ -54,7 +54,7 @@ class Timer:
         if not self.bound.renews_inputs or self.usual_s is None:  # any call will do
             turn = self.take_turn()
             return turn, self.bound.captured(turn.result, self.is_fetched)
-        if self.usual_s < LONG_CALL_S or self.has_one_turn:
+        if self.usual_s < LONG_CALL_S or self.has_one_turn or self.bound.cold_bytes:
             return self.take_turn(), self.checked_call()[1]
         # A long call is a turn by itself, unless it stalled, or was answered from a cache on disk.
         seconds, output = self.checked_call()

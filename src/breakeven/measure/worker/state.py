@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from breakeven.backends import registry, settings
-from breakeven.backends.base import Backend, Sensors
+from breakeven.backends.base import Backend
 from breakeven.core import clock
 from breakeven.core.arrays import Array, HostArray
 from breakeven.core.dtypes import TF32
-from breakeven.core.errors import Unsupported, describe
+from breakeven.core.errors import Unsupported, cause_of, describe
+from breakeven.devices.runtime import Sensors
 from breakeven.measure.job import Job
 from breakeven.measure.worker import energy, layout, scopes, timeline
 from breakeven.measure.worker.sampling import (
@@ -27,6 +28,7 @@ from breakeven.measure.worker.sampling import (
 from breakeven.results.trace_file import Span
 from breakeven.user import harder
 from breakeven.workloads.accuracy import Verdict
+from breakeven.workloads.axes import PINNED, SUSTAINED
 from breakeven.workloads.operation import BoundOperation
 from breakeven.workloads.store import CaseData, StoredArray
 
@@ -55,6 +57,8 @@ class Measurement:
     sensors: Sensors | None = None  # what the device reported under sustained load
     checking_s: float = 0  # how long a further check has taken after the turn
     mean_s: float | None = None  # of the samples, without their waits for a core
+    cause: str = ""  # as in its row
+    throttling: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Failure:
     """This says why a task in a worker gave no answer."""
 
     reason: str
+    cause: str = ""
 
 
 @dataclass
@@ -79,7 +84,7 @@ class Running:
     @property
     def is_due_again(self) -> bool:
         """The user's code may keep state, so it is checked again each time that its turns have doubled."""
-        return self.timer.bound.renews_inputs and self.turns.bit_count() == 1
+        return self.timer.bound.renews_inputs and self.turns.bit_count() == 1 and not self.budget.is_screening
 
 
 class WorkerState:
@@ -125,7 +130,9 @@ class WorkerState:
 
     def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
-        return self._sharing_uploads(job, job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat))
+        bound = job.runnable.bind(self.backend, job.impl, data, inputs, job.repeat, job.setting)
+        bound.cold_bytes = job.cold_bytes
+        return self._sharing_uploads(job, bound)
 
     def _sharing_uploads(self, job: Job, bound: BoundOperation) -> BoundOperation:
         if job.target.is_accelerator and bound.stays_on_device and not bound.renews_inputs:
@@ -141,7 +148,7 @@ class WorkerState:
         if self.cpu is not None and not job.target.is_accelerator:
             layout.move_to(self.cpu)
         known = registry.adapter(job.target).settings() if job.runnable.is_users else []
-        apart = settings.kept_apart(known, self.settings.setdefault((job.case, job.impl), {}))
+        apart = settings.kept_apart(known, self.settings.setdefault((job.case, job.impl, job.setting), {}))
         with collector_paused(), job.runnable.running(job.target, job.impl, data), apart:
             yield
 
@@ -151,7 +158,10 @@ class WorkerState:
         stretch_s = max(budget.stretch_s, budget.waking_stretch_s if is_idle else 0)
         is_known = (job.case, job.impl) in self.overwriting
         return replace(
-            budget, stretch_s=stretch_s, is_sustained=job.is_sustained, is_overwriting_known=is_known
+            budget,
+            stretch_s=stretch_s,
+            is_sustained=job.variant.has(SUSTAINED),
+            is_overwriting_known=is_known,
         )
 
     def _first_turn(
@@ -164,7 +174,7 @@ class WorkerState:
             else:
                 layout.settle_allocator()
                 self.padding += layout.padding()
-                set_up = scopes.pinned_request if job.is_pinned else scopes.WARM[job.scope]
+                set_up = scopes.pinned_request if job.variant.has(PINNED) else scopes.WARM[job.scope]
                 timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job))
             running = self.running[number] = Running(job, data, inputs, timer, budget, check)
             return self._take_turn(running)
@@ -256,14 +266,13 @@ class WorkerState:
     def try_harder_inputs(self, job: Job, trials: Sequence[harder.Trial]) -> str:
         """Return a note on the inputs at which a hand-written version parts from the plain function."""
         with settings.kept_apart(registry.adapter(job.target).settings(), {}):
-            return harder.parting_note(job.target, job.impl, trials)
+            return harder.parting_note(job.target, job.impl, job.setting, trials)
 
     def _failed(self, job: Job, error: Exception, may_be_unsupported: bool = True) -> Measurement:
         if isinstance(error, Unsupported):
             return Measurement("unsupported", [job.runnable.describe_error(error)])
-        return Measurement(
-            self._error_status(job, error, may_be_unsupported), [job.runnable.describe_error(error)]
-        )
+        status = self._error_status(job, error, may_be_unsupported)
+        return Measurement(status, [job.runnable.describe_error(error)], cause=cause_of(error))
 
     def _error_status(self, job: Job, error: Exception, may_be_unsupported: bool) -> str:
         """Return the status of a row whose measurement raised this error."""
@@ -292,14 +301,19 @@ class WorkerState:
         meter = energy.meter_of(job.target)
         with collector_paused(), job.runnable.running(job.target, job.impl, data):
             layout.settle_allocator()
-            return meter.of(scopes.timed_call(self._bind_alone(job, data), job.scope, job.is_pinned))
+            return meter.of(
+                scopes.timed_call(self._bind_alone(job, data), job.scope, job.variant.has(PINNED))
+            )
 
     def trace(self, job: Job, data: CaseData, budget: SamplingBudget) -> list[Span]:
         """Return the phases of one request."""
         with collector_paused(), job.runnable.running(job.target, job.impl, data):
             layout.settle_allocator()
             return timeline.trace(
-                self._bind_alone(job, data), job.workload.source, self._adjusted(budget, job)
+                self._bind_alone(job, data),
+                job.workload.source,
+                self._adjusted(budget, job),
+                job.variant.has(PINNED),
             )
 
 
@@ -316,6 +330,7 @@ def _measurement(timer: scopes.Timer, turn: Turn) -> Measurement:
         is_only_turn=timer.has_one_turn,
         sensors=turn.sensors,
         mean_s=turn.mean_s,
+        throttling=reasons,
     )
 
 
@@ -338,4 +353,4 @@ def perform(task: Callable[..., T], *arguments: object) -> T | Failure:
     try:
         return task(_state, *arguments)
     except Exception as error:
-        return Failure(describe(error))
+        return Failure(describe(error), cause_of(error))

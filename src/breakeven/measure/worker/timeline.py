@@ -5,11 +5,11 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from breakeven.backends.base import Backend
 from breakeven.backends.cuda import CudaBackend
 from breakeven.core import clock
 from breakeven.core.arrays import Array
 from breakeven.core.errors import Unsupported
+from breakeven.devices.runtime import Runtime
 from breakeven.measure.worker import scopes
 from breakeven.measure.worker.sampling import SamplingBudget
 from breakeven.results.trace_file import DEVICE, HOST, Span
@@ -23,7 +23,7 @@ MIN_REQUESTS, MAX_REQUESTS, TRACING_S = 3, 21, 0.05
 class SpanRecorder:
     """This records spans for a library without events: it waits after each phase, on the host's clock."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Runtime) -> None:
         self.backend, self.origin = backend, clock.now()
         self._spans: list[Span] = []
 
@@ -78,27 +78,33 @@ class EventSpanRecorder(SpanRecorder):
         ]
 
 
-def _request(bound: BoundOperation, source: Memory, device_label: str) -> list[Span]:
+def _request(bound: BoundOperation, source: Memory, device_label: str, is_pinned: bool) -> list[Span]:
     """Run one request, and return its spans."""
-    backend = bound.backend
+    backend, allocate, fetch = bound.backend, bound.output, bound.fetch
     bound.renew()
+    if is_pinned:
+        stage = bound.pinned_staging([backend.pin(bound.hosts[at]) for at in bound.moving])
+        out = bound.reusable_output()
+        allocate, fetch = lambda: out, bound.pinned_fetch(fetch(bound.launch(stage(), out)()))
     recorder = EventSpanRecorder(backend) if isinstance(backend, CudaBackend) else SpanRecorder(backend)
+
+    def upload(host: Array) -> Array:
+        return recorder.on_device("upload", "upload", partial(bound.place, host))
+
     with backend.nvtx_range("request"):
-        inputs = bound.placed(
-            (lambda host: recorder.on_device("upload", "upload", partial(bound.place, host)))
-            if source is Memory.DEVICE
-            else bound.place
-        )
-        if bound.arrange:
-            arrange, placed = bound.arrange, inputs
-            inputs = recorder.on_host("arrange", lambda: list(map(backend.wait, arrange(*placed))))
-        launch = bound.launch(inputs, recorder.on_host("allocate", bound.output))
+        if is_pinned:
+            inputs = recorder.on_device("upload", "upload", stage)
+        else:
+            inputs = placed = bound.placed(upload if source is Memory.DEVICE else bound.place)
+            if arrange := bound.arrange:
+                inputs = recorder.on_host("arrange", lambda: list(map(backend.wait, arrange(*placed))))
+        launch = bound.launch(inputs, recorder.on_host("allocate", allocate))
         for _ in range(bound.repeat):
             result = recorder.on_device("launch", device_label, launch)
         if bound.ends_on_device:
-            recorder.on_device("download", "download", partial(bound.fetch, result))
+            recorder.on_device("download", "download", partial(fetch, result))
         else:
-            recorder.on_host("wait", partial(bound.fetch, result))
+            recorder.on_host("wait", partial(fetch, result))
     return recorder.spans()
 
 
@@ -114,16 +120,19 @@ def _kernel_s(bound: BoundOperation, budget: SamplingBudget) -> float | None:
         return None
 
 
-def trace(bound: BoundOperation, source: Memory, budget: SamplingBudget) -> list[Span]:
+def trace(bound: BoundOperation, source: Memory, budget: SamplingBudget, is_pinned: bool) -> list[Span]:
     """Return the spans of the median of several requests.
 
     An idle device passes the event before a kernel long before that kernel is launched. So a kernel's span
     keeps its observed end, and is shortened to the time that the device's own clock gives.
     """
     kernel_s, device_label = _kernel_s(bound, budget), "kernel" if bound.stays_on_device else "work"
-    requests, end = [_request(bound, source, device_label)], clock.now() + TRACING_S
+    if budget.is_sustained and not kernel_s:  # otherwise the device has just had its load
+        scopes.resident(bound, budget).take_turn()
+    request = partial(_request, bound, source, device_label, is_pinned)
+    requests, end = [request()], clock.now() + TRACING_S
     while len(requests) < (MAX_REQUESTS if clock.now() < end else MIN_REQUESTS):
-        requests.append(_request(bound, source, device_label))
+        requests.append(request())
     requests.sort(key=lambda spans: max(span.end for span in spans))
     spans = requests[len(requests) // 2]
     for position, span in enumerate(spans):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from breakeven.core.units import format_seconds
-from breakeven.experiments.charts import Axis, Chart, Line, Point, point
+from breakeven.findings.charts import Axis, Chart, Line, Point, point
 from breakeven.output.decisions import break_even
 from breakeven.output.page.figures import GRID, INK, Plot, layout, plain
 from breakeven.placement.contest import Contest

@@ -17,9 +17,9 @@ from breakeven.core import files, units
 from breakeven.core.errors import BadInput, printable
 from breakeven.core.version import __version__
 from breakeven.costmodel import roofline
-from breakeven.experiments.charts import Chart
 from breakeven.experiments.design import Experiment
-from breakeven.experiments.findings import answers
+from breakeven.findings import answers
+from breakeven.findings.charts import Chart
 from breakeven.output import comparison_text, terms, verdicts
 from breakeven.output.blocks import Block, as_html
 from breakeven.output.page import cost_plots, figures, row_plots, style

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from breakeven.core.errors import printable
-from breakeven.experiments.charts import Axis, Chart, Line, Point
+from breakeven.findings.charts import Axis, Chart, Line, Point
 from breakeven.output.page.style import Style
 
 HEIGHT, LEGEND_LINE_HEIGHT = 290, 19  # pixels

@@ -8,7 +8,7 @@ from breakeven.comparison import setups, slow_nodes
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.core.units import format_rate, format_time, plural, three_digits
 from breakeven.costmodel import roofline
-from breakeven.output import distributed, sustained, verdicts
+from breakeven.output import distributed, settings, sustained, verdicts
 from breakeven.output.blocks import Block
 from breakeven.output.page.cost_plots import repaid_by_repeats
 from breakeven.output.renting import outlook
@@ -46,6 +46,7 @@ class Front(NamedTuple):
     verdicts: list[Verdict]
     notes: list[str]
     outlook: Block
+    settings: list[Block]
 
 
 def _peaks(rows: Sequence[Row]) -> Iterator[tuple[str, str, str]]:
@@ -107,7 +108,7 @@ def _cautions(rows: Sequence[Row]) -> Iterator[str]:
         yield f"Some rows cannot win, and are not plotted: {faults}. The table of rows has the reasons."
     if slow_nodes.unfinished(rows) or any(each.slower for each in slow_nodes.standings(rows)):
         yield from distributed.slow_devices(rows)
-    for target, count in Counter(row.target for row in rows if "throttled by" in row.note).items():
+    for target, count in Counter(row.target for row in rows if row.throttling).items():
         yield f"{target} was throttled in {plural(count, 'row')}. Their notes say by what."
 
 
@@ -127,4 +128,5 @@ def front(machine: ResultSet, survey: Survey) -> Front:
         list(map(_verdict, main)),
         [*survey.staging_advice(), *sustained.sentences(survey.rows), *gaps],
         outlook(machine.rows, "FILE.csv"),
+        list(settings.blocks(survey)),
     )

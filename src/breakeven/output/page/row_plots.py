@@ -1,19 +1,19 @@
 """Chart the rows as they were measured: time against size, bandwidth, and error against speed."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 
 from breakeven import workloads
 from breakeven.core.units import format_bytes, format_error, format_rate, format_seconds
-from breakeven.experiments.charts import Axis, Chart, Line, point, rate
+from breakeven.findings.charts import Axis, Chart, Line, point, rate
 from breakeven.output.verdicts import crossover_claim
 from breakeven.placement.sizes import Crossover
-from breakeven.placement.survey import Series, Survey
+from breakeven.placement.survey import Survey
 from breakeven.results import rates
 from breakeven.results.conditions import contenders
 from breakeven.results.ranking import deciding_scopes
 from breakeven.results.row import Row, grouped, label, seconds
+from breakeven.results.series import Series
 
 CPU_COPY = "On a CPU this is a copy within memory, and small ones stay in the cache."
 TWICE = "Each byte counts twice, as it is read and written on the same device."
@@ -121,7 +121,7 @@ def bandwidth(survey: Survey) -> Iterator[Chart]:
 
 def slowest_pairs(rows: list[Row]) -> list[Row]:
     """Keep one row per line and size: that of the slowest pair of ranks."""
-    unpaired = [row._replace(params=re.sub(r"(peer|rank)=\d+;", "", row.params)) for row in rows]
+    unpaired = [row._replace(params=str(row.axes.without("peer", "rank"))) for row in rows]
     return [max(pairs, key=seconds) for pairs in grouped(unpaired, lambda x: (label(x), x.size)).values()]
 
 
@@ -130,7 +130,7 @@ def bus_bandwidth(survey: Survey) -> Iterator[Chart]:
     collectives = [row for row in survey.rows if row.busbw and row.can_win]
     for (name, repeat), members in grouped(collectives, lambda row: (row.workload, row.repeat)).items():
         rows, title = _in_one_dtype(members), f"{name}, {repeat} repeats" if repeat > 1 else name
-        remarks = ["This is the slowest pair of ranks at each size."] if "peer=" in rows[0].params else []
+        remarks = ["This is the slowest pair of ranks at each size."] if "peer" in rows[0].axes else []
         yield _rates(
             title, slowest_pairs(rows), "bus bandwidth", lambda x: (x.busbw or 0) * seconds(x), remarks
         )

@@ -9,9 +9,9 @@ from breakeven.core.dtypes import parse_dtype
 from breakeven.core.units import format_error, format_rate, format_share, three_digits
 from breakeven.costmodel import roofline
 from breakeven.output.decisions import row_time
-from breakeven.placement.survey import Series
 from breakeven.results import rates
 from breakeven.results.row import Row, label
+from breakeven.results.series import Series
 
 # A browser would take seconds to sort a longer table.
 MAX_ROWS = 20_000

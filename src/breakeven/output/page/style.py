@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from breakeven.backends import registry
 from breakeven.core.targets import Target
+from breakeven.devices import installed_backends
 
 # This is Okabe and Ito's palette for colour-blind readers. Yellow is faint on white, and so comes last.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000", "#f0e442")
@@ -28,7 +28,7 @@ def styles(targets: Iterable[str]) -> dict[str, Style]:
     """Return a style for each target, in the order of the back ends."""
 
     def order_key(target: str) -> tuple[float, str]:
-        adapter = registry.adapters().get(Target.parse(target).backend)
+        adapter = installed_backends().get(Target.parse(target).backend)
         return adapter.spec.order if adapter else math.inf, target
 
     return {

@@ -1,0 +1,1 @@
+"""What measuring a torch module and tracing one have in common."""

@@ -1,0 +1,1 @@
+"""A model or a config as a list of operations."""
