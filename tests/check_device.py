@@ -122,7 +122,8 @@ def check_contract(report, devices, end):
         outcomes = pool.map(lambda x: run_contract(x, min(end, time.monotonic() + share_s)), targets)
         for target, (status, printed) in zip(targets, outcomes, strict=True):
             last_line = printed.rpartition("\n")[2]
-            if status is None and not re.search(r"\d+ (failed|error)", last_line):
+            # An interruption during collection can surface as an error of some import.
+            if status is None and not re.search(r"\d+ failed|passed.* error", last_line):
                 report.cut_short(f"{target}: the contract suite: {last_line}")
             else:
                 report.check(status == 0, f"{target}: the contract suite: {last_line}")

@@ -170,8 +170,11 @@ def quick_race(target):
         return be.race(once=lambda: x * 3, nothing=returning_nothing, twice=lambda: x * 3 * 1).seconds
 
 
-def test_a_quick_race_waits_for_the_device(there):
-    seconds = there(quick_race)
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_quick_race_waits_for_the_device(library):
+    # In the shared process, another test has patched the library's waits.
+    with contextlib.closing(Remote(device(f"{library}:cuda:0"), simulated=True)) as remote:
+        seconds = remote(quick_race)
     assert [seconds["once"], seconds["nothing"]] == pytest.approx([KERNEL_S + true.LAUNCH_S] * 2, rel=0.02)
     assert seconds["twice"] == pytest.approx(2 * KERNEL_S + true.LAUNCH_S, rel=0.02)
 

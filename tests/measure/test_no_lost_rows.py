@@ -54,7 +54,7 @@ def test_replacing_a_file_keeps_its_permissions(tmp_path):
         ("timeout", "no answer within 30 s", "", True),
         ("out_of_memory", "cannot store the inputs (No space left on device)", "full_disk", True),
         ("failed", "numpy did not start: the worker exited", "no_start", True),
-        ("failed", "ValueError: my server did not start: ", "", False),
+        ("failed", "ValueError: my server did not start: no port", "", False),
     ],
 )
 def test_resume_tries_a_row_again_only_after_a_passing_fault(tmp_path, status, note, cause, is_tried_again):
