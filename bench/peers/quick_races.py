@@ -1,5 +1,6 @@
 """How quickly and how surely `be.race` tells two callables apart, beside `timeit` on the same pairs."""
 
+import functools
 import time
 import timeit
 from statistics import mean, median, stdev
@@ -11,18 +12,18 @@ import breakeven as be
 TRIES = 20
 
 
-def _steps(kind, count):
-    """Return a callable that does `count` equal steps of this kind, on data of its own."""
+def _pair(kind, *counts):
+    """Return callables that do so many equal steps. They share their data, whose alignment moves a time."""
     generator = np.random.default_rng()
     a, x = generator.standard_normal((48, 48), np.float32), generator.standard_normal(4096, np.float32)
     step = {"products": lambda: a @ a, "tanh": lambda: np.tanh(x), "python": lambda: sum(range(100))}[kind]
 
-    def call():
+    def call(count):
         for _ in range(count):
             result = step()
         return result
 
-    return call
+    return [functools.partial(call, count) for count in counts]
 
 
 def _by_timeit(call):
@@ -53,7 +54,7 @@ def quick_race():
             winners, times = [], []
             for number in range(TRIES):
                 kind, start = ("products", "tanh", "python")[number % 3], time.perf_counter()
-                winners.append(winner(_steps(kind, 20), _steps(kind, steps)))
+                winners.append(winner(*_pair(kind, 20, steps)))
                 times.append(time.perf_counter() - start)
             named = (
                 f"names the first {winners.count('first')} times, and the second {winners.count('second')}"

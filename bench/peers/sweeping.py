@@ -91,7 +91,10 @@ def sweep():
         regrets = np.array(
             [[truth[side][x["rows"], x["columns"]] for side, x in each.items()] for each in choices]
         )
-        good, near = regrets <= 1.05, [sum(x <= 1.05 for x in each.values()) for each in truth.values()]
+        good, near = (
+            regrets <= 1.05,
+            [sum(float(x) <= 1.05 for x in each.values()) for each in truth.values()],
+        )
         print(f"  by {name}, {near} settings are within 5% of the best. The choice is one of them in")
         print(
             f"  {good.sum()} of {good.size} cases, and at all shapes in {good.all(axis=1).sum()} sweeps",
