@@ -75,4 +75,3 @@ def _trials(count, extra_steps):
 
 def against():
     _trials(20, extra_steps=2)
-    _trials(5, extra_steps=1)
