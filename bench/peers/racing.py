@@ -75,3 +75,4 @@ def _trials(count, extra_steps):
 
 def against():
     _trials(20, extra_steps=2)
+    _trials(5, extra_steps=1)
