@@ -106,3 +106,10 @@ def test_the_user_s_code_may_read_little_of_its_inputs_but_cannot_pass_the_peak(
     fast = row(workload="running", shape="4194304", inputs="4194304", bytes=10**15)
     assert not flag_suspects([fast])[0].suspect and flag_suspects([fast._replace(inputs="")])[0].suspect
     assert "more FLOP/s" in flag_suspects([fast._replace(flops=10**18)])[0].suspect
+
+
+@pytest.mark.parametrize(("cold_s", "is_suspect"), [(0.001, True), (0.08, False), (3, False)])
+def test_a_first_call_cannot_be_far_faster_than_every_later_one(cold_s, is_suspect):
+    own = {"workload": "mine", "inputs": "1024"}
+    rows = [row(medians=[cold_s], scope="cold", **own), row(medians=[0.12], min_s=0.1, **own)]
+    assert list(map(bool, suspects(*rows))) == [is_suspect, False]

@@ -230,7 +230,8 @@ import breakeven as be
 
 HOW = ["raise", "slow", "good", "huge", "killed", "wrong"]
 
-@be.workload(inputs={"x": "n"}, shapes=[100], library="numpy", params={"how": HOW})
+@be.workload(inputs={"x": "n"}, shapes=[100], library="numpy", params={"how": HOW},
+             reference=lambda x: x * 2)
 def mine(x, how):
     if how == "raise":
         raise ValueError("no such block")
@@ -262,6 +263,27 @@ def test_a_sweep_goes_on_past_settings_that_go_wrong_and_can_be_resumed(shell):
         "killed",
     }
     assert " 3 measurements left" in shell.breakeven(f"{line} --resume").stderr
+
+
+def test_no_setting_wins_where_they_disagree_and_nothing_says_which_is_right(monkeypatch):
+    monkeypatch.setattr(probes, "for_sweeps", lambda jobs: [])
+
+    def whole_blocks(x, block):
+        out, end = np.zeros_like(x), len(x) // block * block
+        out[:end] = 2 * x[:end]
+        return out
+
+    workload = of_x(whole_blocks, shapes="40x8,64x8", params={"block": [16, 32, 8]})
+    rows = be.run(workload, on="numpy", scope="request", passes=1)
+
+    assert "block=8 and block=16 give different answers" in rows[rows.cause == "disputed"].note.item()
+    assert rows[rows.suspect != ""][["shape", "params"]].values.tolist() == [
+        ["40x8", "block=16"],
+        ["40x8", "block=32"],
+    ]
+    with pytest.raises(ValueError, match="no target can take"):
+        be.Machine(rows).place("mine", shape="40x8")
+    assert be.Machine(rows).place("mine", shape="64x8").best == "numpy:cpu"
 
 
 def test_only_the_winner_of_a_screening_is_measured_in_full_and_the_next_if_it_goes_wrong(monkeypatch):

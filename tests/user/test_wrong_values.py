@@ -8,7 +8,7 @@ import pytest
 from helpers import case, case_data, implement, job, measure, own_job
 from own_code import assert_ok, of_x
 
-from breakeven.user import harder
+from breakeven.user import checker, harder
 from breakeven.workloads.store import ArrayStore
 
 COUNTS = np.random.default_rng(0).integers(0, 10**6, 200_000)
@@ -60,6 +60,21 @@ def test_a_value_that_is_wrong_in_only_some_calls_is_not_taken_for_a_rounding():
 )
 def test_values_that_rounding_decides_are_not_wrong(function):
     assert all(each.error > 1e-7 for each in assert_ok(of_x(function, shapes="512x512")))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: np.argsort(x.reshape(-1)), lambda x: x[1][np.argsort(x[0])]],
+    ids=["order", "gather"],
+)
+def test_near_ties_in_a_long_sort_are_not_wrong_but_a_coarser_sort_is(function):
+    assert all(checker.TIES in x.notes for x in assert_ok(of_x(function, shapes="2x100000")))
+    for dropped_bits in (5, 13):
+
+        def coarser(x, mask=-(2**dropped_bits)):
+            return function((x.view(np.int32) & mask).view(np.float32))
+
+        assert raced(function, coarser, shapes="2x100000").status == "inaccurate"
 
 
 def test_the_user_s_own_limit_allows_a_share_of_indices_to_differ():

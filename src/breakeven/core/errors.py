@@ -10,7 +10,10 @@ from pathlib import Path
 MAX_MESSAGE = 4000  # characters
 DISK_IS_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 # These causes of a failure lie outside the code that was measured, and may pass.
-NO_START, KILLED, FULL_DISK = CAUSES = ("no_start", "killed", "full_disk")
+NO_START, KILLED, FULL_DISK = "no_start", "killed", "full_disk"
+# The row's setting has another answer than the one that is the reference, and either may be wrong.
+DISPUTED = "disputed"
+CAUSES = NO_START, KILLED, FULL_DISK, DISPUTED
 
 
 class BadInput(ValueError):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
-from breakeven.core.errors import NO_START
+from breakeven.core.errors import DISPUTED, NO_START
 from breakeven.core.host import thread_environment
 from breakeven.core.params import NO_PARAMS
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
@@ -19,6 +19,7 @@ from breakeven.measure.runner import Runner, adoptions
 from breakeven.measure.worker import preparing
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import PROBE, grouped
+from breakeven.user.function import Function
 from breakeven.user.harder import Trial
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import CaseData
@@ -42,6 +43,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         self._outcomes: dict[Case, CaseData | Measurement] = {}
         self._unrefinable: set[str] = set()
         self._trials: dict[Case, list[Trial]] = {}
+        self._disputed: set[Case] = set()
         self._timed_out: list[Case] = []
         self._uncountable: set[str] = set()  # the workloads whose FLOP count has killed a worker or timed out
         self._workers: dict[SourceTree | None, Worker] = {}
@@ -141,6 +143,28 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
             except WorkerDied:
                 self.close()
         return self._trials[case]
+
+    def examine(self, job: Job) -> None:
+        """Find out whether a job that has just been found inaccurate puts the reference itself in doubt."""
+        workload, runner, key = job.workload, self.runner, replace(job.case, dtype=FLOAT64)
+        if key in self._disputed or not (
+            isinstance(workload, Function) and workload.may_dispute(job.target, job.impl)
+        ):
+            return
+        limit = (workload.reference_time_limits + 1) * runner.options.time_limit
+        try:
+            worker = self._started(workload.tree)
+            note = runner.call(
+                worker, preparing.dispute, runner.descriptor, job.case, job.setting, limit=limit
+            )
+        except WorkerDied:
+            self.close()
+            return
+        if note:
+            self._disputed.add(key)
+            runner.log.add_note(job, note)
+            runner.log.amend(job, cause=DISPUTED)
+            runner.log.flag_suspects()
 
     def _checkout_data(self, case: Case) -> CaseData | None:
         """For a revision's case, return the float64 data of the checkout's, whose inputs it must use."""

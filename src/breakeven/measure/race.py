@@ -224,6 +224,8 @@ class Race:
                 candidate.shortest_turn_s = min(candidate.shortest_turn_s, turn_s)
             return
         candidate.best_s = math.inf
+        if measurement.status == "inaccurate":
+            self.prepare.examine(job)
         if measurement.status == "timeout":
             self._skip_larger(job)
         if measurement.status != "unsupported":

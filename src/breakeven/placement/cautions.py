@@ -63,9 +63,9 @@ def _cache_sentences(rows: list[Row]) -> Iterator[str]:
     for members in grouped(pairs, lambda x: (x[1].case, Target.parse(x[1].target).device)).values():
         scope = deciding_rows(cold for _, cold in members)[0].scope
         warm, cold = ([pair[at] for pair in members if pair[at].scope == scope] for at in (0, 1))
-        leader = rank_rows(eligible(warm), _version).best.name
+        leader = rank_rows(best_warm := eligible(warm), _version).best.name
         rivals = [*eligible(cold), *(row for row in cold if _version(row) == leader)]
-        if sentence := _other_winner_when_cold(eligible(warm), rivals):
+        if sentence := _other_winner_when_cold(best_warm, rivals):
             found[warm[0].workload].append(sentence)
         else:
             before, after = next((x, y) for x, y in zip(warm, cold, strict=True) if _version(x) == leader)

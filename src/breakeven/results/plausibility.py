@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from breakeven import workloads
 from breakeven.core.cases import Shape, parse_shape
+from breakeven.core.errors import DISPUTED
 from breakeven.core.host import CACHE_MULTIPLE
 from breakeven.devices.datasheet import DataSheet, catalogue_files
 from breakeven.results.rates import cache_bytes, counts, is_past_cache
@@ -35,6 +36,8 @@ MORE_WORK, MORE_TIME = 16, 1.25
 # Launch overhead cannot explain a time that is this many times the smallest case's. A CPU gets a fixed time
 # instead, because on a busy one a threaded call of any size can wait several of the scheduler's time slices.
 ABOVE_FLOOR, THREADS_AWAKE_S = 3, 0.1
+# A `cold` call gets the inputs that the reference had. Luck may make it this much faster than any warm one.
+MAX_COLD_LEAD = 2
 
 
 class Point(NamedTuple):
@@ -132,8 +135,20 @@ def _stops_growing(series: Sequence[Point]) -> bool:
     )
 
 
+def _findings_on_own_code(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
+    disputed = {(row.workload, row.shape) for row in rows if row.cause == DISPUTED}
+    valid, any_scope = [row for row in rows if row.status == "ok"], identity_without("scope")
+    warm = {any_scope(row): row.min_s or 0 for row in valid if row.scope == "request"}
+    for row in valid:
+        if (row.workload, row.shape) in disputed:
+            yield row, "the function's settings give different answers, and nothing says which is right"
+        if row.scope == "cold" and MAX_COLD_LEAD * (row.median_s or math.inf) < warm.get(any_scope(row), 0):
+            yield row, "its first call is faster than any later one, as if it found its answer on disk"
+
+
 def _findings(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     """Yield a row and a reason each time that a row breaks a rule."""
+    yield from _findings_on_own_code([row for row in rows if row.inputs])
     points = [_point(row) for row in rows if row.status == "ok" and row.median_s and row.scope != "cold"]
     series: dict[object, list[Point]] = defaultdict(list)
     any_scope, any_shape = identity_without("scope"), identity_without("shape")

@@ -12,6 +12,7 @@ from breakeven.core.arrays import HostArray
 from breakeven.core.dtypes import DType
 from breakeven.core.errors import one_line
 from breakeven.core.trees import filled, leaves
+from breakeven.user import ties
 from breakeven.user.arguments import is_integral, widened
 from breakeven.user.footprint import differs
 from breakeven.user.reference import UserCaseData, as_real
@@ -21,6 +22,7 @@ from breakeven.workloads.accuracy import AccuracyChecker, Verdict, WrongOutput
 # Noisy values have nearly the reference's distribution. In another order, they must fit this much better.
 OTHER_FORM_GAIN = 100
 UNVARIED = "it has no array that can be varied, so this is the time of a call that repeats the one before"
+TIES = "its error leaves out the values that rounding decides, as at a near tie"
 # The typical value is the median of about this many, but no less than this share of their root mean square.
 SAMPLED_VALUES, MIN_TYPICAL_SHARE = 4096, 0.001
 
@@ -93,6 +95,8 @@ class UserChecker(AccuracyChecker):
 
     def __call__(self, output: Any) -> Verdict:
         verdict = super().__call__(output)
+        if verdict.is_numerical and self.data.ties and verdict.error < math.inf and not self.measure:
+            verdict = self._without_ties(output, verdict)
         if not (verdict.fault and self.limit < verdict.error < math.inf) or self.measure:
             return verdict
         outputs = [widened(np.asarray(each)) for each in output]
@@ -109,6 +113,16 @@ class UserChecker(AccuracyChecker):
             else f"it has the reference's values {' or '.join(sorted(map(str, forms)))}: {advice}"
         )
         return replace(verdict, notes=(hint,) if hint else ())
+
+    def _without_ties(self, output: Sequence[Any], verdict: Verdict) -> Verdict:
+        """Judge the output as if the values that rounding decides were right. `wrong_values` tests them."""
+        outputs = list(output)
+        for at, stored in self.data.ties.items():
+            if at < len(outputs) and np.shape(outputs[at]) == stored.shape:
+                array = np.asarray(outputs[at])
+                outputs[at] = np.where(stored.load(), self.expected[at].astype(array.dtype), array)
+        lenient = super().__call__(outputs)
+        return verdict if lenient.fault else replace(lenient, notes=(*lenient.notes, TIES))
 
     def error(self, output: Any) -> float:
         outputs = list(map(np.asarray, output))
@@ -196,8 +210,8 @@ class UserChecker(AccuracyChecker):
             # A large nudge moves any count, so it must bring out the right value.
             jumps = moved > 0 if nudged.is_small else (above == right) | (below == right)
             return set(np.compress(jumps, places).tolist())
-        if not nudged.is_small:  # that moves any value, but a smooth one about equally both ways
-            moved = np.where(np.abs(above + below - 2 * ours) > moved / 2, moved, 0)
+        if not nudged.is_small:  # that moves any value
+            moved = ties.jumps(ours, above, below)
         return set(np.compress(moved > np.abs(ours - right) / 2, places).tolist())
 
     def inspect(self, output: Any, error: float) -> Sequence[str]:

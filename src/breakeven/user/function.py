@@ -29,20 +29,18 @@ from breakeven.user.code import Code
 from breakeven.user.fingerprint import fingerprint
 from breakeven.user.inputs import Input, parse_input, parse_shapes
 from breakeven.user.pickled import Pickled
-from breakeven.user.reference import UserCaseData
-from breakeven.user.reruns import Returned
+from breakeven.user.reference import UserCaseData, run_reference
+from breakeven.user.reruns import Returned, agree
 from breakeven.user.workload import UserWorkload, parse_error_limits, parse_name, parse_resident
 from breakeven.workloads import settings
 from breakeven.workloads.axes import Axis
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.spec import ANY_LIBRARY
-from breakeven.workloads.store import CaseData
+from breakeven.workloads.store import ArrayStore, CaseData
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 RANDOM_HINT = "each library draws its own random numbers: give reference= and error_limit=, or error="
-SETTING_HINT = (
-    "the reference is the first setting that runs, which may be the wrong one: reference= gives another"
-)
+SETTING_HINT = "the reference is the first setting that runs, in float64"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -147,8 +145,8 @@ class Function(UserWorkload):
                 declared[name] += values
         return list(itertools.starmap(settings.axis, declared.items()))
 
-    def _as_reference(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Code:
-        """Return the plain function with the first of its settings that can run at this shape."""
+    def reference_setting(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Params:
+        """Return the first of the plain function's settings that can run at this shape."""
         if self.plain.choices and shape not in self._reference_settings:
             self._reference_settings[shape] = NO_PARAMS  # if none runs, the first one's error is reported
             for each in settings.combinations(self.name, self.plain.choices):
@@ -157,7 +155,28 @@ class Function(UserWorkload):
                     code.result_in_float64(self.plain.with_setting(each), self.library, slots, copies)
                     self._reference_settings[shape] = each
                     break
-        return self.plain.with_setting(self._reference_settings.get(shape, NO_PARAMS))
+        return self._reference_settings.get(shape, NO_PARAMS)
+
+    def _as_reference(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Code:
+        return self.plain.with_setting(self.reference_setting(shape, slots, arrays))
+
+    def may_dispute(self, target: Target, impl: str) -> bool:
+        """Return whether this version's settings have as good a claim to be right as the reference has."""
+        return bool(self.plain.choices) and not (self.has_reference or self.is_handwritten(target, impl))
+
+    def dispute(self, store: ArrayStore, shape: Shape, setting: Params) -> str:
+        """Say that this setting of the plain function has another answer even in float64, if it has."""
+        run = run_reference(self, shape, store)
+        slots, arrays = run.given.slots, list(map(np.copy, run.inputs))
+        result = code.result_in_float64(self.plain.with_setting(setting), self.library, slots, arrays)
+        outputs = code.returned(result, self.library).arrays or [arrays[at] for at in run.reruns.changed]
+        if not run.is_repeatable or agree(run.outputs, outputs):
+            return ""
+        first = self.reference_setting(shape, slots, run.inputs)
+        return (
+            f"even in float64, {setting} and {first} give different answers, and either may be wrong: "
+            "give reference=, or take the wrong values out of params="
+        ).replace(";", " ")
 
     def exact(self, shape: Shape, slots: Sequence[Slot], arrays: Sequence[HostArray]) -> Returned:
         plain = self._as_reference(shape, slots, arrays)
@@ -282,8 +301,8 @@ def workload(
     `reference(*inputs)` gives the right answer, and `error(output, truth)` measures how far off an output is.
     `error_limit` is one number, or a dict by dtype.
 
-    `params`, such as {"block": [16, 64]}, are keywords of the function. Each combination is checked against
-    the first, and they compete.
+    `params`, such as {"block": [16, 64]}, are keywords of the function. The combinations compete. Without
+    `reference`, they must all give the same answer.
     """
     if not (isinstance(inputs, Mapping) and inputs):
         raise BadInput("inputs must be a dict, as in @be.workload(inputs={'x': 'n d'}, shapes=['16x256'])")

@@ -12,7 +12,7 @@ from breakeven import workloads
 from breakeven.backends import registry
 from breakeven.core.arrays import HostArray
 from breakeven.core.dtypes import FLOAT64
-from breakeven.core.params import NO_PARAMS, Params
+from breakeven.core.params import Params
 from breakeven.core.targets import Target
 from breakeven.user.arguments import widened
 from breakeven.user.function import Function
@@ -45,9 +45,7 @@ class Trial(NamedTuple):
     limit: float
 
 
-def _error(
-    workload: Function, target: Target, impl: str, data: UserCaseData, params: Params = NO_PARAMS
-) -> float:
+def _error(workload: Function, target: Target, impl: str, data: UserCaseData, params: Params) -> float:
     """Return the error of one call on the data's inputs."""
     inputs, dtype = [each.load() for each in data.streams], data.case.dtype
     with workload.running(target, impl, data), np.errstate(all="ignore"):
@@ -66,7 +64,7 @@ def _with_inputs(
     truth = workload.truth(data.slots, working) or workload.exact(data.case.shape, data.slots, working)
     reference = [store.append(x, FLOAT64) for x in truth.arrays or [working[at] for at in data.changed]]
     streams = [store.append(each, data.case.dtype) for each in arrays]
-    return replace(data, streams=streams, reference=reference, cancelled={})
+    return replace(data, streams=streams, reference=reference, cancelled={}, ties={})
 
 
 def trials(store: ArrayStore, data: UserCaseData) -> Iterator[Trial]:
@@ -79,7 +77,8 @@ def trials(store: ArrayStore, data: UserCaseData) -> Iterator[Trial]:
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it may refuse such inputs
             arrays = [np.asarray(change(x)) if at in movable else x for at, x in enumerate(inputs)]
             harder = _with_inputs(workload, store, data, arrays)
-            error = _error(plain, Target(workload.library, "cpu"), "default", harder)
+            setting = workload.reference_setting(data.case.shape, data.slots, inputs)
+            error = _error(plain, Target(workload.library, "cpu"), "default", harder, setting)
             if (limit := PARTING * max(error, workload.error_limit(data.case.dtype, "default"))) < 1:
                 yield Trial(description, harder, limit)
 

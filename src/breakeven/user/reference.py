@@ -19,9 +19,10 @@ from breakeven.user.arguments import Constant, Inputs, Slot, is_integral
 from breakeven.user.cancellation import cancelled_scales, magnitude
 from breakeven.user.planner import UNVARIED, Probe
 from breakeven.user.reruns import InputUse, Reruns, Returned, agree, disturbed
+from breakeven.user.ties import decided_by_rounding
 from breakeven.user.variation import Variation, has_fractions, spread
 from breakeven.workloads.runnable import FlopCount
-from breakeven.workloads.store import ArrayStore, CaseData, storage_of
+from breakeven.workloads.store import ArrayStore, CaseData, StoredArray, storage_of
 
 NO_WORK = "it returns only its inputs, or views of them, so there is no work to time"
 OWN_DATA_ONLY = "it raised on slightly changed values, so its calls all get your data as it is"
@@ -69,6 +70,7 @@ class UserCaseData(CaseData):
     rounds_floats: bool  # it may make integers of floats, although no input has fractions
     is_repeatable: bool  # the same inputs give the same answer
     cancelled: dict[int, float]  # what each output is measured against if it is zero except for rounding
+    ties: dict[int, StoredArray]  # for each output, a mask of the values that rounding decides
     forms: tuple[Any, Any]  # the skeletons of its output and of its reference
     needs_int64: bool  # an input has integers that int32 cannot hold
     notes: list[str]
@@ -181,7 +183,11 @@ class ReferenceRun:
         probes = (
             planner.probes(sorted(probed), limit, reorders=True) if has_rivals and self.is_repeatable else ()
         )
-        return replace(data, variations=self._variations(ways), probes=tuple(probes), is_refined=True)
+        masks = decided_by_rounding(self.reruns, self.outputs, data.case.dtype.roundoff)
+        ties = {at: self.store.append(x, FLOAT64) for at, x in masks.items() if self.is_repeatable}
+        return replace(
+            data, variations=self._variations(ways), probes=tuple(probes), ties=ties, is_refined=True
+        )
 
     def case_data(self, case: Case) -> UserCaseData:
         """Store the inputs in the case's dtype. The outputs' bytes are counted in that dtype too."""
@@ -222,6 +228,7 @@ class ReferenceRun:
             rounds_floats=self._rounds_floats(),
             is_repeatable=self.is_repeatable,
             cancelled=self.cancelled,
+            ties={},
             forms=self.forms,
             needs_int64=any(is_integral(x) and magnitude(x) > np.iinfo(np.int32).max for x in self.inputs),
             notes=self.notes,

@@ -4,10 +4,13 @@ import contextlib
 import functools
 from dataclasses import replace
 
+import numpy as np
+
 from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
 from breakeven.core.errors import DISK_IS_FULL, UserCodeError, one_line
+from breakeven.core.params import Params
 from breakeven.core.targets import Target
 from breakeven.measure.worker.state import Measurement
 from breakeven.user import harder
@@ -64,3 +67,9 @@ def count_flops(descriptor: int, case: Case) -> FlopCount:
 
 def trials(descriptor: int, data: UserCaseData) -> list[harder.Trial]:
     return list(harder.trials(_store(descriptor), data))
+
+
+def dispute(descriptor: int, case: Case, setting: Params) -> str:
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        return str(workloads.of(case).dispute(_store(descriptor), case.shape, setting))
+    return ""
