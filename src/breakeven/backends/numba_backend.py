@@ -104,6 +104,11 @@ class NumbaCpu(NumpyCpu):
     _is_parallel = False  # the user's code uses numba's threads
 
     @classmethod
+    def preload(cls) -> None:
+        super().preload()
+        numba.core.registry.cpu_target.target_context.refresh()  # a first call would fill these tables
+
+    @classmethod
     def devices(cls) -> list[Device]:
         versions = {"numba": numba.__version__, "numpy": np.__version__}
         return [cpu_device("numba", versions, numba.get_num_threads())]

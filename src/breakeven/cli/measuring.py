@@ -109,8 +109,8 @@ def run(
         int | None,
         single(
             "N",
-            "Measure each row in exactly N fresh processes, and add no sizes. The default is at least"
-            " 3, and more where a contest is close.",
+            "Measure each row in exactly N new processes, and add no sizes. The default is 2 or 3, and "
+            "more where a contest is close.",
         ),
     ] = None,
     budget: Annotated[
@@ -179,37 +179,45 @@ def run(
         besides=("workloads", "param", "out", "resume", "trace", "against", "build", "fail_above", "details"),
     )
     started = time.monotonic()  # a budget includes the imports
-    from breakeven.cli import running
-    from breakeven.comparison.pairs import DEFAULT_THRESHOLD
-    from breakeven.comparison.revisions import unsettled
-    from breakeven.core.cases import parse_share
-    from breakeven.measure.against import racing
+    from breakeven.measure import discovery
     from breakeven.measure.distributed.rendezvous import is_launched
-    from breakeven.measure.options import Options, parse_options, parse_params
-    from breakeven.results.writer import parse_path
+    from breakeven.measure.workspace import new_workspace
 
-    parse: Callable[..., Options] = partial(
-        parse_options, params=parse_params(param or []), started=started, **given
-    )
-    out_path, trace_path = parse_path(out), parse_path(trace)
-    if against is not None:
-        if resume or is_launched():
-            raise BadInput("--against goes with neither --resume nor torchrun")
-        threshold = DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
-        race = racing(workloads or [], against, build, threshold, unsettled, time_limit, parse)
-        raise typer.Exit(
-            running.against_revision(race, fail_above is not None, out_path, trace_path, details)
-        )
-    if build is not None:
+    if against is not None and (resume or is_launched()):
+        raise BadInput("--against goes with neither --resume nor torchrun")
+    if against is None and build is not None:
         raise BadInput("--build needs --against REVISION")
-    if fail_above is not None:
+    if against is None and fail_above is not None:
         raise BadInput(
             "--fail-above needs --against REVISION. To gate two result files, use `breakeven compare`"
         )
-    if is_launched():
-        if resume or trace:
-            raise BadInput("--resume and --trace are for one machine, without torchrun")
-        raise typer.Exit(
-            running.under_torchrun(lambda: parse(workloads or None, is_launched=True), out_path, details)
+    if is_launched() and (resume or trace):
+        raise BadInput("--resume and --trace are for one machine, without torchrun")
+    with new_workspace() as workspace:
+        if against is None and not is_launched():
+            discovery.begin(on or [], workspace.templates)
+        from breakeven.cli import running
+        from breakeven.comparison.pairs import DEFAULT_THRESHOLD
+        from breakeven.comparison.revisions import unsettled
+        from breakeven.core.cases import parse_share
+        from breakeven.measure.against import racing
+        from breakeven.measure.options import Options, parse_options, parse_params
+        from breakeven.results.writer import parse_path
+
+        parse: Callable[..., Options] = partial(
+            parse_options, params=parse_params(param or []), started=started, **given
         )
-    raise typer.Exit(running.on_this_machine(parse(workloads or None), out_path, resume, trace_path, details))
+        out_path, trace_path = parse_path(out), parse_path(trace)
+        if against is not None:
+            threshold = DEFAULT_THRESHOLD if fail_above is None else parse_share("--fail-above", fail_above)
+            race = racing(workloads or [], against, build, threshold, unsettled, time_limit, parse)
+            status = running.against_revision(race, fail_above is not None, out_path, trace_path, details)
+        elif is_launched():
+            status = running.under_torchrun(
+                lambda: parse(workloads or None, is_launched=True), out_path, details
+            )
+        else:
+            status = running.on_this_machine(
+                parse(workloads or None), workspace, out_path, resume, trace_path, details
+            )
+    raise typer.Exit(status)

@@ -18,6 +18,7 @@ from breakeven.measure.distributed.multi_node import MultiNodeRun
 from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
 from breakeven.measure.result_log import ResultLog
+from breakeven.measure.workspace import Workspace
 from breakeven.output import terminal, warnings
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.budget import budget_report, skipped_report
@@ -30,7 +31,14 @@ from breakeven.revisions.review import review
 from breakeven.revisions.sides import CheckoutBroken
 
 
-def _measure(options: Options, save: bool, out: Path | None, resume: bool, trace: Path | None) -> ResultLog:
+def _measure(
+    options: Options,
+    save: bool,
+    out: Path | None,
+    resume: bool,
+    trace: Path | None,
+    workspace: Workspace | None = None,
+) -> ResultLog:
     """Measure on this machine alone, with a header and a progress line."""
     path = None
 
@@ -48,7 +56,14 @@ def _measure(options: Options, save: bool, out: Path | None, resume: bool, trace
     try:
         with ProgressLine() as progress:
             log = measure.run(
-                options, progress, save=save, out=out, resume=resume, trace=trace, on_start=print_header
+                options,
+                progress,
+                save=save,
+                out=out,
+                resume=resume,
+                trace=trace,
+                workspace=workspace,
+                on_start=print_header,
             )
     except KeyboardInterrupt:
         if path:
@@ -63,10 +78,10 @@ def _measure(options: Options, save: bool, out: Path | None, resume: bool, trace
 
 
 def on_this_machine(
-    options: Options, out: Path | None, resume: bool, trace: Path | None, details: bool
+    options: Options, workspace: Workspace, out: Path | None, resume: bool, trace: Path | None, details: bool
 ) -> int:
     """Measure on this machine alone, print the summary, and return the exit status."""
-    log = _measure(options, True, out, resume, trace)
+    log = _measure(options, True, out, resume, trace, workspace)
     if log.loss:
         assert log.file
         saved = f"{log.path} holds the rows that were finished ({log.file.saved_rows})"

@@ -1,22 +1,33 @@
-"""Start and control a worker: a fresh Python process that runs the functions sent to it."""
+"""Start and control a worker: a Python process that runs the functions sent to it."""
 
 import contextlib
+import ctypes
 import os
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from typing import Any, TypeVar
 
+from breakeven.core import serve
 from breakeven.core.errors import KILLED, BadInput
 
 T = TypeVar("T")
 
-# Importing a framework from a cold network disk can take this long.
-START_LIMIT_S = 300.0
+# Importing a framework from a cold network disk can take minutes. A fork takes milliseconds.
+START_LIMIT_S, FORK_LIMIT_S = 300.0, 30.0
+PR_SET_CHILD_SUBREAPER, PR_GET_CHILD_SUBREAPER = 36, 37
+# -P keeps a torch.py or random.py in the user's folder from being imported.
+COMMAND = "-P", "-m", "breakeven.core.serve"
+
+_forking = threading.Lock()
 
 
 class WorkerDied(Exception):
@@ -34,34 +45,62 @@ class WorkerTimedOut(WorkerDied):
         super().__init__(f"no answer within the time limit of {limit:g} s")
 
 
+@contextlib.contextmanager
+def _adopting_orphans() -> Iterator[None]:
+    """Within the block, a descendant whose parent ends becomes our child, for which we can then wait."""
+    prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
+    with _forking:
+        prctl(PR_GET_CHILD_SUBREAPER, ctypes.byref(before))
+        prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        try:
+            yield
+        finally:
+            prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(before.value))
+
+
+class _Adopted:
+    """Stands for a child that we did not start, with as much of Popen's interface as a worker needs."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+
+    def wait(self, timeout: float | None = None) -> None:
+        end = time.monotonic() + (timeout or 0)
+        while self.returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG if timeout else 0)
+            except ChildProcessError:  # this program ignores SIGCHLD
+                pid, status = self.pid, 0
+            if pid:
+                self.returncode = os.waitstatus_to_exitcode(status)
+            elif time.monotonic() > end:
+                return
+            else:
+                time.sleep(0.005)
+
+
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """This is the parent's handle on one worker process, which dies when the parent does.
 
-    multiprocessing is not used to start the process, because it would either run the caller's script again or
-    fork a process that has threads.
+    It is a fresh process, or else a fork of `template`, whose environment and files it then has.
+    multiprocessing is not used to start it, because it would either run the caller's script again or fork a
+    process that has threads.
     """
 
-    def __init__(self, environment: dict[str, str], files: Sequence[int] = ()) -> None:
+    def __init__(
+        self, environment: dict[str, str], files: Sequence[int] = (), template: "Worker | None" = None
+    ) -> None:
         if os.name != "posix":
             raise BadInput("measuring needs Linux or macOS: on Windows, run breakeven under WSL")
         self._connection, worker_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
         self._is_frozen = False
         self._printed_before = 0  # bytes printed by the calls that have returned
-        # -P keeps a torch.py or random.py in the user's folder from being imported.
-        command = [sys.executable, "-P", "-m", "breakeven.core.serve"]
+        self._process: subprocess.Popen[bytes] | _Adopted
         with worker_end:
-            self._process = subprocess.Popen(
-                [*command, str(worker_end.fileno()), str(os.getpid())],
-                # The padding shifts the stack, whose alignment would otherwise favour some workers.
-                env=os.environ | environment | {"BREAKEVEN_PADDING": "x" * secrets.randbelow(4096)},
-                pass_fds=[worker_end.fileno(), *files],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                # In a group of its own, it does not get Ctrl-C. It stays in our session, because the system
-                # then ends or wakes the whole group if we die while it is frozen.
-                process_group=0,
+            self._process = (
+                self._fork(template, worker_end) if template else self._spawn(environment, files, worker_end)
             )
         # If we are killed, its input ends, and it ends whatever the user's code has started in the worker.
         self._watchdog = subprocess.Popen(
@@ -71,6 +110,42 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
+
+    def _spawn(
+        self, environment: dict[str, str], files: Sequence[int], end: Connection
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, *COMMAND, str(end.fileno()), str(os.getpid())],
+            # The padding shifts the stack, whose alignment would otherwise favour some workers.
+            env=os.environ | environment | {"BREAKEVEN_PADDING": "x" * secrets.randbelow(4096)},
+            pass_fds=[end.fileno(), *files],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._output,
+            # In a group of its own, it does not get Ctrl-C. It stays in our session, because the system
+            # then ends or wakes the whole group if we die while it is frozen.
+            process_group=0,
+        )
+
+    def _fork(self, template: "Worker", end: Connection) -> _Adopted:
+        """Raise WorkerDied if no fork can be had. One that is left behind ends with its connection."""
+        try:
+            with _adopting_orphans():
+                template.send(serve.fork)
+                for descriptor in (end.fileno(), self._output.fileno()):
+                    send_handle(template._connection, descriptor, 0)
+                template.receive(FORK_LIMIT_S)
+            end.close()
+            self._connection.send((serve.attach, (os.getpid(),)))
+            if not self._connection.poll(FORK_LIMIT_S):
+                raise WorkerTimedOut(FORK_LIMIT_S)
+            pid = self._connection.recv()
+            template.freeze()  # the fork has left its group by now
+            return _Adopted(pid)
+        except (WorkerDied, EOFError, ConnectionError) as error:
+            self._connection.close()
+            self._output.close()
+            raise WorkerDied(str(error)) from None
 
     def call(self, function: Callable[..., T], *arguments: Any, limit: float = START_LIMIT_S) -> T:
         """Run the function in the worker, and return its result within `limit` seconds."""

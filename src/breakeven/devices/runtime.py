@@ -101,6 +101,11 @@ class Runtime(ABC):
         return importlib.import_module(cls.spec.array_module or cls.spec.library)
 
     @classmethod
+    def preload(cls) -> None:
+        """Import the library, and whatever its first call would. This must start no thread and no device."""
+        cls.import_library()
+
+    @classmethod
     def join_group(cls, config: RankConfig) -> Group:
         """Connect this process to the other ranks of a collective."""
         raise Unsupported(f"{cls.spec} has no collectives")

@@ -4,17 +4,20 @@ import importlib.util
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
+from breakeven.core.dtypes import FLOAT32
 from breakeven.core.errors import BadInput, NotInstalled, Unsupported, describe
 from breakeven.core.host import thread_environment
-from breakeven.core.process import Worker, WorkerDied
-from breakeven.core.targets import Device
+from breakeven.core.process import WorkerDied
+from breakeven.core.targets import CPU, Device
 from breakeven.devices import installed_backends, installed_specs
 from breakeven.devices.spec import BackendSpec
+from breakeven.measure.templates import Recipe, Templates
 from breakeven.results.row import grouped
 
 
@@ -70,31 +73,62 @@ def _list_devices(spec: BackendSpec) -> Inventory:
         return Inventory([], [Missing(spec, describe(error), not isinstance(error, NotInstalled))])
 
 
-def _probe(specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
+def _recipe(spec: BackendSpec) -> Recipe:
+    return Recipe(spec, spec.environment_for(FLOAT32) | thread_environment(None))
+
+
+def _require_installed(spec: BackendSpec) -> None:
+    if not importlib.util.find_spec(spec.library):
+        raise NotInstalled(f"{spec.library} is not installed")
+    if not all(map(importlib.util.find_spec, spec.extra_modules)):
+        raise NotInstalled(f"{spec.library}'s {spec.kind.upper()} support is not installed")
+
+
+def _start(specs: Iterable[BackendSpec], templates: Templates) -> None:
+    for spec in specs:
+        with suppress(NotInstalled):
+            _require_installed(spec)
+            templates.start(_recipe(spec))
+
+
+def begin(on: Sequence[str], templates: Templates) -> None:
+    """Begin to import the libraries that `--on` names, or else all, before the options have been read."""
+    names = {each.strip().lower().partition(":")[0] for text in on for each in text.split(",")}
+    _start((x for x in installed_specs() if not names or (x.library in names and x.kind == CPU)), templates)
+
+
+def _probe(templates: Templates, specs: Sequence[BackendSpec]) -> dict[str, Inventory]:
     """List the devices of these back ends, which share a library and so a worker, unless one kills it."""
     found, worker = {}, None
     with ExitStack() as workers:
         for spec in specs:
             try:
-                if not importlib.util.find_spec(spec.library):
-                    raise NotInstalled(f"{spec.library} is not installed")
-                if not all(map(importlib.util.find_spec, spec.extra_modules)):
-                    raise NotInstalled(f"{spec.library}'s {spec.kind.upper()} support is not installed")
-                worker = worker or workers.enter_context(Worker(spec.environment | thread_environment(None)))
+                _require_installed(spec)
+                worker = worker or workers.enter_context(templates.worker(_recipe(spec)))
                 found[str(spec)] = worker.call(_list_devices, spec)
             except NotInstalled as error:
                 found[str(spec)] = Inventory([], [Missing(spec, str(error), is_installed=False)])
             except WorkerDied as error:
                 found[str(spec)], worker = Inventory([], [Missing(spec, str(error))]), None
+    if not any(each.devices for each in found.values()):
+        templates.close(_recipe(specs[0]))
     return found
 
 
-def discover(specs: Iterable[BackendSpec] | None = None) -> Inventory:
-    """Find the devices of these back ends, or of all of them."""
-    wanted = list(installed_specs() if specs is None else specs)
-    groups = grouped(wanted, lambda spec: (spec.library, *spec.environment.items())).values()
+def discover(specs: Iterable[BackendSpec] | None = None, templates: Templates | None = None) -> Inventory:
+    """Find the devices of these back ends, or of all of them. `templates` keep the libraries loaded."""
+    wanted, templates = (
+        list(installed_specs() if specs is None else specs),
+        templates or Templates({}, forks=False),
+    )
+    _start(wanted, templates)  # here, because a process ends with the thread that started it
+    groups = grouped(wanted, lambda spec: _recipe(spec).key).values()
     with ThreadPoolExecutor(max(1, len(groups))) as pool:
-        by_name = {name: each for group in pool.map(_probe, groups) for name, each in group.items()}
+        by_name = {
+            name: each
+            for group in pool.map(partial(_probe, templates), groups)
+            for name, each in group.items()
+        }
     found = [by_name[str(spec)] for spec in wanted]
     return Inventory([x for each in found for x in each.devices], [x for each in found for x in each.missing])
 
@@ -134,19 +168,21 @@ def _warn_of_losses(inventory: Inventory) -> list[Missing]:
     return [each for each, loss in losses if not loss]
 
 
-def choose(patterns: Sequence[TargetPattern], fallback: bool) -> tuple[list[SelectedDevice], list[Missing]]:
+def choose(
+    patterns: Sequence[TargetPattern], fallback: bool, templates: Templates | None = None
+) -> tuple[list[SelectedDevice], list[Missing]]:
     """Return the devices to run on, and the back ends that were skipped without a warning.
 
     Without patterns, every device is selected. A pattern that cannot be met raises BadInput. Every entry
     point comes through here, so this is where an accelerator that goes unused is warned of.
     """
     if not patterns:
-        inventory = discover()
+        inventory = discover(None, templates)
         if not inventory.devices:
             raise BadInput(f"no target works here: {inventory.missing[0].reason}")
         return [SelectedDevice(x, str(x.target)) for x in inventory.devices], _warn_of_losses(inventory)
     wanted = [*patterns, *(each.cpu_fallback for each in patterns if fallback)]
-    inventory = discover(spec for spec in installed_specs() if any(spec in each.specs for each in wanted))
+    inventory = discover([x for x in installed_specs() if any(x in each.specs for each in wanted)], templates)
     choices = [choice for pattern in patterns for choice in _select(pattern, fallback, inventory)]
     _warn_of_losses(inventory)
     return list({choice.requested: choice for choice in choices}.values()), []

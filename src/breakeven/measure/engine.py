@@ -1,4 +1,4 @@
-"""Take a run through its passes. Each pass starts fresh workers, and races their jobs side by side."""
+"""Take a run through its passes. Each pass starts new workers, and races their jobs side by side."""
 
 import contextlib
 import itertools
@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from breakeven.core.process import WorkerDied
-from breakeven.measure import crossovers, memory, schedule
+from breakeven.measure import compile_caches, crossovers, memory, schedule
 from breakeven.measure.distributed.collectives import CollectiveRunner
 from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import Rendezvous
 from breakeven.measure.dropping import Sweeps
+from breakeven.measure.intake import Intake
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool, worker_key
 from breakeven.measure.preparer import CasePreparer
@@ -30,15 +31,16 @@ from breakeven.workloads.store import CaseData
 
 T = TypeVar("T")
 
-# Without a budget, open contests get further passes for this share of the time that the owed ones took, or
-# for this many seconds if that is more.
-EXTRA_SHARE, MIN_EXTRA_S = 0.15, 3.0
+# Open contests get further passes for this share of the time that the owed ones took, or for this many
+# seconds if that is more. With a budget, they then get whatever the other rows leave of it.
+EXTRA_SHARE, MIN_EXTRA_S = 0.25, 1.0
 # A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
 # Three passes seldom prove a few percent, so unclear rows get more time however long those three took.
 REVISION_RACE_S, MIN_REVISION_EXTRA_S = 53, 15
 
-# With more unread rows than this, a pass takes only a few turns, so that every row soon has a first reading.
-MAX_ROWS_OF_A_FULL_PASS, FIRST_READING_TURNS = 100, 4
+# A verdict needs two passes. So that the first verdicts come early, a pass begins new cases only for as long
+# as the run has lasted, or for this many seconds, and for at most this share of what is left of a budget.
+MIN_INTAKE_S, INTAKE_SHARE = 5.0, 1 / 3
 
 # These make glibc give freed memory back at once. Otherwise a call could reuse pages that are not counted.
 NO_MALLOC_REUSE = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_TOP_PAD_": "0"}
@@ -55,8 +57,13 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
         self.runner, self.log, self.options = runner, runner.log, runner.options
         self.adds_sizes, self.traces = adds_sizes, traces
+        compile_caches.point(runner.folder, cold=False)
         self._tried: set[object] = set()  # the versions that have had harder inputs, or need none
-        self._is_short, self.skipping = False, Skipping(self.log.rows)
+        self.skipping, self._passes, self._started = (
+            Skipping(self.log.rows),
+            itertools.count(1),
+            time.monotonic(),
+        )
         for job in self.log.rows:
             if job.skip_reason:
                 runner.give_up([job], "unsupported", job.skip_reason)
@@ -85,88 +92,71 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
             rendezvous.gather(None)  # a node that is still measuring would be disturbed
         CollectiveRunner(self.runner, rendezvous).run(collectives)
 
-    def _owed(self) -> list[Job]:
-        sweeps = Sweeps(self.log)
-        rows = ((x, row) for x, row in self.log.rows.items() if not (x.is_distributed or sweeps.waits(x)))
-        owed = [job for job, row in rows if schedule.passes_owed(job, row, self.options)]
-        # `cold` rows and probes cost much and decide nothing, so a budget is spent on them last.
-        return (
-            self.options.budget and [job for job in owed if job.scope != "cold" and job.role != PROBE]
-        ) or owed
-
-    def _end_of_extra_passes(self, started: float, has_later_stages: bool) -> float:
+    def _end_of_extra_passes(self) -> float:
         """Return the time by which the further passes must end, now that the owed ones have."""
         now = time.monotonic()
-        if self.options.budget:
-            return now + (self.runner.deadline - now) / 2 if has_later_stages else math.inf
-        share_s = EXTRA_SHARE * (now - started)
+        share_s = EXTRA_SHARE * (now - self._started)
         if self.options.against:
             return max(self.options.started + REVISION_RACE_S, now + max(MIN_REVISION_EXTRA_S, share_s))
         return now + max(MIN_EXTRA_S, share_s)
 
     def _run_passes(self, has_later_stages: bool) -> None:
-        """Give every row the passes that it is owed, and then give further ones to the open contests."""
-        started, extra_ends, rows = time.monotonic(), None, self.log.rows
-        for number in itertools.count(1):
-            owed = self._owed()
-            if extra_ends is None and (number > schedule.MIN_PASSES or not owed):
-                extra_ends = self._end_of_extra_passes(started, has_later_stages)
-            has_time = not self.options.passes and time.monotonic() < (extra_ends or math.inf)
-            self.adds_sizes &= has_time
-            extra = schedule.in_open_contests(rows, self.log.samples, self.options) if has_time else []
-            if not (jobs := list(dict.fromkeys(owed + extra))):
-                return
-            unread = sum(not (rows[job].passes or job.setting) for job in jobs)
-            self._is_short = not self.options.passes and unread > MAX_ROWS_OF_A_FULL_PASS
-            self.runner.left = schedule.measurements_owed(rows, self.options) + len(jobs) - len(owed)
-            for batch in memory.batches(jobs, self.runner.host_bytes):
-                self._run_batch(batch, f"pass {number}")
-            self.log.flag_suspects()
+        """Settle the contests, then measure the rows that decide nothing, then spend the rest of a budget."""
+        while owed := schedule.next_owed(self.log, Sweeps(self.log).waits, with_afterthoughts=False):
+            self._run_pass(owed, has_extras=False)
+        self.adds_sizes = False  # a size that came later would get too few passes
+        self._run_passes_until(self._end_of_extra_passes(), with_afterthoughts=False)
+        now = time.monotonic()
+        rest_s = (self.runner.deadline - now) / (2 if has_later_stages else 1) if self.options.budget else 0
+        self._run_passes_until(now + rest_s, with_afterthoughts=True)
 
-    def _run_batch(self, jobs: Sequence[Job], title: str) -> None:
+    def _run_passes_until(self, end: float, with_afterthoughts: bool) -> None:
+        """Give open contests further passes until `end`, and every row those that it is owed."""
+        while True:
+            owed = schedule.next_owed(self.log, Sweeps(self.log).waits, with_afterthoughts)
+            if not self._run_pass(owed, has_extras=time.monotonic() < end):
+                return
+
+    def _run_pass(self, owed: Sequence[Job], has_extras: bool) -> bool:
+        """Give a pass to these jobs, and perhaps to the open contests. Return whether there was any job."""
+        rows, options, runner = self.log.rows, self.options, self.runner
+        has_extras &= not (options.passes or any(job.scope == "cold" for job in owed))
+        extra = schedule.next_extra(self.log) if has_extras else []
+        if not (jobs := list(dict.fromkeys([*owed, *extra]))):
+            return False
+        runner.left = schedule.measurements_owed(rows, options) + len(jobs) - len(owed)
+        title, batches = f"pass {next(self._passes)}", memory.batches(jobs, runner.host_bytes)
+        now = time.monotonic()
+        intake_s = min(max(MIN_INTAKE_S, now - self._started), INTAKE_SHARE * (runner.deadline - now))
+        intake = Intake(rows, math.inf if options.passes and not options.budget else intake_s / len(batches))
+        for batch in batches:
+            self._run_batch(batch, title, intake)
+        self.log.flag_suspects()
+        return True
+
+    def _run_batch(self, jobs: Sequence[Job], title: str, intake: Intake) -> None:
         """Give these jobs one pass, with all their workers alive together."""
-        rows = self.log.rows
-        # Rows without a reading come first, and small ones before large, in case the run is cut short.
-        jobs = [job for job in jobs if job in rows]
-        unread = {job.case for job in jobs if not rows[job].passes}
-        jobs = sorted(
-            jobs,
-            key=lambda x: (
-                x.case not in unread,
-                x.case.dtype.name != "float32",
-                x.case.dtype.name,
-                x.workload.planned_elements(x.case.shape),
-                x.size,
-            ),
-        )
+        jobs = intake.ordered(jobs)
         self.runner.announce(f"{title}: starting the workers")
         if together := [job for job in jobs if job.scope != "cold" or not job.target.is_accelerator]:
-            self._run_together(together, title)
+            self._run_together(together, title, intake)
         # An accelerator starts faster while another process holds it, so its `cold` jobs run with none alive.
         for job in (job for job in jobs if job.scope == "cold" and job.target.is_accelerator):
             with WorkerPool(self.runner, [job]) as pool:
                 self._race(pool, [job], title)
 
-    def _stage(self, job: Job) -> int:
-        """Return when the job runs within its batch. Jobs with a lower number come first."""
-        if job.scope == "cold":
-            return 0  # it needs a worker that has done nothing yet
-        if job.variant.has(SUSTAINED):
-            return 3  # it would leave the device hot for the others
-        if job.role == PROBE:
-            return 2
-        # A budget may end the first pass, so the rows that give a verdict come before those that explain it.
-        decides = job.scope == "request" or (job.scope == "resident" and "request" not in job.workload.scopes)
-        explains = not decides or job.repeat > 1 or job.role
-        return 2 if explains and self.options.budget and self._is_short else 1
+    @staticmethod
+    def _stage(job: Job) -> int:
+        """Return when the job runs within its batch. Sustained load would leave the device hot for others."""
+        return 2 if job.variant.has(SUSTAINED) else job.role == PROBE
 
-    def _run_together(self, jobs: Sequence[Job], title: str) -> None:
+    def _run_together(self, jobs: Sequence[Job], title: str, intake: Intake) -> None:
         keeps_streams = memory.can_keep_streams(jobs, self.runner.host_bytes)
         with WorkerPool(self.runner, jobs, keeps_streams=keeps_streams) as pool:
             pool.launch()
             for _, members in sorted(grouped(jobs, self._stage).items()):
-                self._race(pool, members, title)
-            while self.adds_sizes and not self._is_short and (added := self._add_sizes()):
+                self._race(pool, members, title, None if members[0].scope == "cold" else intake)
+            while self.adds_sizes and jobs[0].scope != "cold" and (added := self._add_sizes()):
                 self._race(pool, list(filter(pool.serves, added)), title)
             self._try_harder_inputs(pool, jobs)
 
@@ -199,16 +189,16 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
                 for each in [x for x in rows if version(x) == key]:
                     self.log.add_note(each, note)
 
-    def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> None:
-        for race in memory.races(self._prepared(jobs), self.runner.host_bytes):
-            Race(pool, self.prepare, self.skipping, race, title).run(
-                FIRST_READING_TURNS if self._is_short else None
-            )
+    def _race(self, pool: WorkerPool, jobs: Sequence[Job], title: str, intake: Intake | None = None) -> None:
+        for race in memory.races(self._prepared(jobs, intake), self.runner.host_bytes):
+            Race(pool, self.prepare, self.skipping, race, title).run(intake)
 
-    def _prepared(self, jobs: Iterable[Job]) -> Iterator[dict[Job, Row]]:
+    def _prepared(self, jobs: Iterable[Job], intake: Intake | None) -> Iterator[dict[Job, Row]]:
         """Yield the rows of each case once its data is ready. Give up the jobs that have none."""
         rows = self.log.rows
         for members in grouped((job for job in jobs if job in rows), lambda job: job.plain_case).values():
+            if intake and not intake.would_admit(members[0]):
+                continue
             for job in members:
                 if not rows[job].is_abandoned and isinstance(outcome := self.prepare(job.case), Measurement):
                     self.log.record(job, outcome)
@@ -221,7 +211,8 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         A user's function need not work at sizes that its author did not list. Those are passed over.
         """
         found = [jobs for jobs in crossovers.sizes_to_add(self.log.rows, self.options) if jobs]
-        added = [job for jobs in found if isinstance(self.prepare(jobs[0].case), CaseData) for job in jobs]
+        found = [jobs for jobs in found if isinstance(self.prepare(jobs[0].case), CaseData)]
+        added = [replace(job, is_added=True) for jobs in found for job in jobs]
         self.log.add(added)
         self.runner.left += len(added) * schedule.MIN_PASSES
         return added

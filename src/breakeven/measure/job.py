@@ -39,8 +39,7 @@ class Job:
     role: str = field(default="", compare=False)  # as in its row
     # A CPU has this size only to oppose an accelerator, and need not run it once it has clearly lost.
     may_be_skipped: bool = field(default=False, compare=False)
-    # It gets one pass fewer than usual, to keep a quick suite with an accelerator short.
-    is_brief: bool = field(default=False, compare=False)
+    is_added: bool = field(default=False, compare=False)  # its size only locates a crossover
 
     def __str__(self) -> str:
         """Return the job's name. It is also the pytest id, so it holds only text that `-k` can match."""

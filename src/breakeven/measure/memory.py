@@ -100,9 +100,8 @@ def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job
         if race and (is_full or race[0].case.dtype != next(iter(rows)).case.dtype):
             yield race
             race, held = [], Counter()
-        for job in sorted(
-            rows, key=lambda job: (job.cold_bytes, job.scope, job.repeat)
-        ):  # rivals are split last
+        # Rivals are split last. A request comes after the rows whose check spares it one of its own.
+        for job in sorted(rows, key=lambda x: (x.cold_bytes, x.scope == "request", x.scope, x.repeat)):
             if race and not _fits(held + needs[job], capacities, RACE_SHARE):
                 yield race
                 race, held = [], Counter()

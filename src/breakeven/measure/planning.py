@@ -166,13 +166,6 @@ def _one_per_device(choices: Sequence[SelectedDevice], options: Options) -> set[
     return {members[0] for members in grouped(targets, lambda target: target.device).values()}
 
 
-def _is_brief(job: Job, options: Options, limits: SweepLimits) -> bool:
-    """Return whether the job is one of the quick suite's that cost much, or that a GPU times steadily."""
-    if options.suite == "full" or options.shapes or not (limits.accelerator_bytes and job.workload.in_suite):
-        return False
-    return not job.runnable.is_short(job.case.shape) or (job.target.is_accelerator and job.scope != "request")
-
-
 def _is_end_of_sweep(job: Job, options: Options, limits: SweepLimits) -> bool:
     """Return whether the job has the smallest or the largest shape of its sweep. A named shape counts too."""
     if options.shapes:
@@ -214,7 +207,7 @@ def _suite_jobs(options: Options, choices: Sequence[SelectedDevice]) -> Iterator
             job = Job(case, choice.device, choice.requested, scope, impl, 1)
             is_hosts = case.shape in (options.shapes or workload.suite_shapes(host_limits, case.dtype))
             may_be_skipped = not (is_hosts or job.target.is_accelerator)
-            job = replace(job, may_be_skipped=may_be_skipped, is_brief=_is_brief(job, options, limits))
+            job = replace(job, may_be_skipped=may_be_skipped)
             pins = job.target in standing
             loads = pins and scope == "resident" and not options.shapes
             loads = loads and case.shape in workload.sustained_shapes(limits, case.dtype)

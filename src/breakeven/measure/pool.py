@@ -1,22 +1,21 @@
-"""Keep a set of fresh workers alive, one per library and device, of which at most one is thawed."""
+"""Keep the workers of one pass alive, one per library and device, of which at most one is thawed."""
 
 import contextlib
 import os
 import random
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from breakeven.core.errors import NO_START
 from breakeven.core.host import thread_environment
 from breakeven.core.params import Params
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
-from breakeven.devices import installed_specs
+from breakeven.measure import compile_caches
 from breakeven.measure.job import Job
 from breakeven.measure.runner import Runner, adoptions
+from breakeven.measure.templates import Recipe
 from breakeven.measure.worker import state
 from breakeven.measure.worker.state import Failure, WorkerState
 from breakeven.results.row import grouped
@@ -24,7 +23,6 @@ from breakeven.workloads.axes import AXES
 
 T = TypeVar("T")
 
-COMPILE_CACHES = {name for spec in installed_specs() for name in spec.compile_caches}
 # torch.compile's first use of an empty cache builds its headers, which takes half a minute on two cores.
 COMPILER_START_S = 120
 # A start can fail for a passing reason, as while a device's last owner is still letting go of it.
@@ -36,11 +34,11 @@ def _own_workers(job: Job) -> Params:
     return job.params.only(*(name for name, axis in AXES.items() if axis.environment))
 
 
-def _environment(job: Job) -> dict[str, str]:
+def _recipe(job: Job) -> Recipe:
     found = job.backend.environment_for(job.case.dtype) | thread_environment(None)
     for name, axis in AXES.items():
         found |= axis.environment(job.params[name]) if axis.environment and name in job.params else {}
-    return found
+    return Recipe(job.backend, found, job.cpus)
 
 
 def worker_key(job: Job) -> tuple[object, ...]:
@@ -48,27 +46,11 @@ def worker_key(job: Job) -> tuple[object, ...]:
     return job.target, _own_workers(job), *job.backend.environment_for(job.case.dtype).items()
 
 
-def point_caches(folder: Path, cold: bool) -> None:
-    """Point the link through which every worker finds its compile caches.
-
-    A `cold` job gets empty caches. Any other job gets those that this run has filled so far.
-    """
-    link, empty, shared = folder / "cache", folder / "empty", folder / "shared"
-    if empty.exists():  # a cold job has filled it
-        with contextlib.suppress(shutil.Error):
-            shutil.copytree(empty, shared, dirs_exist_ok=True)
-    shutil.rmtree(empty, ignore_errors=True)
-    for name in COMPILE_CACHES:
-        ((empty if cold else shared) / name).mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(empty if cold else shared)
-
-
 class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     """The pool holds the workers that these jobs need, and replaces one that is lost.
 
-    `settings` are further environment variables. `keeps_streams` says whether each worker may keep the inputs
-    that many cases share.
+    They are forks, unless there are `settings`, which are further environment variables for fresh processes.
+    `keeps_streams` says whether each worker may keep the inputs that many cases share.
     """
 
     def __init__(
@@ -79,13 +61,12 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         keeps_streams: bool = False,
     ) -> None:
         self.runner, self.jobs = runner, grouped(jobs, worker_key)
-        self.settings, self.keeps_streams = settings or {}, keeps_streams
+        self.settings, self.keeps_streams = settings, keeps_streams
         self._workers: dict[object, Worker] = {}
         self._starting: dict[object, int] = {}  # the number of answers that each starting worker still owes
         self._unused: set[object] = set()  # the workers that can still take a `cold` job
         self._broken: dict[object, list[str]] = defaultdict(list)  # why each start of a worker failed
         self._cpu = random.choice([*os.sched_getaffinity(0)]) if hasattr(os, "sched_getaffinity") else None
-        point_caches(runner.folder, cold=False)
 
     def serves(self, job: Job) -> bool:
         return worker_key(job) in self.jobs
@@ -94,16 +75,28 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         """Return the worker that would run this job now, or None if one would have to be started."""
         return self._workers.get(worker_key(job))
 
+    def _may_fork(self, job: Job) -> bool:
+        return job.scope != "cold" and self.settings is None and not self._broken[worker_key(job)]
+
+    def _new_worker(self, job: Job) -> Worker:
+        recipe, templates = _recipe(job), self.runner.templates
+        if self._may_fork(job):
+            return templates.worker(recipe, self.runner.receive)
+        return templates.fresh(recipe._replace(environment=recipe.environment | (self.settings or {})))
+
     def launch(self, firsts: Sequence[Job] | None = None) -> None:
         """Begin to start a worker for each of these first jobs, or else all, at once and in random order."""
         firsts = firsts or [min(jobs, key=lambda job: job.scope != "cold") for jobs in self.jobs.values()]
         firsts = random.sample(firsts, len(firsts))
-        caches = {name: str(self.runner.folder / "cache" / name) for name in COMPILE_CACHES}
-        for job in firsts:
-            environment = _environment(job) | caches | self.settings
-            self._workers[worker_key(job)] = Worker(environment, [self.runner.descriptor])
-        for job in firsts:
+        for job in filter(self._may_fork, firsts):
+            self.runner.templates.start(_recipe(job))
+        for job in sorted(firsts, key=self._may_fork):
             key = worker_key(job)
+            try:
+                self._workers[key] = self._new_worker(job)
+            except WorkerTimedOut as error:
+                self._broken[key] += [str(error)] * MAX_STARTS
+                continue
             # The worker is pinned to its cores before any library starts its threads.
             calls: list[tuple[Any, ...]] = [(os.sched_setaffinity, 0, job.cpus)] if job.cpus else []
             calls += adoptions(self.jobs[key])
@@ -149,8 +142,8 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         )
         with contextlib.ExitStack() as afterwards:
             if is_cold:
-                point_caches(self.runner.folder, cold=True)
-                afterwards.callback(point_caches, self.runner.folder, cold=False)
+                compile_caches.point(self.runner.folder, cold=True)
+                afterwards.callback(compile_caches.point, self.runner.folder, cold=False)
             try:
                 return self.runner.call(self._workers[key], state.perform, task, *arguments, limit=limit)
             except BaseException:

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from breakeven import workloads
@@ -14,19 +14,29 @@ from breakeven.core.host import thread_environment
 from breakeven.core.params import NO_PARAMS
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.core.source_tree import SourceTree
+from breakeven.devices import installed_backends
 from breakeven.measure.job import Job
 from breakeven.measure.runner import Runner, adoptions
+from breakeven.measure.templates import Recipe
 from breakeven.measure.worker import preparing
 from breakeven.measure.worker.state import Measurement
 from breakeven.results.row import PROBE, grouped
 from breakeven.user.function import Function
 from breakeven.user.harder import Trial
+from breakeven.user.workload import UserWorkload
 from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import CaseData
 
 COUNTER_START_S = 10  # the time to import a library that counts FLOPs
 # Refining a case may take these seconds, and this many times as long as preparing it did.
 REFINING_S, REFINING_FACTOR = 3, 10
+
+
+def _recipe(jobs: Sequence[Job]) -> Recipe:
+    """Return the recipe of a worker that has the library which counts the FLOPs of the user's code."""
+    used = {each.library for each in {job.workload for job in jobs} if isinstance(each, UserWorkload)}
+    spec = installed_backends()[f"{'torch' if 'torch' in used else 'jax' if used else 'numpy'}:cpu"].spec
+    return Recipe(spec, spec.environment | thread_environment(None))
 
 
 class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
@@ -65,10 +75,9 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
     def _started(self, tree: SourceTree | None) -> Worker:
         """Return the worker for this source tree, after starting one if there is none."""
         if tree not in self._workers:
-            # jax may count FLOPs in this worker, and needs no accelerator for that.
-            environment = thread_environment(None) | {"JAX_PLATFORMS": "cpu"}
-            worker = self._workers[tree] = Worker(environment, [self.runner.descriptor])
             jobs = [job for job in self.jobs if job.workload.tree == tree]
+            worker = self._workers[tree] = self.runner.templates.worker(_recipe(jobs), self.runner.receive)
+            self.runner.call(worker, preparing.keep_jax_on_cpu)
             for call in adoptions(jobs):
                 self.runner.call(worker, *call)
             if not self._outcomes:  # if this kills a worker, the next one does without

@@ -9,13 +9,14 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import median
 from typing import TypeVar
 
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure import memory
 from breakeven.measure.dropping import Sweeps
+from breakeven.measure.intake import Intake
 from breakeven.measure.job import Job
 from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
@@ -40,8 +41,8 @@ PAST_CACHE_SELF_WARMING_S = 0.002
 REFILL_BYTES_PER_S = 2e9
 PREPARED_CALL = 6  # with its preparation, a call of the user's that is bound by memory is this much longer
 # A job's share is a number of turns, or as many as would take this long on a quiet machine. It is larger in
-# the deciding scope if the job and a rival are close to the lead, and larger still if the contest stays open.
-USUAL_SHARE, CLOSE_SHARE, OPEN_SHARE = (8, 0.008), (20, 0.04), (20, 0.06)
+# the deciding scope if the job and a rival are close to the lead. More passes tell more than longer ones.
+USUAL_SHARE, CLOSE_SHARE = (5, 0.005), (10, 0.02)
 # A race against a git revision looks for a few percent, in few rows.
 REVISION_SHARE = 40, 0.08
 # The settings of a sweep, in the scope that decides it. A screening has more turns as its field gets smaller.
@@ -49,8 +50,8 @@ SETTING_SHARE, SCREENING_SHARES = (10, 0.1), [(4, 0.1), (10, 0.25), (24, 0.6)]
 CLOSE = 1.5
 # The user's code also gets an unbroken run of calls, for up to this long, to meet the rare slow ones.
 LONG_RUN_S, REVISION_LONG_RUN_S, MIN_LONG_RUN_CALLS = 0.3, 1.0, 4
-# It is repeated in later passes for as long as the mean is this many times the median.
-SUSPECTED_TAIL = 1.1
+# It is repeated in later passes for as long as the mean is typically this many times the median.
+SUSPECTED_TAIL = 1.2
 # After its first pass, a row is checked again only if it moves at most this many bytes.
 MAX_RECHECKED_BYTES = 2**22
 
@@ -101,7 +102,7 @@ class Race:
         self.jobs = [job for job in jobs if job in rows and rows[job].role != DROPPED]
         self.deciding = deciding_scopes((job.case.workload, job.scope) for job in jobs)
 
-    def run(self, max_rounds: int | None = None) -> None:
+    def run(self, intake: Intake | None = None) -> None:
         rows, options = self.log.rows, self.runner.options
         candidates = [
             Candidate(
@@ -116,9 +117,13 @@ class Race:
         # The first round goes from small to large, so that a size which times out spares the larger ones.
         contests = list(grouped(candidates, lambda each: each.job.contest).values())
         turns_taken = 0
-        while contests and turns_taken != max_rounds:
+        while contests:
             turns_taken += 1
             for contest in contests:
+                if intake and not intake.admit(contest[0].job):
+                    for each in contest:
+                        each.is_done = True
+                    continue
                 self.runner.announce(f"{self.title}: {contest[0].job.case}")
                 # A CPU goes last until its rivals' times have decided whether it is skipped.
                 for candidate in sorted(random.sample(contest, len(contest)), key=self._may_be_skipped):
@@ -148,7 +153,7 @@ class Race:
         if job.scope != self.deciding[job.case.workload] or candidate.worker is not self.pool.worker(job):
             return False
         samples = self.log.samples[job]
-        return not samples.long_runs or fmean(samples.tails or [1]) > SUSPECTED_TAIL
+        return not (samples.long_runs or job.is_added) or median(samples.tails or [1]) > SUSPECTED_TAIL
 
     def _take_long_run(self, candidate: Candidate) -> None:
         job, max_s = candidate.job, REVISION_LONG_RUN_S if self.runner.options.against else LONG_RUN_S
@@ -183,7 +188,7 @@ class Race:
         if self.sweeps.decides(candidate.job):
             return SETTING_SHARE
         if candidate.is_extra:
-            return OPEN_SHARE
+            return CLOSE_SHARE
         is_deciding = candidate.job.scope == self.deciding[candidate.job.case.workload]
         return CLOSE_SHARE if is_close and is_deciding else USUAL_SHARE
 
@@ -210,6 +215,8 @@ class Race:
         self.log.record(job, measurement, self.key)
         if candidate.is_screened and measurement.status == "ok":
             self.log.amend(job, role=SCREENED)
+        if (self.log.rows[job].passes or 0) > 1:
+            self.log.samples[job].spent_s += time.perf_counter() - start
         if not candidate.worker:
             self.runner.count_measurement()
         if measurement.status == "ok":

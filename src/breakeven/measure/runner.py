@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from breakeven import workloads
@@ -13,6 +12,7 @@ from breakeven.core.process import START_LIMIT_S, Worker, WorkerTimedOut
 from breakeven.measure.job import Job
 from breakeven.measure.result_log import SAVE_INTERVAL_S, ResultLog
 from breakeven.measure.worker.state import Measurement
+from breakeven.measure.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -31,14 +31,11 @@ def adoptions(jobs: Iterable[Job]) -> list[tuple[Any, ...]]:
 
 
 class Runner:
-    """The runner waits for workers within the run's budget, and reports progress.
+    """The runner waits for workers within the run's budget, and reports progress."""
 
-    `folder` holds the compile caches. `descriptor` is the open file of inputs and references, which every
-    worker inherits.
-    """
-
-    def __init__(self, log: ResultLog, progress: Progress, folder: Path, descriptor: int) -> None:
-        self.log, self.progress, self.folder, self.descriptor = log, progress, folder, descriptor
+    def __init__(self, log: ResultLog, progress: Progress, workspace: Workspace) -> None:
+        self.log, self.progress = log, progress
+        self.folder, self.descriptor, self.templates = workspace
         self.options, self.host_bytes = log.options, host.available_bytes()
         self.done = self.left = 0  # counts of measurements, each of which is one pass of one row
         ending_s = ENDING_S + ENDING_S_PER_ROW * len(log.rows)

@@ -52,6 +52,7 @@ class Samples:
     raw: list[float] = field(default_factory=list)
     earlier: Row | None = None
     long_runs: dict[str, LongRun] = field(default_factory=dict)
+    spent_s: float = 0  # on the wall clock, in all passes but the first, which may have compiled
 
     @property
     def _earlier_turns(self) -> turns.Turns:

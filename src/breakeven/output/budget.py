@@ -44,7 +44,7 @@ def budget_report(log: ResultLog) -> str:
     contests = (
         set()
         if options.passes
-        else {job.contest for job in schedule.in_open_contests(rows, log.samples, options)}
+        else {x.contest for jobs in schedule.open_contests(rows, log.samples, options) for x in jobs}
     )
     unmetered = options.energy and not all(row.joules_per_op for row in rows.values() if row.can_win)
     parts = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,11 @@ from breakeven.workloads.runnable import FlopCount
 from breakeven.workloads.store import ArrayStore, CaseData
 
 _store = functools.cache(ArrayStore)
+
+
+def keep_jax_on_cpu() -> None:
+    """jax may count FLOPs in this worker, and needs no accelerator for that."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def load(case: Case) -> None:

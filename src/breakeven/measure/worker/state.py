@@ -35,6 +35,7 @@ from breakeven.workloads.store import CaseData, StoredArray
 T = TypeVar("T")
 
 DEFAULT_GC_THRESHOLD = 700
+STREAM_STARTS = 2**20, 2**22  # elements; a pass of small cases loads no more than one of these
 # An accelerator keeps its clock raised for at least this long after its last work.
 STAYS_AWAKE_S = 0.25
 # The error of a product in TF32 is about 3e-4.
@@ -121,12 +122,23 @@ class WorkerState:
         inputs = []
         for stored, shape in zip(data.streams, data.shapes, strict=True):
             count = math.prod(shape)
-            needed = stored if self.keeps_streams else replace(stored, shape=(count,))
+            needed = self._start_of(stored, count)
             if needed not in self.streams:
                 self.streams[needed] = needed.load_flat()
             inputs.append(stored.shaped(self.streams[needed][:count], shape))
         job.runnable.load(job.target, job.impl, job.case)
         return inputs
+
+    def _start_of(self, stored: StoredArray, count: int) -> StoredArray:
+        """Return the part of a stream to load for so many elements. It is kept for larger cases too."""
+        if not (self.keeps_streams and stored.is_shared):
+            return replace(stored, shape=(count,))
+        whole = math.prod(stored.shape)
+        sizes = [size for size in STREAM_STARTS if count <= size < whole]
+        loaded = (x for x in self.streams if x.offset == stored.offset and x.is_shared)
+        return next(
+            (x for x in loaded if x.shape[0] >= count), replace(stored, shape=(min([*sizes, whole]),))
+        )
 
     def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
