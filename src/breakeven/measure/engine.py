@@ -73,6 +73,7 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         self.prepare = CasePreparer(
             runner, (x for x, row in rows if not (x.is_distributed or row.is_abandoned))
         )
+        self._keeps_streams = memory.can_keep_streams(self.prepare.jobs, runner.host_bytes)
 
     def __exit__(self, *exception: object) -> None:
         self.prepare.close()
@@ -151,8 +152,11 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         return 2 if job.variant.has(SUSTAINED) else job.role == PROBE
 
     def _run_together(self, jobs: Sequence[Job], title: str, intake: Intake) -> None:
-        keeps_streams = memory.can_keep_streams(jobs, self.runner.host_bytes)
-        with WorkerPool(self.runner, jobs, keeps_streams=keeps_streams) as pool:
+        self.prepare(jobs[0].case)
+        keeps_streams = self._keeps_streams and jobs[0].scope != "cold"
+        with WorkerPool(
+            self.runner, jobs, streams=self.prepare.shared_streams if keeps_streams else None
+        ) as pool:
             pool.launch()
             for _, members in sorted(grouped(jobs, self._stage).items()):
                 self._race(pool, members, title, None if members[0].scope == "cold" else intake)

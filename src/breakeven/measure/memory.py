@@ -61,7 +61,7 @@ def batches(jobs: Sequence[Job], host_bytes: int) -> list[list[Job]]:
 
 
 def can_keep_streams(jobs: Sequence[Job], host_bytes: int) -> bool:
-    """Return whether every worker can keep the shared inputs of its largest cases throughout a pass."""
+    """Return whether every worker can keep the shared inputs of its largest cases throughout a run."""
     largest = grouped(jobs, lambda job: (worker_key(job), job.case.dtype)).values()
     sizes = (
         max(x.workload.planned_elements(x.case.shape) for x in each) * each[0].case.dtype.itemsize

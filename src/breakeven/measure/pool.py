@@ -20,6 +20,7 @@ from breakeven.measure.worker import state
 from breakeven.measure.worker.state import Failure, WorkerState
 from breakeven.results.row import grouped
 from breakeven.workloads.axes import AXES
+from breakeven.workloads.store import StoredArray
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     """The pool holds the workers that these jobs need, and replaces one that is lost.
 
     They are forks, unless there are `settings`, which are further environment variables for fresh processes.
-    `keeps_streams` says whether each worker may keep the inputs that many cases share.
+    `streams` are the inputs that many cases share, if there is memory for each worker to keep them.
     """
 
     def __init__(
@@ -58,10 +59,10 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         runner: Runner,
         jobs: Iterable[Job],
         settings: dict[str, str] | None = None,
-        keeps_streams: bool = False,
+        streams: Sequence[StoredArray] | None = None,
     ) -> None:
         self.runner, self.jobs = runner, grouped(jobs, worker_key)
-        self.settings, self.keeps_streams = settings, keeps_streams
+        self.settings, self.streams = settings, streams
         self._workers: dict[object, Worker] = {}
         self._starting: dict[object, int] = {}  # the number of answers that each starting worker still owes
         self._unused: set[object] = set()  # the workers that can still take a `cold` job
@@ -81,7 +82,9 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     def _new_worker(self, job: Job) -> Worker:
         recipe, templates = _recipe(job), self.runner.templates
         if self._may_fork(job):
-            return templates.worker(recipe, self.runner.receive)
+            dtypes = {each.case.dtype.storage for each in self.jobs[worker_key(job)]}
+            streams = [each for each in self.streams or () if each.storage in dtypes]
+            return templates.worker(recipe, self.runner.receive, streams)
         return templates.fresh(recipe._replace(environment=recipe.environment | (self.settings or {})))
 
     def launch(self, firsts: Sequence[Job] | None = None) -> None:
@@ -100,7 +103,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             # The worker is pinned to its cores before any library starts its threads.
             calls: list[tuple[Any, ...]] = [(os.sched_setaffinity, 0, job.cpus)] if job.cpus else []
             calls += adoptions(self.jobs[key])
-            calls.append((state.start, job, self.keeps_streams, self._cpu))
+            calls.append((state.start, job, self.streams is not None, self._cpu))
             for call in calls:
                 self._workers[key].send(*call)
             self._starting[key] = len(calls)

@@ -25,7 +25,7 @@ from breakeven.user.function import Function
 from breakeven.user.harder import Trial
 from breakeven.user.workload import UserWorkload
 from breakeven.workloads.runnable import FlopCount
-from breakeven.workloads.store import CaseData
+from breakeven.workloads.store import CaseData, StoredArray
 
 COUNTER_START_S = 10  # the time to import a library that counts FLOPs
 # Refining a case may take these seconds, and this many times as long as preparing it did.
@@ -53,6 +53,7 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
         self._outcomes: dict[Case, CaseData | Measurement] = {}
         self._unrefinable: set[str] = set()
         self._trials: dict[Case, list[Trial]] = {}
+        self.shared_streams: list[StoredArray] = []  # known once a case has been prepared
         self._disputed: set[Case] = set()
         self._timed_out: list[Case] = []
         self._uncountable: set[str] = set()  # the workloads whose FLOP count has killed a worker or timed out
@@ -83,7 +84,9 @@ class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):
             if not self._outcomes:  # if this kills a worker, the next one does without
                 by_size = sorted(jobs, key=lambda job: -job.workload.planned_elements(job.case.shape))
                 cases = list(dict.fromkeys(job.case for job in by_size if job.role != PROBE))
-                self.runner.call(worker, preparing.reserve, self.runner.descriptor, cases)
+                self.shared_streams = self.runner.call(
+                    worker, preparing.reserve, self.runner.descriptor, cases
+                )
         return self._workers[tree]
 
     def _prepare(self, case: Case) -> CaseData | Measurement:

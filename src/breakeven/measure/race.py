@@ -22,7 +22,7 @@ from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.schedule import passes_owed
 from breakeven.measure.skipping import Skipping
-from breakeven.measure.worker.sampling import LongRun, SamplingBudget
+from breakeven.measure.worker.sampling import STALLED, LongRun, SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results import rates, turns
 from breakeven.results.ranking import deciding_scopes
@@ -47,7 +47,7 @@ USUAL_SHARE, CLOSE_SHARE = (5, 0.005), (10, 0.02)
 REVISION_SHARE = 40, 0.08
 # The settings of a sweep, in the scope that decides it. A screening has more turns as its field gets smaller.
 SETTING_SHARE, SCREENING_SHARES = (10, 0.1), [(4, 0.1), (10, 0.25), (24, 0.6)]
-CLOSE = 1.5
+CLOSE, MAX_STALLED_TURNS = 1.5, 2
 # The user's code also gets an unbroken run of calls, for up to this long, to meet the rare slow ones.
 LONG_RUN_S, REVISION_LONG_RUN_S, MIN_LONG_RUN_CALLS = 0.3, 1.0, 4
 # It is repeated in later passes for as long as the mean is typically this many times the median.
@@ -64,7 +64,8 @@ def sampling_budget(job: Job, row: Row | None, is_screening: bool = False) -> Sa
     if job.target.is_accelerator or is_screening or not row:
         return replace(budget, is_screening=is_screening, cache_bytes=job.device.cache_bytes or 0)
     if rates.is_past_cache(row) or job.cold_bytes:
-        return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S)
+        is_built_in = not (job.runnable.is_users or job.cold_bytes)
+        return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S, is_past_cache=is_built_in)
     refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S * (PREPARED_CALL if job.runnable.is_users else 1)
     return replace(
         budget, stretch_s=budget.stretch_s + refill_s / 2, rewarming_s=budget.rewarming_s + refill_s
@@ -83,6 +84,7 @@ class Candidate:
     worker: Worker | None = None  # the worker in which the job is set up
     best_s: float = math.inf
     shortest_turn_s: float = math.inf  # on the wall clock, without the first turn or any check
+    stalls: int = 0  # its turns that took several times its best
     has_more_turns: bool = False
     is_done: bool = False
 
@@ -203,6 +205,8 @@ class Race:
             max_turns, seconds = self._share(each, is_close=has_rival and best_s <= limit_s)
             later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
             has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
+            # A stall must not set the pass's median.
+            has_had_enough &= turns_taken > min(2 * each.stalls, MAX_STALLED_TURNS)
             each.is_done = has_had_enough or each.best_s == math.inf
 
     def _take_turn(self, candidate: Candidate) -> None:
@@ -222,6 +226,7 @@ class Race:
         if measurement.status == "ok":
             seconds = median(measurement.samples)
             candidate.worker, candidate.best_s = self.pool.worker(job), min(candidate.best_s, seconds)
+            candidate.stalls += seconds > STALLED * min(candidate.best_s, candidate.earlier_s)
             candidate.is_done, candidate.has_more_turns = (
                 measurement.is_only_turn,
                 not measurement.is_only_turn,

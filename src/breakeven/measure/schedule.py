@@ -20,6 +20,7 @@ MIN_PASSES, MAX_PASSES = 3, 40
 # Two passes give an interval. That is all for a probe. Unless they lead, it is also all for a size that
 # only locates a crossover, and for a call of the quick suite that is this slow.
 FEW_PASSES, SLOW_CALL_S = 2, 0.002
+DISAGREEMENT = 1.5  # two passes that differ by more need a third, as one of them may have stalled
 COLLECTIVE_PASSES = 5  # the ranks must agree on a number beforehand
 CLOSING_COVERAGE = 0.997
 HEAD_START_S = 0.5  # how much more time a contest may have had than twice that of the cheapest open one
@@ -42,6 +43,10 @@ def passes_owed(job: Job, row: Row, options: Options) -> int:
     elif is_quick and not (options.passes or options.shapes):
         is_slow = (row.median_s or 0) > SLOW_CALL_S and not job.runnable.is_users
         wanted = FEW_PASSES if is_slow or job.is_added else wanted
+        if row.passes == FEW_PASSES and max(row.pass_medians or [0]) > DISAGREEMENT * min(
+            row.pass_medians or [1]
+        ):
+            wanted = MIN_PASSES
     return max(0, wanted - (row.passes or 0))
 
 

@@ -17,6 +17,7 @@ from breakeven.core import serve
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.devices import installed_backends
 from breakeven.devices.spec import BackendSpec
+from breakeven.workloads.store import StoredArray
 
 # Each holds a library in memory for the whole run. Further kinds of worker are fresh processes.
 MAX_TEMPLATES = 8
@@ -45,6 +46,12 @@ def _become_template(backend: str, cpus: Sequence[int]) -> bool:
         gc.freeze()
         return serve.is_safe_to_fork()
     return False
+
+
+def _hold(streams: Sequence[StoredArray]) -> None:
+    from breakeven.measure.worker import state  # a run starts its templates before it imports all this
+
+    state.hold(streams)
 
 
 class Templates(contextlib.AbstractContextManager["Templates"]):
@@ -81,11 +88,22 @@ class Templates(contextlib.AbstractContextManager["Templates"]):
                 pass
             self._close(key)
 
-    def worker(self, recipe: Recipe, receive: Callable[[Worker, float], Any] = Worker.receive) -> Worker:
-        """Return a fork of the template if that has been started and is sound, or else a fresh process."""
+    def worker(
+        self,
+        recipe: Recipe,
+        receive: Callable[[Worker, float], Any] = Worker.receive,
+        streams: Sequence[StoredArray] = (),
+    ) -> Worker:
+        """Return a fork of the template if that has been started and is sound, or else a fresh process.
+
+        The template first loads any of the `streams` that it lacks, and keeps them for later forks.
+        """
         self._wait_for(recipe.key, receive)
         if template := self._templates.get(recipe.key):
             try:
+                if streams:
+                    template.send(_hold, streams)
+                    receive(template, START_LIMIT_S)
                 return Worker({}, template=template)
             except WorkerDied:
                 self._close(recipe.key)

@@ -119,6 +119,10 @@ class ArrayStore:
             self._streams[position] = np.random.default_rng([SEED, position]).standard_normal(count)
         return self._streams[position][:count].reshape(shape)
 
+    @property
+    def shared_streams(self) -> list[StoredArray]:
+        return list(self._rounded.values())
+
     def shared_stream(self, position: int, shape: Shape, dtype: DType) -> StoredArray:
         """Return this position's stream in the dtype, storing it first if it is missing or too short."""
         key = position, dtype.storage

@@ -18,7 +18,7 @@ from breakeven.user import harder
 from breakeven.user.reference import UserCaseData
 from breakeven.user.revisions import rival_data
 from breakeven.workloads.runnable import FlopCount
-from breakeven.workloads.store import ArrayStore, CaseData
+from breakeven.workloads.store import ArrayStore, CaseData, StoredArray
 
 _store = functools.cache(ArrayStore)
 
@@ -34,11 +34,12 @@ def load(case: Case) -> None:
         workloads.of(case).load(Target("numpy", "cpu"), "default", replace(case, dtype=FLOAT64))
 
 
-def reserve(descriptor: int, cases: list[Case]) -> None:
-    """Store the inputs that these cases share. Whatever fails here fails again for its own case."""
+def reserve(descriptor: int, cases: list[Case]) -> list[StoredArray]:
+    """Store and return the inputs that these cases share. Whatever fails here fails again for its case."""
     for case in cases:
         with contextlib.suppress(Exception):
             workloads.of(case).reserve(_store(descriptor), case)
+    return _store(descriptor).shared_streams
 
 
 def prepare(

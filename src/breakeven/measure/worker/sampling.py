@@ -46,6 +46,8 @@ class SamplingBudget:
     self_warming_s: float = LONG_CALL_S  # a pause can hardly slow a call that takes this long
     waking_stretch_s: float = 0.0  # the length of a stretch if the device has been idle, if that is longer
     is_overwriting_known: bool = False  # another row has shown that the operation writes all its output
+    is_checked: bool = True  # the output will be checked in this pass
+    is_past_cache: bool = False  # its data is far larger than the cache, which no warm-up can change
     cache_bytes: int = 0  # the size of the device's last-level cache, or 0 if that is unknown
     is_screening: bool = False  # one of many settings, which is checked only once
     is_sustained: bool = False  # the samples are taken after seconds of continuous load
@@ -160,6 +162,13 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         and not watch.is_paging()
     ):
         return budget.known_s, result
+    if (
+        budget.is_past_cache
+        and not budget.known_s
+        and before >= budget.self_warming_s
+        and not watch.is_paging()
+    ):
+        return before, result
     allowance_ends = clock.now() + STALL_ALLOWANCE_S
     # Nothing but a faster call can prove a stall, so a long call that is paging gets a few more tries.
     doubted = MAX_STRETCHES // 4 if budget.known_s else MAX_STRETCHES

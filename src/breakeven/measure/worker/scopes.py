@@ -81,8 +81,11 @@ def _host_timer(
 def _warm_in_place(bound: BoundOperation, budget: SamplingBudget) -> tuple[Sequence[Array], Array, float]:
     """Warm up with the data in place. Return the inputs, a NaN-filled output, and a call's host time."""
     inputs = bound.inputs_in_place()
-    seconds, out = warm_up(host_sampler(bound.resident(inputs, bound.reusable_output())), budget)
-    return inputs, bound.poisoned(out), seconds
+    out = bound.reusable_output()
+    if budget.is_past_cache and not bound.backend.immutable:
+        out = bound.poisoned(out)  # this takes its page faults, which would cost the warm-up another call
+    seconds, out = warm_up(host_sampler(bound.resident(inputs, out)), budget)
+    return inputs, bound.poisoned(out) if budget.is_checked else out, seconds
 
 
 def resident(bound: BoundOperation, budget: SamplingBudget) -> Timer:

@@ -35,7 +35,6 @@ from breakeven.workloads.store import CaseData, StoredArray
 T = TypeVar("T")
 
 DEFAULT_GC_THRESHOLD = 700
-STREAM_STARTS = 2**20, 2**22  # elements; a pass of small cases loads no more than one of these
 # An accelerator keeps its clock raised for at least this long after its last work.
 STAYS_AWAKE_S = 0.25
 # The error of a product in TF32 is about 3e-4.
@@ -122,23 +121,14 @@ class WorkerState:
         inputs = []
         for stored, shape in zip(data.streams, data.shapes, strict=True):
             count = math.prod(shape)
-            needed = self._start_of(stored, count)
+            needed = (
+                stored if self.keeps_streams or stored in self.streams else replace(stored, shape=(count,))
+            )
             if needed not in self.streams:
                 self.streams[needed] = needed.load_flat()
             inputs.append(stored.shaped(self.streams[needed][:count], shape))
         job.runnable.load(job.target, job.impl, job.case)
         return inputs
-
-    def _start_of(self, stored: StoredArray, count: int) -> StoredArray:
-        """Return the part of a stream to load for so many elements. It is kept for larger cases too."""
-        if not (self.keeps_streams and stored.is_shared):
-            return replace(stored, shape=(count,))
-        whole = math.prod(stored.shape)
-        sizes = [size for size in STREAM_STARTS if count <= size < whole]
-        loaded = (x for x in self.streams if x.offset == stored.offset and x.is_shared)
-        return next(
-            (x for x in loaded if x.shape[0] >= count), replace(stored, shape=(min([*sizes, whole]),))
-        )
 
     def _bind(self, job: Job, data: CaseData, inputs: list[HostArray]) -> BoundOperation:
         self.backend = registry.adapter(job.target)(job.target, job.case.dtype)
@@ -164,7 +154,7 @@ class WorkerState:
         with collector_paused(), job.runnable.running(job.target, job.impl, data), apart:
             yield
 
-    def _adjusted(self, budget: SamplingBudget, job: Job) -> SamplingBudget:
+    def _adjusted(self, budget: SamplingBudget, job: Job, is_checked: bool = True) -> SamplingBudget:
         """Return the budget with the job's load, and with a longer warm-up if the device has been idle."""
         is_idle = clock.now() - self.busy_at > STAYS_AWAKE_S
         stretch_s = max(budget.stretch_s, budget.waking_stretch_s if is_idle else 0)
@@ -174,6 +164,7 @@ class WorkerState:
             stretch_s=stretch_s,
             is_sustained=job.variant.has(SUSTAINED),
             is_overwriting_known=is_known,
+            is_checked=is_checked,
         )
 
     def _first_turn(
@@ -187,7 +178,7 @@ class WorkerState:
                 layout.settle_allocator()
                 self.padding += layout.padding()
                 set_up = scopes.pinned_request if job.variant.has(PINNED) else scopes.WARM[job.scope]
-                timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job))
+                timer = set_up(self._bind(job, data, inputs), self._adjusted(budget, job, check))
             running = self.running[number] = Running(job, data, inputs, timer, budget, check)
             return self._take_turn(running)
 
@@ -347,6 +338,12 @@ def _measurement(timer: scopes.Timer, turn: Turn) -> Measurement:
 
 
 _state = WorkerState()
+
+
+def hold(streams: Sequence[StoredArray]) -> None:
+    """Load these shared inputs into a template, so that no fork of it has to."""
+    with contextlib.suppress(MemoryError, OSError):  # the job that needs them will say so
+        _state.streams |= {each: each.load_flat() for each in streams if each not in _state.streams}
 
 
 def start(first: Job, keeps_streams: bool, cpu: int | None) -> None:
