@@ -13,6 +13,7 @@ from breakeven.core.errors import BadInput
 from breakeven.core.units import format_seconds, three_digits
 from breakeven.measure import in_process
 from breakeven.output.blocks import Block, block_html, block_text
+from breakeven.output.verdicts import at_worst
 from breakeven.results.ranking import TIE, WIN, Ranking
 
 USAGE = "%%race takes no options: put two statements or more below it, one on each line"
@@ -52,7 +53,9 @@ def _verdict(ranking: Ranking[None]) -> str:
         return f"{best} is the fastest."
     if ranking.outcome == TIE:
         return f"A tie: {best} and {rival} are within {in_process.TIE_FACTOR - 1:.0%} of each other."
-    return f"Too close to call between {best} and {rival}."
+    return (
+        f"Too close to call between {best} and {rival}. Use {best}: it is {at_worst(ranking.worst_loss())}."
+    )
 
 
 def _race(calls: Mapping[str, Callable[[], object]]) -> Race:

@@ -19,7 +19,7 @@ from breakeven.measure.distributed.rendezvous import JOIN_TIMEOUT_S, Rendezvous
 from breakeven.measure.options import Options
 from breakeven.measure.result_log import ResultLog
 from breakeven.measure.workspace import Workspace
-from breakeven.output import terminal, warnings
+from breakeven.output import so_far, terminal, warnings
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.budget import budget_report, skipped_report
 from breakeven.output.layout import wrapped
@@ -31,6 +31,14 @@ from breakeven.revisions.review import review
 from breakeven.revisions.sides import CheckoutBroken
 
 
+def _answer(log: ResultLog, is_cut_short: bool) -> list[Block]:
+    rows, absent = so_far.whole_contests(log) if is_cut_short else (list(log.rows.values()), "")
+    if not rows:
+        return []
+    first, *others = summary(rows, log.options)
+    return [first._replace(notes=[*filter(None, [absent]), *first.notes]), *others]
+
+
 def _measure(
     options: Options,
     save: bool,
@@ -40,21 +48,24 @@ def _measure(
     workspace: Workspace | None = None,
 ) -> ResultLog:
     """Measure on this machine alone, with a header and a progress line."""
-    path = None
+    started: ResultLog | None = None
+    progress = ProgressLine()
 
     def print_header(log: ResultLog, inventory: Inventory) -> None:
-        nonlocal path
-        path = log.path
+        nonlocal started
+        started = log
+        if not options.against:
+            progress.standings = lambda: so_far.standings(log)
         if resume:
-            started = next(iter(log.rows.values())).started_at
+            since = next(iter(log.rows.values())).started_at
             left = schedule.measurements_owed(log.rows, options)
-            tell(f"resuming {path}, started {started}: {left} measurements left")
+            tell(f"resuming {log.path}, started {since}: {left} measurements left")
         tell(terminal.machine(options.machine, inventory.devices))
         for caution in warnings.before_run(inventory.missing):
             tell(wrapped(caution))
 
     try:
-        with ProgressLine() as progress:
+        with progress:
             log = measure.run(
                 options,
                 progress,
@@ -66,7 +77,9 @@ def _measure(
                 on_start=print_header,
             )
     except KeyboardInterrupt:
-        if path:
+        if started and (path := started.path):
+            if not options.against and (blocks := _answer(started, is_cut_short=True)):
+                print(as_text(blocks, details=False, more=""), flush=True)
             advice = "" if options.against else " To finish, run the same command with --resume."
             tell(f"interrupted: {path} holds all that was measured.{advice}")
         raise typer.Exit(INTERRUPTED) from None
@@ -89,7 +102,7 @@ def on_this_machine(
         tell(printable(f"error: {log.loss}. {advice}"))
         return FAULT
     rows = list(log.rows.values())
-    blocks = summary(rows, options) if rows else []
+    blocks = _answer(log, log.is_out_of_time)
     blocks.append(Block(notes=list(filter(None, [skipped_report(log), budget_report(log)]))))
     if rows and log.path and not (options.workloads or options.experiments):
         blocks.append(outlook(rows, log.path))

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 # Open contests get further passes for this share of the time that the owed ones took, or for this many
 # seconds if that is more. With a budget, they then get whatever the other rows leave of it.
-EXTRA_SHARE, MIN_EXTRA_S = 0.25, 1.0
+EXTRA_SHARE, MIN_EXTRA_S = 0.2, 1.0
 # A race against a git revision starts no further pass after this many seconds, and so takes about a minute.
 # Three passes seldom prove a few percent, so unclear rows get more time however long those three took.
 REVISION_RACE_S, MIN_REVISION_EXTRA_S = 53, 15
@@ -234,9 +234,9 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
         settings: dict[str, str] | None = None,
         allowance_s: float = 0,
     ) -> Iterator[tuple[Job, T | Failure]]:
-        """Run the task for each job, in one worker at a time that times no row, and yield the answers."""
+        """Run the task for each job, in one fresh worker at a time, and yield the answers."""
         for members in grouped(jobs, worker_key).values():
-            with WorkerPool(self.runner, members, settings) as pool:
+            with WorkerPool(self.runner, members, settings or {}) as pool:
                 for job in members:
                     self.runner.announce(f"{step} {job.target} {job.case}")
                     if isinstance(data := self.prepare(job.case), Measurement):

@@ -67,7 +67,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         self._starting: dict[object, int] = {}  # the number of answers that each starting worker still owes
         self._unused: set[object] = set()  # the workers that can still take a `cold` job
         self._broken: dict[object, list[str]] = defaultdict(list)  # why each start of a worker failed
-        self._cpu = random.choice([*os.sched_getaffinity(0)]) if hasattr(os, "sched_getaffinity") else None
+        self.cpu = random.choice([*os.sched_getaffinity(0)]) if hasattr(os, "sched_getaffinity") else None
 
     def serves(self, job: Job) -> bool:
         return worker_key(job) in self.jobs
@@ -103,7 +103,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
             # The worker is pinned to its cores before any library starts its threads.
             calls: list[tuple[Any, ...]] = [(os.sched_setaffinity, 0, job.cpus)] if job.cpus else []
             calls += adoptions(self.jobs[key])
-            calls.append((state.start, job, self.streams is not None, self._cpu))
+            calls.append((state.start, job, self.streams is not None, self.cpu))
             for call in calls:
                 self._workers[key].send(*call)
             self._starting[key] = len(calls)

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
-from breakeven.measure import memory
+from breakeven.measure import memory, yardstick
 from breakeven.measure.dropping import Sweeps
 from breakeven.measure.intake import Intake
 from breakeven.measure.job import Job
@@ -131,6 +131,7 @@ class Race:
                 for candidate in sorted(random.sample(contest, len(contest)), key=self._may_be_skipped):
                     if not (candidate.is_done or rows[candidate.job].is_abandoned or self._skip(candidate)):
                         self._take_turn(candidate)
+                self._time_yardstick(contest, turns_taken)
                 self._retire(contest, turns_taken)
             self.sweeps.drop_losers(self.jobs, ends_pass=False)
             for each in candidates:
@@ -144,6 +145,18 @@ class Race:
             self.pool.discard(job)
         self.pool.release(self.jobs)
         self.log.update_rows()
+
+    def _time_yardstick(self, contest: Sequence[Candidate], turns_taken: int) -> None:
+        """End a round with the yardstick, which says how fast the CPU was. A revision needs none."""
+        samples = (
+            self.log.samples[x.job]
+            for x in contest
+            if not x.job.target.is_accelerator and x.job.scope != "cold"
+        )
+        timed = [each for each in samples if len(each.races.get(self.key, ())) >= turns_taken]
+        if timed and not self.runner.options.against and (seconds := yardstick.seconds(self.pool.cpu)):
+            for each in timed:
+                each.yardsticks.setdefault(self.key, []).append(seconds)
 
     def _needs_long_run(self, candidate: Candidate) -> bool:
         """Return whether this is the user's code, and has had no long run yet or has had slow calls."""

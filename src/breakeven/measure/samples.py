@@ -52,6 +52,7 @@ class Samples:
     raw: list[float] = field(default_factory=list)
     earlier: Row | None = None
     long_runs: dict[str, LongRun] = field(default_factory=dict)
+    yardsticks: dict[str, list[float]] = field(default_factory=dict)
     spent_s: float = 0  # on the wall clock, in all passes but the first, which may have compiled
 
     @property
@@ -103,6 +104,8 @@ class Samples:
         times, medians = self._turns_and_medians(passes := self.passes)
         pass_means = [*means.pass_means(earlier), *(each.mean_s for each in passes.values())]
         row = means.with_means(merge.with_passes(row, medians), pass_means)
+        latest = [median(self.yardsticks[key]) for key in passes if key in self.yardsticks]
+        row = merge.with_yardsticks(row, [*(self.earlier.yardsticks if self.earlier else ()), *latest])
         return merge.with_turns(row, turns.format_turns(times))._replace(
             min_s=min(earlier.min_s or math.inf, min(self.raw)),
             # The samples from before a resume are gone. The larger of the two p95s bounds that of them all.

@@ -16,7 +16,17 @@ from breakeven.core.units import (
 )
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import BETTER, OUTCOME_NOTES, Stretch, crossover, span, story
+from breakeven.output.verdicts import (
+    BETTER,
+    OUTCOME_NOTES,
+    WORSE,
+    Stretch,
+    at_worst,
+    crossover,
+    doubt,
+    span,
+    story,
+)
 from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Parts
 from breakeven.placement.mix import Mix, Service
@@ -133,11 +143,12 @@ def _verdict(contest: Contest, decision: Decision) -> str:
     if not rival:
         return f"{best} {'takes' if decision.rank_by == 'time' else 'has'} {amount}, and has no rival."
     lead = f"{three_digits(decision.margin or 1)}x {better} than {runner_up}"
-    doubt = "" if rival == runner_up else f", but {rival} is too uncertain to rule out"
+    caveat = "" if rival == runner_up else f", but {rival} is too uncertain to rule out"
+    loss = at_worst(decision.worst_loss, WORSE[decision.rank_by])
     verdict = {
         WIN: f"{best} wins: {amount}, {lead}.",
         TIE: f"A tie: {best} leads with {amount}, and {rival} is within 10% of it.",
-        UNCLEAR: f"Too close to call: {best} leads with {amount}, {lead}{doubt}.",
+        UNCLEAR: f"Too close to call: {best} leads with {amount}, {lead}{caveat}. Use {best}: it is {loss}.",
     }[decision.outcome]
     if (margin := contest.ranking.lead_over_cpu) and (
         cpu := contest.ranking.beaten_side[0].name
@@ -173,7 +184,7 @@ def by_size(sizes: Sizes) -> Iterator[Block]:
     by_series, stories = grouped(sizes.ranges, lambda each: each.series), []
     for series, members in by_series.items():
         text = _against_the_cpu([each for each in sizes.crossovers if each.series == series])
-        text += story([Stretch(x.first, x.last, x.best, x.rival, x.outcome) for x in members])
+        text += story([Stretch(x.first, x.last, x.best, x.rival, x.outcome, x.worst_loss) for x in members])
         stories.append(f"For {series} shapes: {text}" if series else text)
     if any(each.basis == "estimated" for each in sizes.ranges):
         stories.append("This rests on estimated times.")
@@ -183,8 +194,8 @@ def by_size(sizes: Sizes) -> Iterator[Block]:
     for series, members in by_series.items():
         lines += [series] if series else []
         for x in members:
-            doubt = "" if x.decisive else f"{OUTCOME_NOTES[x.outcome]} with {x.rival}"
-            lines.append((span(x.first, x.last), x.best, x.dtype, _time(x), x.basis, doubt))
+            note = doubt(x.outcome, x.rival, x.worst_loss)
+            lines.append((span(x.first, x.last), x.best, x.dtype, _time(x), x.basis, note))
     title = "Each time is at its range's largest size. A verdict is estimated if any rival's time is."
     yield Block(title, lines, is_detail=len(by_series) > 1)
     yield Block(notes=sizes.notes)

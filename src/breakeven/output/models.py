@@ -15,9 +15,9 @@ from breakeven.core.units import (
 from breakeven.output.blocks import Block
 from breakeven.output.decisions import row_time, worst_error
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import BETTER, OUTCOME_NOTES
+from breakeven.output.verdicts import BETTER, OUTCOME_NOTES, at_worst
 from breakeven.placement.model import Batch, ModelPlacement
-from breakeven.results.ranking import Ranking, group_sizes, rank_rows
+from breakeven.results.ranking import UNCLEAR, Ranking, group_sizes, rank_rows, worst_loss_over
 from breakeven.results.row import Row, grouped, label, seconds
 from breakeven.results.variants import untried_advice
 
@@ -34,7 +34,9 @@ def _fastest_by_batch(rankings: Mapping[int, Ranking[Any]], title: str = "Fastes
             leader = last.best.name
         else:
             pair = " and ".join(sorted([last.best.name, str(last.closest_rival)]))
-            leader = f"{pair} ({OUTCOME_NOTES[last.outcome]})"
+            loss = at_worst(worst_loss_over([rankings[each] for each in batches]))
+            advice = f"; use {last.best.name}, which is {loss}" if last.outcome == UNCLEAR else ""
+            leader = f"{pair} ({OUTCOME_NOTES[last.outcome]}{advice})"
         if leader not in list(starts.values())[-1:]:
             starts[batches[0]] = leader
     if len(starts) > 1:

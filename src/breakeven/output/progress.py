@@ -5,22 +5,25 @@ The line is drawn only between measurements, because a refresh thread would dist
 
 import math
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Self
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 # Until this share is done, an estimate of the time left would mostly reflect start-up.
 MIN_ETA_SHARE = 0.03
 REDRAW_S, LOG_LINE_S = 0.2, 10.0
+# The standings are made anew after this many seconds at the soonest, and in at most this share of the time.
+STANDINGS_S, STANDINGS_SHARE = 0.5, 0.01
 
 
 class ProgressLine:
     """Shows progress on one line, which rewrites itself on a terminal or in a notebook.
 
-    Anywhere else it prints a new line every few seconds, or nothing if `in_logs` is false.
+    On a terminal, the text of `standings` stands above it. Anywhere else it prints a new line every few seconds, or nothing if `in_logs` is false.
     """
 
     def __init__(self, console: Console | None = None, in_logs: bool = True) -> None:
@@ -35,6 +38,8 @@ class ProgressLine:
         )
         log_interval = LOG_LINE_S if in_logs else math.inf
         self.interval = REDRAW_S if self.is_live or self.console.is_jupyter else log_interval
+        self.standings: Callable[[], str] = str
+        self._above, self._next_standings = list[str](), 0.0
         self.started = time.monotonic()
         self.shown = -math.inf if self.interval < math.inf else self.started
 
@@ -50,11 +55,18 @@ class ProgressLine:
         eta = timedelta(seconds=round((now - self.started) * left / done)) if share >= MIN_ETA_SHARE else None
         line = Text(f"{share:4.0%}  {'?:??:??' if eta is None else eta} left  {step}", no_wrap=True)
         if self.is_live:
-            self.live.update(line, refresh=True)
+            self.live.update(Group(*self._standings(), line), refresh=True)
         elif self.console.is_jupyter:
             self._overwrite(line.plain)
         else:
             self.console.print(line, soft_wrap=True)
+
+    def _standings(self) -> list[Text]:
+        """Return as many of their lines as fit the screen. They are made anew only now and then."""
+        if (start := time.monotonic()) >= self._next_standings:
+            self._above = self.standings().splitlines()
+            self._next_standings = start + max(STANDINGS_S, (time.monotonic() - start) / STANDINGS_SHARE)
+        return [Text(each, no_wrap=True) for each in self._above[: max(0, self.console.height - 2)]]
 
     def _overwrite(self, text: str) -> None:
         """Replace the line in a notebook, where rich's own way would need ipywidgets."""

@@ -126,12 +126,12 @@ def _winner(ranking: Ranking[Any]) -> str:
 
 
 def _lead(ranking: Ranking[Any]) -> str:
-    """Describe the lead of `_winner`, or name the two targets between which there is none."""
+    """Describe the lead of `_winner`, or say what to use where there is none."""
     if ranking.decisive:
         return verdicts.lead([ranking])
     if margin := ranking.lead_over_cpu:
         return f"{three_digits(margin)}x the CPU's speed"
-    return f"{ranking.best.name} or {ranking.closest_rival}"
+    return f"use {ranking.best.name}: {verdicts.at_worst(ranking.worst_loss())}"
 
 
 def _overview(found: Sequence[Ranked]) -> Block:
@@ -162,7 +162,7 @@ def _tallies(found: Sequence[Ranked]) -> list[str]:
     return lines
 
 
-def _verdict(found: Sequence[Ranked]) -> Iterator[Block]:
+def verdict(found: Sequence[Ranked]) -> Iterator[Block]:
     """Yield the answer in sentences, and the tables of the winners."""
     warm = [each for each in found if each[0].scope != "cold"] or found
     contested = [each for each in warm if any(ranking.rivals for ranking in each[1].values())]
@@ -222,7 +222,7 @@ def summary(
     blocks = [
         Block(" ".join(peers) if elsewhere else ""),
         *tuned,
-        *(_verdict(list(survey.between_targets(ranked))) if ranked else ()),
+        *(verdict(list(survey.between_targets(ranked))) if ranked else ()),
         _winners(VARIANTS_TITLE, variants, len(ranked) > MAX_TOLD_SERIES),
         *(block for blocks in of_models.values() for block in blocks),
         *distributed.collectives(collectives),

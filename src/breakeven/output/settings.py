@@ -1,16 +1,18 @@
 """Say which version and which setting of the user's code is the best at each size."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from breakeven.core.units import format_seconds, format_share, plural, three_digits
 from breakeven.output.blocks import Block
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import OUTCOME_NOTES, span
+from breakeven.output.verdicts import at_worst, doubt, span
 from breakeven.placement.sizes import Range, Sizes
 from breakeven.placement.survey import Survey
 from breakeven.results.conditions import contenders, eligible
+from breakeven.results.ranking import UNCLEAR
 from breakeven.results.row import DROPPED, Row, grouped
 
 
@@ -31,10 +33,8 @@ def _table(ranges: Sequence[Range]) -> Lines:
         near = f"{format_share(x.roofline_share)} of {x.bound}" if x.roofline_share else ""
         near = "launch-bound" if x.bound == "launch" else near
         time = format_seconds(x.seconds) + ("" if x.basis == "measured" else f" ({x.basis})")
-        doubt = "" if x.decisive else f"{OUTCOME_NOTES[x.outcome]} with {x.rival}"
-        lines.append(
-            (span(x.first, x.last), _version(x), x.params.replace(";", " "), time, lead, near, doubt)
-        )
+        note = doubt(x.outcome, x.rival, x.worst_loss)
+        lines.append((span(x.first, x.last), _version(x), x.params.replace(";", " "), time, lead, near, note))
     return lines
 
 
@@ -42,7 +42,11 @@ def _advice(ranges: Sequence[Range]) -> str:
     stretches = [(name, list(members)) for name, members in itertools.groupby(ranges, _choice)]
     name, members = stretches[-1]
     where = f"at {span(members[0].first, members[-1].last)}"
-    return f"use {name} {where}{', and for smaller sizes what the table says' if stretches[1:] else ''}."
+    text = f"use {name} {where}{', and for smaller sizes what the table says' if stretches[1:] else ''}."
+    if not (unclear := [each for each in members if each.outcome == UNCLEAR]):
+        return text
+    worst = max(unclear, key=lambda each: math.inf if each.worst_loss is None else each.worst_loss)
+    return f"{text} It is too close to call with {worst.rival}, and {at_worst(worst.worst_loss)}."
 
 
 def _others(rows: Sequence[Row], ranges: Sequence[Range]) -> Iterator[str]:

@@ -1,18 +1,20 @@
 """Put into words which target wins, and how that changes with the size."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from breakeven.core.units import plural, three_digits
 from breakeven.placement.sizes import Crossover
-from breakeven.results.ranking import TIE, UNCLEAR, WIN, Ranking, Tally, group_sizes
+from breakeven.results.ranking import TIE, UNCLEAR, WIN, Ranking, Tally, group_sizes, worst_loss_over
 from breakeven.results.row import grouped
 
 T = TypeVar("T")
 
 OUTCOME_NOTES = {WIN: "", TIE: "a tie", UNCLEAR: "too close to call"}
 BETTER = {"time": "faster", "energy": "more energy-efficient", "cost": "cheaper"}
+WORSE = {"time": "slower", "energy": "less efficient", "cost": "dearer"}
 # With more series than this, each workload's main one stands for it.
 MAX_MAIN_SERIES = 16
 
@@ -25,11 +27,32 @@ class Stretch(NamedTuple):
     best: str
     rival: str | None
     outcome: str
+    worst_loss: float | None
 
 
 def stretches(rankings: Mapping[str, Ranking[Any]]) -> list[Stretch]:
-    ends = ((shapes[0], shapes[-1], rankings[shapes[-1]]) for shapes in group_sizes(rankings))
-    return [Stretch(first, last, x.best.name, x.closest_rival, x.outcome) for first, last, x in ends]
+    found = []
+    for shapes in group_sizes(rankings):
+        last, loss = rankings[shapes[-1]], worst_loss_over([rankings[each] for each in shapes])
+        found.append(Stretch(shapes[0], shapes[-1], last.best.name, last.closest_rival, last.outcome, loss))
+    return found
+
+
+def at_worst(loss: float | None, worse: str = "slower") -> str:
+    """Say how much a choice could cost. The figure is rounded up, as it is a bound."""
+    if loss is None:
+        return f"possibly far {worse}"
+    return (
+        f"at worst {max(1, math.ceil(100 * loss))}% {worse}"
+        if loss < 1
+        else f"at worst {math.ceil(10 + 10 * loss) / 10:g}x {worse}"
+    )
+
+
+def doubt(outcome: str, rival: str | None, loss: float | None) -> str:
+    """Return the cell of a table that says which rival the leader does not beat, if there is one."""
+    text = f"{OUTCOME_NOTES[outcome]} with {rival}"
+    return "" if outcome == WIN else text if outcome == TIE else f"{text}; {at_worst(loss)}"
 
 
 def span(first: str, last: str) -> str:
@@ -48,6 +71,16 @@ def _claim(stretch: Stretch) -> str:
 
 
 def story(found: Sequence[Stretch]) -> str:
+    """Say who wins at which sizes, and what to use at either end where that is still open."""
+    ends = [each for each in dict.fromkeys([found[0], found[-1]]) if each.outcome == UNCLEAR and each.rival]
+    places = [f" at {span(x.first, x.last)}" if found[1:] else "" for x in ends]
+    advice = (
+        f"Use {x.best}{at}: it is {at_worst(x.worst_loss)}." for x, at in zip(ends, places, strict=True)
+    )
+    return " ".join([_winners(found), *advice])
+
+
+def _winners(found: Sequence[Stretch]) -> str:
     """Say who wins at the smallest sizes and at the largest, and name any other winner between them."""
     start, end = found[0], found[-1]
     if not found[1:]:
@@ -80,7 +113,7 @@ def lead(rankings: Sequence[Ranking[Any]]) -> str:
         basis = closest.rivals[0].score.basis
         text = f"{three_digits(closest.margin)}x faster than {closest.closest_rival}"
         return text if basis in ("measured", closest.best.score.basis) else f"{text} ({basis})"
-    return f"{OUTCOME_NOTES[closest.outcome]} with {rival}"
+    return doubt(closest.outcome, rival, worst_loss_over(rankings))
 
 
 def leads_from(rankings: Mapping[str, Ranking[Any]]) -> str:

@@ -25,7 +25,7 @@ from breakeven.tracing.trace import EAGER, Trace
 MIN_HOST_SHARE = 0.1  # an accelerator that waits for more than this share of its time gets a note
 # These are the verdict and the time of a batch size that no target can take.
 UNPLACED: dict[str, Any] = dict.fromkeys(["best", "seconds", "low", "high", "scope"])
-UNPLACED |= {"basis": "estimated", "decisive": False, "outcome": UNCLEAR}
+UNPLACED |= {"basis": "estimated", "decisive": False, "outcome": UNCLEAR, "worst_loss": None}
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Serving(Displayed):
     best: str | None  # the cheapest target, or None if none has a price
     decisive: bool
     outcome: str
+    worst_loss: float | None
     deployments: list[Deployment]  # the cheapest first
     left_out: dict[str, str]
     notes: list[str]
@@ -186,7 +187,8 @@ def serve(work: Work, demand: Demand, options: PlacementOptions) -> Serving:
         own_notes.append(
             f"Without a --price, these have no cost: {', '.join(each.target for each in unpriced)}."
         )
-    verdict = ranking.verdict() if ranking.entries else {"best": None, "decisive": False, "outcome": UNCLEAR}
+    unplaced = {"best": None, "decisive": False, "outcome": UNCLEAR, "worst_loss": None}
+    verdict = ranking.verdict() if ranking.entries else unplaced
     return Serving(
         *demand,
         **verdict,

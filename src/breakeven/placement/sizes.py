@@ -16,7 +16,7 @@ from breakeven.placement.contest import Contest, ranked
 from breakeven.placement.eligibility import NoEligibleTarget, no_target_error, unestimated_targets
 from breakeven.placement.question import PlacementOptions, Step
 from breakeven.results.estimate import ratio, weakest
-from breakeven.results.ranking import WIN, Placed, Ranking, group_sizes
+from breakeven.results.ranking import WIN, Placed, Ranking, group_sizes, worst_loss_over
 from breakeven.results.row import grouped
 from breakeven.results.tuning import deciding_rows
 from breakeven.workloads.spec import CountedWorkload
@@ -146,11 +146,13 @@ class Sweep:
         time = ranking.best.subject.at(self.step.repeat)
         (_, impl, params), near = _winning_version(contests[-1]), _utilisation(contests[-1])
         plain, lead = _lead_over_plain(contests[-1])
+        verdict = ranking.verdict()
+        verdict["worst_loss"] = worst_loss_over([each.ranking for each in contests])
         return Range(
             series=self.series,
             first=contests[0].step.shape,
             last=contests[-1].step.shape,
-            **ranking.verdict(),
+            **verdict,
             dtype=ranking.best.dtype,
             rival=ranking.closest_rival,
             **replace(time, basis=_basis(contests)).fields(),

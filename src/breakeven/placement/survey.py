@@ -18,7 +18,7 @@ from breakeven.results.row import Row, grouped, label
 from breakeven.results.series import Series
 
 
-def _rank_by_size(rows: Iterable[Row], name: Callable[[Row], str]) -> dict[str, Ranking[Any]]:
+def rank_by_size(rows: Iterable[Row], name: Callable[[Row], str]) -> dict[str, Ranking[Any]]:
     shapes = grouped(sorted(rows, key=lambda row: row.order), lambda row: row.shape)
     return {shape: rank_rows(members, name) for shape, members in shapes.items()}
 
@@ -97,11 +97,11 @@ class Survey:
                 shapes = placed[0].rankings if series.repeat == 1 else {row.shape for row in rows}
                 yield series, {shape: each for shape, each in placed[0].rankings.items() if shape in shapes}
             else:
-                yield series, _rank_by_size(rows, lambda row: row.target)
+                yield series, rank_by_size(rows, lambda row: row.target)
 
     def within_targets(self, names: Container[str]) -> Iterator[tuple[Series, dict[str, Ranking[Any]]]]:
         """Rank the implementations and thread counts of each target that has several."""
         for series, rows in self._deciding_rows(names).items():
             for members in grouped(rows, lambda row: row.target).values():
-                if rankings := {shape: x for shape, x in _rank_by_size(members, label).items() if x.rivals}:
+                if rankings := {shape: x for shape, x in rank_by_size(members, label).items() if x.rivals}:
                     yield series, rankings

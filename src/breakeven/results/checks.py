@@ -21,6 +21,7 @@ ROUNDING = 1.05
 # Where a row states no limit, this error is wrong in any dtype.
 UNSTATED_LIMIT = 0.5
 MAX_WARNINGS = 5  # of one kind
+PER_PASS = "pass_medians_s", "pass_means_s", "turns_s", "yardsticks_s"
 # These columns describe the spread of a time. They say nothing of a median that has been changed.
 SPREAD = (
     "ci_low_s",
@@ -115,7 +116,7 @@ def checked(rows: list[Row], place: Callable[[int], str]) -> list[Row]:
     )
     rows = list(map(_with_status, rows))
     for at in edited:
-        rows[at] = rows[at]._replace(pass_medians_s="", pass_means_s="", turns_s="", **dict.fromkeys(SPREAD))  # type: ignore[arg-type]
+        rows[at] = rows[at]._replace(**dict.fromkeys(PER_PASS, "") | dict.fromkeys(SPREAD))  # type: ignore[arg-type]
     # A run has checked its own rows, as long as each still has the passes that it was given there.
     unchecked = {row.run_id for row in rows if not (row.run_id and (row.pass_medians_s or not row.median_s))}
     positions = (at for at, row in enumerate(rows) if row.run_id in unchecked)

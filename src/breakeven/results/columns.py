@@ -163,7 +163,7 @@ _BY_NAME: dict[str, Parser] = {
     "source": _one_of("source", SOURCES),
     "repeat": _repeat,
     "format": _format,
-    **dict.fromkeys(("pass_medians_s", "pass_means_s"), _times),
+    **dict.fromkeys(("pass_medians_s", "pass_means_s", "yardsticks_s"), _times),
     "turns_s": _turns,
 }
 

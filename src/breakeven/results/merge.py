@@ -19,6 +19,12 @@ def with_passes(row: Row, medians: Sequence[float]) -> Row:
     return with_bandwidths(updated)
 
 
+def with_yardsticks(row: Row, times: Sequence[float]) -> Row:
+    """Return the row with these times of the yardstick, or with none unless there is one for every pass."""
+    is_whole = len(times) == len(row.pass_medians)
+    return row._replace(yardsticks_s=" ".join(f"{each:.4g}" for each in times) if is_whole else "")
+
+
 def with_turns(row: Row, text: str) -> Row:
     """Return the row with these turns, and with the quiet time that they give."""
     if not (bests := turns.best_turns(turns.parse_turns(text))):
@@ -60,7 +66,7 @@ def _merge_duplicates(duplicates: Sequence[Row]) -> Row:
     pooled = means.with_means(
         with_passes(pooled, medians), [x for row in rows for x in means.pass_means(row)]
     )
-    return pooled._replace(
+    return with_yardsticks(pooled, [x for row in rows for x in row.yardsticks])._replace(
         passes=len(medians),
         samples=sum(row.samples or 0 for row in rows) or None,
         min_s=min((row.min_s for row in rows if row.min_s), default=None),

@@ -6,7 +6,7 @@ Every command and page formats a Ranking, and none decides a winner by itself.
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 _, WIN, UNCLEAR, TIE = OF_A_CONTEST
 # Two entries are tied if the whole interval of their ratio is within this factor of 1.
 TIE_FACTOR = 1.1
+MAX_LOSS = 100  # a bound of more than this factor says nothing
 
 
 def deciding_scopes(measured: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -125,6 +126,13 @@ class Ranking(Generic[T]):
     def decisive(self) -> bool:
         return self.outcome == WIN
 
+    def worst_loss(self, name: str | None = None) -> float | None:
+        """Return the share by which this entry, or else the best, could exceed another. None is no bound."""
+        if not (chosen := self.by_name.get(name) if name else self.best):
+            return None
+        lows = (self._ratio(chosen, each)[0] for each in self.entries if each is not chosen)
+        return max(0.0, 1 / low - 1) if (low := min(lows, default=1)) > 1 / MAX_LOSS else None
+
     @property
     def beaten_side(self) -> list[Entry[T]]:
         """Return the CPU's entries if an accelerator clearly beats them all, and the other way round."""
@@ -141,7 +149,12 @@ class Ranking(Generic[T]):
 
     def verdict(self) -> dict[str, Any]:
         """Return the keywords for any class that extends Placed."""
-        return {"best": self.best.name, "decisive": self.decisive, "outcome": self.outcome}
+        return {
+            "best": self.best.name,
+            "decisive": self.decisive,
+            "outcome": self.outcome,
+            "worst_loss": self.worst_loss(),
+        }
 
 
 @dataclass(frozen=True)
@@ -151,6 +164,13 @@ class Placed(Timed):
     best: str
     decisive: bool
     outcome: str
+    worst_loss: float | None  # the share by which `best` could be behind a rival, which is 0 after a win
+
+
+def worst_loss_over(rankings: Sequence[Ranking[T]]) -> float | None:
+    """Return the most that it could cost at any of these sizes to use the leader of the last."""
+    losses = [each.worst_loss(rankings[-1].best.name) for each in rankings]
+    return None if None in losses else max(filter(None, losses), default=0.0)
 
 
 def rank_rows(rows: Iterable[Row], name: Callable[[Row], str] = lambda row: row.target) -> Ranking[Row]:

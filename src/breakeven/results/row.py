@@ -59,6 +59,7 @@ class Row(NamedTuple):
     quiet_low_s: float | None = None
     quiet_high_s: float | None = None
     turns_s: str = ""
+    yardsticks_s: str = ""
     error: float | None = None
     error_limit: float | None = None
     note: str = ""
@@ -146,6 +147,12 @@ class Row(NamedTuple):
     @property
     def pass_medians(self) -> list[float]:
         return [float(median) for median in self.pass_medians_s.split()]
+
+    @property
+    def yardsticks(self) -> list[float]:
+        """Return the yardstick's time in each pass, or none if the row does not have one for every pass."""
+        times = [float(each) for each in self.yardsticks_s.split()]
+        return times if len(times) == len(self.pass_medians_s.split()) else []
 
     @property
     def is_fault(self) -> bool:

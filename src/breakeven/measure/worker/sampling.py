@@ -249,8 +249,7 @@ class TurnTaker:
 
     def __call__(self) -> Turn:
         """Take one turn. If it stalls on fresh pages, take it again."""
-        if self.times:
-            self.regain_speed()
+        self.regain_speed()  # even before the first, whose output may be the first to lie in its pages
         allowance_ends = clock.now() + STALL_ALLOWANCE_S
         best_s = min(self.usual_s, self.budget.known_s or math.inf)
         while True:
