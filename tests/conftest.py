@@ -37,6 +37,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("starts_processes")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def kept_kernels_of_their_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def workers_without_coverage(request, monkeypatch):
     """Measuring coverage doubles a worker's start. Only the back ends' tests need it there."""

@@ -21,7 +21,7 @@ from breakeven.core import clock, host
 from breakeven.core.targets import Device, Target
 from breakeven.devices import installed_specs
 from breakeven.devices.runtime import DeviceClock, TimedCall
-from breakeven.measure import discovery, pool, preparer
+from breakeven.measure import compile_caches, discovery, templates, yardstick
 from breakeven.measure.options import parse_options
 from breakeven.measure.worker import layout, preparing, sampling, scopes, state
 from breakeven.results import writer
@@ -44,7 +44,7 @@ COMPILE_S = {
     "cupy:cuda": (0.6, 0.02),
     "torch:cuda": (0.1, 0.1),
 }
-AUTOTUNING_S, PROFILER_S, HANDOVER_S = 1.0, 0.15, 1e-3
+AUTOTUNING_S, PROFILER_S, HANDOVER_S, FORK_S, YARDSTICK_S = 1.0, 0.15, 1e-3, 0.03, 5e-4
 NUMPY_PASSES = {"elementwise.gelu": 5, "reduction.softmax": 4, "reduction.layernorm": 4}
 
 
@@ -260,7 +260,7 @@ def _inspect(world, output):
 class ModelState(state.WorkerState):
     def __init__(self, world):
         super().__init__()
-        self.world, self.loaded, self.held = world, set(), Counter()
+        self.world, self.loaded, self.held, self.template_held = world, set(), Counter(), Counter()
 
     def release(self):
         super().release()
@@ -303,18 +303,30 @@ class ModelState(state.WorkerState):
 class ModelWorker:
     """This does each call at once, and answers when the clock reaches the moment at which it would end."""
 
-    def __init__(self, world, environment, files):
+    def __init__(self, world, environment, files=(), template=None):
         self.world, self.state, self.answers, self.streams = world, ModelState(world), [], Counter()
+        self.is_fork = bool(template)
+        if template:
+            world.spend("starting", FORK_S)
+            self.state.template_held = template.state.template_held
 
     is_timing = False  # otherwise it prepares the cases
+
+    def _import(self, backend, cpus=()):
+        world = self.world
+        seconds = IMPORT_S[backend.partition(":")[0]] * world.host.slowness
+        # Workers start together, and share the cores.
+        world.cores_busy_until = max(world.cores_busy_until, world.now) + seconds / world.host.cores
+        world.now = max(world.now + seconds, world.cores_busy_until)
+        return True
 
     def _start(self, job, keeps_streams, cpu):
         world, library = self.world, job.target.library
         self.state.keeps_streams, self.is_timing = keeps_streams, True
-        seconds = IMPORT_S[library] * world.host.slowness
-        # Workers start together, and share the cores.
-        world.cores_busy_until = max(world.cores_busy_until, world.now) + seconds / world.host.cores
-        world.now = max(world.now + seconds, world.cores_busy_until)
+        if keeps_streams and self.is_fork:
+            self.state.held = self.state.template_held
+        if not self.is_fork:
+            self._import(library)
         if job.target.is_accelerator and job.scope != "cold":
             world.now += DEVICE_START_S[library] * world.host.slowness
 
@@ -333,6 +345,8 @@ class ModelWorker:
 
     def send(self, function, *arguments):
         models = {
+            templates._become_template: self._import,
+            preparing.reserve: lambda *arguments: [],
             state.start: self._start,
             state.perform: lambda task, *rest: task(self.state, *rest),
             preparing.prepare: self._prepare,
@@ -382,11 +396,9 @@ def run(machine, out=None, resume=False, **options):
     """Return the recorder of a run on this host, and the world that it ran in."""
     world = World(machine)
 
-    def discover(specs=None):
+    def discover(specs=None, templates=None):
         names = set(map(str, installed_specs() if specs is None else specs))
-        world.now += (
-            (IMPORT_S["torch"] + DEVICE_START_S["jax"]) * machine.slowness * max(1, 4 / machine.cores)
-        )
+        world.now += DEVICE_START_S["jax"] * machine.slowness * max(1, 4 / machine.cores)
         return discovery.Inventory([x for x in _devices(machine) if x.target.backend in names], [])
 
     def counted(write):
@@ -409,8 +421,9 @@ def run(machine, out=None, resume=False, **options):
             ),
         },
         discovery: {"discover": discover},
-        pool: {"Worker": worker, "point_caches": lambda folder, cold: None},
-        preparer: {"Worker": worker},
+        templates: {"Worker": worker},
+        compile_caches: {"point": lambda folder, cold: None, "KEPT": {}},
+        yardstick: {"seconds": lambda cpu: world.spend("the yardstick", YARDSTICK_S)},
         layout: {"padding": list, "trim_heap": list, "displacement": lambda size: []},
         sampling: {"_kernel_usage": lambda: (0, 0.0)},
         scopes: {"is_finite": functools.partial(_inspect, world)},

@@ -19,14 +19,15 @@ GIB = 2**30
 
 
 def still_open(rows):
-    return schedule.in_open_contests(rows, {job: Samples(earlier=row) for job, row in rows.items()}, OPTIONS)
+    samples = {job: Samples(earlier=row) for job, row in rows.items()}
+    return [job for jobs in schedule.open_contests(rows, samples, OPTIONS) for job in jobs]
 
 
 def contest(seed, factor, noise):
     """Give two rivals passes for as long as the schedule asks, and return their ranking and the passes."""
     generator = np.random.default_rng(seed)
     times = np.exp(generator.normal(0, noise, (2, schedule.MAX_PASSES, 1))) * [[[1]], [[factor]]]
-    for passes in range(schedule.MIN_PASSES, schedule.MAX_PASSES + 1):
+    for passes in range(schedule.FEW_PASSES, schedule.MAX_PASSES + 1):
         rows = {
             job(case("elementwise.add", 1024), name, "request"): raced(each[:passes].tolist(), name)
             for name, each in zip(RIVALS, times, strict=True)

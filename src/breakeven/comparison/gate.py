@@ -6,13 +6,15 @@ alarms.
 """
 
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from breakeven.comparison.noise import Array, Contrast, numbered, pools, t_quantile
+from breakeven.comparison import yardstick
+from breakeven.comparison.noise import Array, numbered, pools, t_quantile
 from breakeven.comparison.pairs import Comparison, Pairs
 from breakeven.comparison.result_sets import case_of
 from breakeven.results import means
@@ -30,6 +32,9 @@ UNEQUAL_RESPONSE = 0.35
 # The passes of a short run may all see one state of the machine. Up to this many rows, a row may be off by
 # the whole typical deviation of a pass. With more rows, it may be off by less.
 SHORT_RUN_ROWS = 10
+# A row may meet only a slow state of its own, as when its output keeps landing on fresh pages. The deviation
+# that this adds is this figure over the number of its turns.
+FEW_TURNS = 0.8
 # A busy neighbour on the same core can raise a mean over its median by this much.
 RARE_CALLS_GROWTH = 2
 
@@ -100,8 +105,22 @@ class _SlowdownSearch:
     holds, for each case, the least shift that the searches so far would have seen.
     """
 
-    def __init__(self, pairs: Pairs, contrast: Contrast, share: float) -> None:
-        self.pairs, self.contrast, self.share = pairs, contrast, share
+    def __init__(self, pairs: Pairs, is_quiet: bool, share: float) -> None:
+        self.pairs, self.is_quiet, self.share = pairs, is_quiet, share
+        before, after = [pair.before for pair in pairs.all], [pair.after for pair in pairs.all]
+        change = yardstick.changes(before, after, min if is_quiet else statistics.median)
+        noises = pairs.quiet_times if is_quiet else pairs.medians
+        self.contrast, self.slack = yardstick.corrected(noises[0], noises[1], change)
+        self.shared = yardstick.cache_deviation(after)
+        self.luck = np.array(
+            [
+                FEW_TURNS / (x.turns_s.count(" ") + x.turns_s.count("="))
+                if x.yardsticks_s and x.turns_s
+                else 0
+                for x in after
+            ]
+        )
+        self.contests = numbered(map(case_of, after))
         self.targets = numbered(pair.after.target for pair in pairs.all)
         self.cases = numbered((x.after.workload, x.after.shape, x.after.dtype) for x in pairs.all)
         self.pools = list(pools(self.targets, pairs.has_interval & pairs.is_fair))
@@ -111,8 +130,8 @@ class _SlowdownSearch:
         self.deviation = np.sqrt(self.contrast.variance + (UNEQUAL_RESPONSE * self.common) ** 2)
         self.drift = np.sqrt(self.contrast.pass_variance * min(1, SHORT_RUN_ROWS / len(pairs.all)))
         self.visible = np.full(self.cases.max() + 1, np.inf)
-        self.is_quiet = contrast is pairs.by_quiet_time
-        self.slack = np.zeros(len(pairs.all)) if self.is_quiet else self._neighbours_share()
+        if not is_quiet:
+            self.slack = np.maximum(self.slack, self._neighbours_share())
 
     def _neighbours_share(self) -> Array:
         """Return how far neighbours may have raised each median throughout a run.
@@ -125,14 +144,29 @@ class _SlowdownSearch:
             share[pool] = np.maximum(share[pool], common)
         return share
 
+    def _rivals_shift(self) -> Array:
+        """Return for each row the largest shift among the rivals that shared its rounds, or NaN without any."""
+        shifts, found = self.contrast.shift, np.full(len(self.pairs.all), np.nan)
+        paired = np.flatnonzero(self.pairs.is_fair & self.pairs.has_quiet_times)
+        ranked = paired[np.lexsort((-shifts[paired], self.contests[paired]))]
+        _, starts, counts = np.unique(self.contests[ranked], return_index=True, return_counts=True)
+        found[ranked] = np.repeat(np.where(counts > 1, shifts[ranked[starts]], np.nan), counts)
+        found[ranked[starts[counts > 1]]] = shifts[ranked[starts[counts > 1] + 1]]
+        return found
+
     def by_row(self) -> Iterator[Failure]:
-        """Yield the rows that are slower, either on their own or against the other rows of their target."""
+        """Yield the rows that are slower: on their own, against their target's rows, or against their rivals."""
         contrast, is_fair = self.contrast, self.pairs.is_fair
         tail = self.share * ROW_ALARMS / max(1, self.pairs.has_interval.sum())
-        alone = contrast.margin(tail) + self.slack
-        among_peers = t_quantile(contrast.freedom, tail) * self.deviation + self.drift + self.slack
+        quantile, own = t_quantile(contrast.freedom, tail), self.shared**2 + self.luck**2
+        alone = np.hypot(contrast.margin(tail), np.where(own > 0, quantile * np.sqrt(own), 0)) + self.slack
+        among_peers = quantile * np.sqrt(self.deviation**2 + own) + self.drift + self.slack
         np.minimum.at(self.visible, self.cases[is_fair], np.fmin(alone, among_peers)[is_fair])
-        is_clear = contrast.shift > np.fmin(alone, self.common + among_peers)
+        # The rivals met the same machine, so it needs no allowance. That they got faster is not held against it.
+        among_rivals = np.maximum(self._rivals_shift(), -self.slack) + quantile * np.sqrt(
+            2 * contrast.variance + own
+        )
+        is_clear = contrast.shift > np.fmin.reduce([alone, self.common + among_peers, among_rivals])
         for each in np.flatnonzero(is_fair & is_clear & (contrast.log_ratio > self.pairs.limit)):
             yield Failure(
                 _label(self.pairs.all[each].after), math.exp(contrast.log_ratio[each]), OF_A_CHANGE.slower
@@ -160,7 +194,7 @@ class _SlowdownSearch:
             middle, variance = mean, sum(mean(np.where(mask, self.deviation, 0)) ** 2 for mask in masks)
         is_group = counts > 1
         tail = self.share * CASE_ALARMS / max(1, is_group.sum())
-        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(variance)
+        needed = t_quantile(mean(self.contrast.freedom), tail) * np.sqrt(variance + mean(self.shared) ** 2)
         needed += mean(self.drift + self.slack)
         self.visible = np.where(is_group, np.minimum(self.visible, needed), self.visible)
         log_ratios, firsts = middle(self.contrast.log_ratio), np.unique(self.cases, return_index=True)[1]
@@ -189,10 +223,8 @@ def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate
     if not compared:
         failures.append(Failure("the gate", None, "has nothing to compare: no row is ok in both files"))
         return Gate(False, threshold, 0, 0, None, None, None, failures)
-    shares = {pairs.by_median: 1.0}
-    if pairs.has_quiet_times.any():
-        shares = {pairs.by_quiet_time: 1 - MEDIAN_SHARE, pairs.by_median: MEDIAN_SHARE}
-    searches = [_SlowdownSearch(pairs, contrast, share / comparisons) for contrast, share in shares.items()]
+    shares = {True: 1 - MEDIAN_SHARE, False: MEDIAN_SHARE} if pairs.has_quiet_times.any() else {False: 1.0}
+    searches = [_SlowdownSearch(pairs, is_quiet, share / comparisons) for is_quiet, share in shares.items()]
     slower = [each for x in searches for each in (*x.by_target(), *x.by_case(), *x.by_row())]
     slower += _rare_slowdowns(pairs, threshold)
     failures += [same[0] for same in grouped(slower, lambda each: each.what).values()]

@@ -77,12 +77,14 @@ class Pairs:
         medians = baseline.noise.at(firsts), other.noise.at(seconds)
         quiet = baseline.quiet_noise.at(firsts), other.quiet_noise.at(seconds)
         self.has_quiet_times = np.isfinite(quiet[0].time + quiet[1].time)
-        self.by_median = Contrast(*medians)
+        self.medians, self.quiet_times = (
+            medians,
+            tuple(map(Noise.where, quiet, [self.has_quiet_times] * 2, medians)),
+        )
         # This says how far each side's medians lie above its quiet times.
         gaps = (x.time - y.time for x, y in zip(medians, quiet, strict=True))
         self.disturbances = [np.where(self.has_quiet_times, each, 0) for each in gaps]
-        self.by_quiet_time = Contrast(*map(Noise.where, quiet, [self.has_quiet_times] * 2, medians))
-        is_quiet = self.has_quiet_times & ~_hides_a_change(self.by_quiet_time, self.by_median)
+        is_quiet = self.has_quiet_times & ~_hides_a_change(Contrast(*self.quiet_times), Contrast(*medians))
         self.contrast = contrast = Contrast(*map(Noise.where, quiet, [is_quiet] * 2, medians))
         both_ok = [x.status == y.status == "ok" for x, y in zip(before, after, strict=True)]
         self.is_timed = np.array(both_ok, bool)

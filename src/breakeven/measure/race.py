@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import TypeVar
 
+from breakeven.backends import registry
 from breakeven.core.cases import format_shape
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure import memory, yardstick
@@ -22,6 +23,7 @@ from breakeven.measure.pool import WorkerPool
 from breakeven.measure.preparer import CasePreparer
 from breakeven.measure.schedule import passes_owed
 from breakeven.measure.skipping import Skipping
+from breakeven.measure.worker.layout import MAX_HEAP_BLOCK_BYTES
 from breakeven.measure.worker.sampling import STALLED, LongRun, SamplingBudget
 from breakeven.measure.worker.state import Failure, Measurement, WorkerState
 from breakeven.results import rates, turns
@@ -67,9 +69,10 @@ def sampling_budget(job: Job, row: Row | None, is_screening: bool = False) -> Sa
         is_built_in = not (job.runnable.is_users or job.cold_bytes)
         return replace(budget, self_warming_s=PAST_CACHE_SELF_WARMING_S, is_past_cache=is_built_in)
     refill_s = (row.bytes or 0) / REFILL_BYTES_PER_S * (PREPARED_CALL if job.runnable.is_users else 1)
-    return replace(
-        budget, stretch_s=budget.stretch_s + refill_s / 2, rewarming_s=budget.rewarming_s + refill_s
-    )
+    # jax takes fresh pages in every call, and so does anything with an output that is too large for the heap.
+    settles_heap = (row.bytes_out or 0) < MAX_HEAP_BLOCK_BYTES and not registry.adapter(job.target).immutable
+    stretch_s, rewarming_s = budget.stretch_s + refill_s / 2, budget.rewarming_s + refill_s
+    return replace(budget, stretch_s=stretch_s, rewarming_s=rewarming_s, settles_heap=settles_heap)
 
 
 @dataclass
@@ -148,15 +151,10 @@ class Race:
 
     def _time_yardstick(self, contest: Sequence[Candidate], turns_taken: int) -> None:
         """End a round with the yardstick, which says how fast the CPU was. A revision needs none."""
-        samples = (
-            self.log.samples[x.job]
-            for x in contest
-            if not x.job.target.is_accelerator and x.job.scope != "cold"
-        )
-        timed = [each for each in samples if len(each.races.get(self.key, ())) >= turns_taken]
+        jobs = (x.job for x in contest if not x.job.target.is_accelerator and x.job.scope != "cold")
+        timed = [job for job in jobs if len(self.log.samples[job].races.get(self.key, ())) >= turns_taken]
         if timed and not self.runner.options.against and (seconds := yardstick.seconds(self.pool.cpu)):
-            for each in timed:
-                each.yardsticks.setdefault(self.key, []).append(seconds)
+            self.log.record_yardstick(timed, seconds, self.key)
 
     def _needs_long_run(self, candidate: Candidate) -> bool:
         """Return whether this is the user's code, and has had no long run yet or has had slow calls."""

@@ -191,6 +191,13 @@ class ResultLog:
         self._stale.add(job)
         self._changed(job)
 
+    def record_yardstick(self, jobs: Sequence[Job], seconds: float, race: str) -> None:
+        """Add the yardstick's time in a round that these jobs have just taken part in."""
+        for job in jobs:
+            self.samples[job].yardsticks.setdefault(race, []).append(seconds)
+            self._stale.add(job)
+            self._unsaved[job] = None
+
     def _changed(self, job: Job) -> None:
         self._unsaved[job] = None
         if time.monotonic() - self._saved_at >= SAVE_INTERVAL_S:

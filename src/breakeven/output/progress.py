@@ -23,7 +23,8 @@ STANDINGS_S, STANDINGS_SHARE = 0.5, 0.01
 class ProgressLine:
     """Shows progress on one line, which rewrites itself on a terminal or in a notebook.
 
-    On a terminal, the text of `standings` stands above it. Anywhere else it prints a new line every few seconds, or nothing if `in_logs` is false.
+    On a terminal, the text of `standings` stands above it. Anywhere else it prints a new line every few
+    seconds, or nothing if `in_logs` is false.
     """
 
     def __init__(self, console: Console | None = None, in_logs: bool = True) -> None:

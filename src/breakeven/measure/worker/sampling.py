@@ -21,11 +21,12 @@ CLOCK_READINGS = 15
 LONG_CALL_S = 0.02
 # The warm-up runs in stretches. It ends when a stretch's best time is at least this share of the one before.
 SETTLED = 0.95
-MAX_STRETCHES = 8
+MAX_STRETCHES, MAX_HEAP_STRETCHES = 8, 5
 # A call this many times slower than its best is stalled, as by sleeping threads or by fresh pages.
 STALLED = 3
 STALL_ALLOWANCE_S = 1.0  # how long to wait for a stall on fresh pages to pass
 FRESH_PAGES = 16  # these are 32 MiB if they are huge ones
+HEAP_GROWTH_PAGES = 128
 SLOW_FAULT_S = 6e-6  # an ordinary fault on a small page takes a third of this
 # After a pause, a call is up to speed once it is within this factor of its usual time.
 UP_TO_SPEED = 1.1
@@ -48,6 +49,7 @@ class SamplingBudget:
     is_overwriting_known: bool = False  # another row has shown that the operation writes all its output
     is_checked: bool = True  # the output will be checked in this pass
     is_past_cache: bool = False  # its data is far larger than the cache, which no warm-up can change
+    settles_heap: bool = False  # its page faults end once its outputs have found their places in the heap
     cache_bytes: int = 0  # the size of the device's last-level cache, or 0 if that is unknown
     is_screening: bool = False  # one of many settings, which is checked only once
     is_sustained: bool = False  # the samples are taken after seconds of continuous load
@@ -144,6 +146,9 @@ class PagingWatch:
     def __init__(self) -> None:
         self.started, (self.faults, self.kernel_s) = clock.now(), _kernel_usage()
 
+    def has_faults(self) -> bool:
+        return _kernel_usage()[0] - self.faults >= HEAP_GROWTH_PAGES
+
     def is_paging(self) -> bool:
         faults, kernel_s = _kernel_usage()
         faults, kernel_s = faults - self.faults, kernel_s - self.kernel_s
@@ -180,6 +185,7 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
         # A device that is still raising its clock is soon near its known time, yet not at it.
         is_as_known = now <= UP_TO_SPEED * budget.known_s and not budget.waking_stretch_s
         is_settled = now >= SETTLED * before or is_as_known
+        is_settled &= not (budget.settles_heap and stretch < MAX_HEAP_STRETCHES and watch.has_faults())
         if not stalled and (is_settled or now >= max(LONG_CALL_S, budget.self_warming_s)):
             break
         before = now
