@@ -127,7 +127,6 @@ def test_a_wrong_answer_on_the_fallback_fails(faulty_shell):
 
 
 @pytest.mark.parametrize(("on", "message"), [("cupy:cuda:0", ""), ("cupy:cuda:1", "more than 10% above it")])
-@pytest.mark.slow
 def test_live_times_are_judged_where_the_device_is_present(shell, on, message):
     shell.add_path(SIMULATOR)
     options = f"on='{on}', among='cupy'"

@@ -80,7 +80,7 @@ def test_should_i_rent_a_gpu(follow):
     briefly = "--on numpy --passes 1 --shape 64x64x64,256x256x256,1024x1024x1024,4096,1048576"
     _, _, gemm, add, cost, repeated, model, service = follow("rent-a-gpu.md", briefly)
     assert "An accelerator is ahead of the CPU from" in gemm and "estimated" in add
-    assert "per million requests" in cost and "operations in a row" in repeated
+    assert "per million requests" in cost and "An accelerator wins" in repeated
     assert "Batch 256" in model and "per month" in service
 
 

@@ -27,7 +27,6 @@ def test_pytest_benchmark_shows_our_samples_for_what_k_selects(shell):
     )
 
 
-@pytest.mark.slow
 def test_autosave_and_compare(shell):
     assert shell.bench(f"{NUMPY} -k launch --benchmark-autosave").returncode == 0
     done = shell.bench(f"{NUMPY} -k launch --benchmark-compare")
@@ -47,7 +46,6 @@ def test_an_inaccurate_row_fails_its_test_and_is_not_in_the_table(faulty_shell):
 @pytest.mark.parametrize(
     ("flag", "reason"), [("--benchmark-disable", "--benchmark-disable"), ("-n 2", "xdist")]
 )
-@pytest.mark.slow
 def test_without_timings_accuracy_is_still_checked(faulty_shell, flag, reason):
     done = faulty_shell.bench(f"{NUMPY} {flag} -k", "faulty.wrong and request")
     assert "1 failed, 1 passed" in done.stdout and f"wrote no result file: {reason}" in done.stdout

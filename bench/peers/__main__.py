@@ -10,6 +10,7 @@ import clusters
 import comparing
 import costs
 import estimating
+import forking
 import fusing
 import hardware
 import own_calls
@@ -35,6 +36,9 @@ FIGURES = {
     "in-place": own_calls.in_place,
     "own-calls": own_calls.not_in_place,
     "quick": sharpness.quick_suite,
+    "quick-memory": sharpness.peak_memory,
+    "shape": costs.one_shape,
+    "forks": forking.against_fresh_processes,
     "minutes": estimating.minutes,
     "full": costs.full_suite,
     "help": costs.help_page,
@@ -52,6 +56,7 @@ FIGURES = {
     "all-reduce": clusters.all_reduce,
     "fleet": clusters.fleet,
     "gate": comparing.gate_errors,
+    "small-gate": comparing.small_gate_errors,
     "against": racing.against,
     "sweep": sweeping.sweep,
     "race": quick_races.quick_race,

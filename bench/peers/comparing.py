@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import uuid
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -79,6 +80,22 @@ def gate_errors():
         trials = itertools.product(pairs, names if step else [None])
         failed = [_fails(_with_more_work(a), _with_more_work(b, name, step)) for (a, b), name in trials]
         print(f"  {units / UNITS[0] - 1:.0%} more work in one case fails {sum(failed)} of {len(failed)}")
+
+
+def small_gate_errors(trials=20):
+    """Two workloads on numpy alone, in separate pairs of runs. Twice the elements are twice the work."""
+    shapes = {"elementwise.add": ("32768", "65536"), "gemm": ("128x256x256", "256x256x256")}
+
+    def run(folder, doubled=None):
+        given = ",".join(pair[name == doubled] for name, pair in shapes.items())
+        out = Path(folder, f"{uuid.uuid4()}.csv")
+        cost("run", *shapes, "--shape", given, "--on", "numpy", "--out", out, samples_memory=False)
+        return ResultSet("run", str(out), [x._replace(shape=shapes[x.workload][0]) for x in read_rows(out)])
+
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [(run(folder), run(folder), run(folder, [*shapes][x % 2])) for x in range(trials)]
+    same, doubled = (sum(_fails(each[0], each[at]) for each in runs) for at in (1, 2))
+    print(f"of {trials} pairs, the gate fails {same} that are identical, and {doubled} with one case doubled")
 
 
 def _write_large(path, count, seed):

@@ -3,40 +3,24 @@
 As a program, it measures the models. That needs their libraries, which `make peers` keeps apart.
 """
 
-import itertools
 import runpy
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 from statistics import median
 
 import costs
 import pandas as pd
 from costs import CHECKOUT
-from rounds import ratio
 
 import breakeven as be
 from breakeven.user.model import Model
 from breakeven.workloads import DECLARED
 
 EXAMPLES = CHECKOUT / "examples"
-RUNS = 3
 
 
 def function():
-    """Time the first release's example, which both versions can run."""
-    code = subprocess.check_output(["git", "show", f"{costs.FIRST_RELEASE}:examples/score.py"], cwd=CHECKOUT)
-    lines = len(code.splitlines())
-    runs = {name: [] for name in costs.ENGINES}
-    for _, (name, is_first_release) in itertools.product(range(RUNS), costs.ENGINES.items()):
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "score.py").write_bytes(code)
-            command = "run", f"{folder}/score.py", "--out", f"{folder}/rows.csv"
-            runs[name].append(costs.cost(*command, is_first_release=is_first_release)[0])
-    for name, times in runs.items():
-        print(f"a function of {lines} lines, one command, {name}: {', '.join(f'{x:.1f} s' for x in times)}")
-    print(f"  {ratio(*runs.values())}")
+    costs.in_turn("the README's function", EXAMPLES / "score.py")
 
 
 def models():

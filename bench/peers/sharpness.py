@@ -1,13 +1,15 @@
-"""What the quick suite can tell apart and how long it takes, in turn with the first release."""
+"""What the quick suite can tell apart and how long it takes, in turn with the last release."""
 
 import itertools
 import math
+import os
 import tempfile
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from costs import CPU_TARGETS, ENGINES, FIRST_RELEASE, cost
+from costs import CPU_TARGETS, ENGINES, cost
+from rounds import ratio as ratio_of_rounds
 
 from breakeven.comparison.gate import gate
 from breakeven.comparison.pairs import compare
@@ -21,18 +23,11 @@ RUNS, THRESHOLD = 3, 0.1
 class Run(NamedTuple):
     results: ResultSet
     seconds: float
-    peak_bytes: int
-    progress: list[tuple[float, int]]  # the seconds so far, and the rows in the file by then
 
 
-def _run(out, is_first_release):
-    progress = []
-
-    def watch(seconds):
-        progress.append((seconds, out.read_bytes().count(b"\n") - 1 if out.exists() else 0))
-
-    costs = cost("run", "--on", CPU_TARGETS, "--out", out, is_first_release=is_first_release, watch=watch)
-    return Run(read_result_set(str(out), None), *costs, progress)
+def _run(out, is_release):
+    seconds, _ = cost("run", "--on", CPU_TARGETS, "--out", out, is_release=is_release, samples_memory=False)
+    return Run(read_result_set(str(out), None), seconds)
 
 
 def _contests(results):
@@ -57,7 +52,7 @@ def _are_opposite(first, second):
     return names[0] != names[1] and first.outcome_against(names[1]) == second.outcome_against(names[0]) == WIN
 
 
-def _print_verdicts(runs, planned):
+def _print_verdicts(runs):
     contests = [_contests(run.results) for run in runs]
     twice = [
         (x[case], y[case]) for x, y in itertools.combinations(contests, 2) for case in x.keys() & y.keys()
@@ -65,9 +60,8 @@ def _print_verdicts(runs, planned):
     changes = [each for pair in twice for each in _ratio_changes(*pair)]
     without_jax = median(change for names, change in changes if "jax:cpu" not in names)
     print(f"  change of a ratio: {median(x for _, x in changes):.1%}; without jax {without_jax:.1%}")
-    for title, cases in (("all", None), ("planned", planned)):
-        outcomes = [[each[case].outcome for case in cases or each] for each in contests]
-        print(f"  unclear, of {title}: {', '.join(f'{x.count(UNCLEAR)} of {len(x)}' for x in outcomes)}")
+    outcomes = [[ranking.outcome for ranking in each.values()] for each in contests]
+    print(f"  unclear: {', '.join(f'{x.count(UNCLEAR)} of {len(x)}' for x in outcomes)}")
     print(f"  opposite winners: {sum(itertools.starmap(_are_opposite, twice))} of {len(twice)}")
 
 
@@ -79,16 +73,23 @@ def _print_gates(runs):
 
 
 def quick_suite():
+    """With BREAKEVEN_KEEP_ROWS, the files stay in that folder."""
     runs = {name: [] for name in ENGINES}
-    with tempfile.TemporaryDirectory() as folder:
-        for number, (name, is_first_release) in itertools.product(range(RUNS), ENGINES.items()):
-            runs[name].append(_run(Path(folder, f"{name}-{number}.csv"), is_first_release))
-    planned = runs[FIRST_RELEASE][0].results
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = os.environ.get("BREAKEVEN_KEEP_ROWS", scratch)
+        for number, (name, is_release) in itertools.product(range(RUNS), ENGINES.items()):
+            runs[name].append(_run(Path(folder, f"{name}-{number}.csv"), is_release))
     for name, its_runs in runs.items():
-        print(f"{RUNS} quick suites, {name}:")
-        for run in its_runs:
-            first_s = next(seconds for seconds, rows in run.progress if rows >= len(planned.rows))
-            size = f"{len(run.results.rows)} rows in {run.seconds:.0f} s and {run.peak_bytes / 1e9:.2f} GB"
-            print(f"  {size}; a first reading of each after {first_s:.0f} s")
-        _print_verdicts(its_runs, _contests(planned))
+        sizes = (f"{len(run.results.rows)} rows in {run.seconds:.0f} s" for run in its_runs)
+        print(f"{RUNS} quick suites, {name}: {', '.join(sizes)}")
+        _print_verdicts(its_runs)
         _print_gates(its_runs)
+    print(f"time: {ratio_of_rounds(*([run.seconds for run in each] for each in runs.values()))}")
+
+
+def peak_memory():
+    """Reading a process's shared pages disturbs it, so these runs are not timed."""
+    for name, is_release in ENGINES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            _, peak = cost("run", "--on", CPU_TARGETS, "--out", f"{folder}/rows.csv", is_release=is_release)
+        print(f"the quick suite's memory, {name}: {peak / 1e9:.2f} GB")

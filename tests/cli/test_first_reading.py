@@ -140,4 +140,6 @@ def test_a_latency_limit_needs_its_unit(command):
 )
 def test_a_story_names_a_win_between_two_undecided_ends_and_invents_none(middle, ending):
     outcomes = {"1": "unclear", "2": middle, "3": "unclear"}
-    assert ending in story([Stretch(size, size, "a", "b", outcome) for size, outcome in outcomes.items()])
+    assert ending in story(
+        [Stretch(size, size, "a", "b", outcome, 0.1) for size, outcome in outcomes.items()]
+    )

@@ -1,5 +1,6 @@
 """The gate's error rates, on seeded runs with a shared machine's noise: stalls, moods and drift."""
 
+import itertools
 import math
 import random
 
@@ -10,6 +11,7 @@ from helpers import raced, row
 from breakeven.comparison.gate import gate
 from breakeven.comparison.pairs import compare
 from breakeven.comparison.result_sets import ResultSet
+from breakeven.results import merge
 
 TARGETS, SCOPES = ("numpy:cpu", "numba:cpu", "torch:cpu", "jax:cpu"), ("resident", "request")
 TRIALS = range(40)
@@ -124,3 +126,48 @@ def test_a_file_without_quiet_times_is_compared_by_medians():
 def test_a_cold_row_with_its_one_pass_is_not_judged_by_the_threshold_alone(factor, passed):
     sets = [ResultSet("box", "box.csv", [raced([[x]], scope="cold")]) for x in (1.0, factor)]
     assert gate(compare(*sets, 0.1), 0.1).passed == passed
+
+
+def small_run(seed, machine=1.0, code=lambda shape, target: 1, targets=TARGETS[:1], **columns):
+    """Two cases, on a machine that keeps one speed throughout. The rows follow the yardstick only in part."""
+    generator, rows = np.random.default_rng(seed), []
+    for shape, response in (("1", 0.3), ("2", 1.0)):
+        for target, scope in itertools.product(targets, SCOPES):
+            times = (
+                machine**response * code(shape, target) * generator.lognormal(0, 0.04, (3, 1)) * np.ones(10)
+            )
+            each = raced(times.tolist(), target, shape=shape, scope=scope, **columns)
+            rows.append(merge.with_yardsticks(each, machine * generator.lognormal(0, 0.02, 3)))
+    return ResultSet("box", "box.csv", rows)
+
+
+def failures_of_twenty(before, after):
+    return sum(
+        not gate(compare(small_run(x, **before), small_run(x + 99, **after), 0.1), 0.1).passed
+        for x in range(20)
+    )
+
+
+def test_the_yardstick_tells_a_slower_machine_from_code_that_is_slower_on_every_target():
+    assert failures_of_twenty({}, {"machine": 1.8}) <= 1
+    assert failures_of_twenty({}, {"code": lambda *row: 1.8}) == 20
+
+
+def test_a_faster_machine_does_not_hide_a_doubling():
+    assert failures_of_twenty({"machine": 1.7}, {"code": lambda shape, target: 1 + (shape == "2")}) >= 19
+
+
+def test_another_cpu_is_not_excused_by_its_yardstick():
+    assert failures_of_twenty({}, {"machine": 3, "cpu_name": "slower"}) == 20
+
+
+def test_rivals_show_a_slowdown_that_the_yardstick_leaves_in_doubt_but_their_own_gain_is_none():
+    both = {"targets": TARGETS[:2]}
+    one_slower = {"machine": 2, "code": lambda *row: 1.5 if row == ("1", TARGETS[0]) else 1}
+    assert failures_of_twenty({}, one_slower) <= 2
+    one_slower["code"] = lambda *row: 1.4 if row == ("2", TARGETS[0]) else 1
+    assert failures_of_twenty(both, both | one_slower) >= 18
+    assert (
+        failures_of_twenty(both, both | {"code": lambda shape, target: 1.12 if target == TARGETS[0] else 0.2})
+        <= 4
+    )

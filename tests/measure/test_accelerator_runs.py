@@ -10,8 +10,10 @@ from helpers import summary
 import breakeven as be
 from breakeven.core.process import WorkerDied
 from breakeven.measure import pool
+from breakeven.output import so_far
 from breakeven.output.budget import skipped_report
 from breakeven.results import conditions
+from breakeven.results.row import grouped
 from breakeven.workloads.axes import SUSTAINED
 
 SMALL_T4_HOST = replace(
@@ -121,3 +123,29 @@ def test_a_budget_buys_requests_before_cold_rows():
     recorder, _ = estimated_run.run(SMALL_T4_HOST, **options)
     assert {row.scope for row in recorder.left_out} == {"cold"}
     assert {row.passes >= 3 for row in recorder.rows.values() if row.scope == "request"} == {True}
+
+
+@pytest.mark.parametrize("is_exclusive", [False, True])
+def test_a_short_budget_buys_whole_contests(monkeypatch, is_exclusive):
+    devices = estimated_run._devices
+    monkeypatch.setattr(
+        estimated_run,
+        "_devices",
+        lambda host: [
+            replace(x, is_exclusive=is_exclusive and x.target.is_accelerator) for x in devices(host)
+        ],
+    )
+    log, _ = estimated_run.run(h100_host(1), budget=60)
+    rows = [row for row in so_far.whole_contests(log)[0] if not row.workload.startswith("transfer")]
+    contests = grouped((row for row in rows if row.passes > 1 and not row.params), lambda row: row.case)
+    assert log.left_out and sum(len(each) == 3 for each in contests.values()) >= max(15, len(contests) - 3)
+    assert {row.scope for row in rows} == {"request"}
+
+
+def test_a_slow_clear_loser_gets_two_passes_and_its_leader_three():
+    log, _ = estimated_run.run(
+        replace(T4_HOST, accelerator=None), workload="elementwise.gelu", on="numpy,torch"
+    )
+    largest = max(row.size for row in log.rows.values())
+    rows = (row for row in log.rows.values() if (row.size, row.scope) == (largest, "request"))
+    assert {row.target: row.passes for row in rows} == {"numpy:cpu": 2, "torch:cpu": 3}

@@ -55,7 +55,7 @@ def held_tpu(monkeypatch):
     """A notebook already holds the TPU."""
     failure = missing("jax:tpu", "The TPU is already in use by process 7", is_installed=True)
 
-    def discover(specs=None):
+    def discover(specs, templates):
         wanted = list(specs or installed_specs())
         found = [
             device(name) for name in ("numpy:cpu", "jax:cpu") if installed_backends()[name].spec in wanted

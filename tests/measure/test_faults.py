@@ -74,7 +74,6 @@ def test_a_case_too_large_for_memory_is_not_allocated():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-@pytest.mark.slow
 def test_a_stopped_run_leaves_no_worker_and_can_be_resumed(faulty_shell, marker, stop):
     with faulty_shell.start("-m", "breakeven", *HANGING.split()) as process:
         wait_until(marker.read_text)
@@ -83,10 +82,11 @@ def test_a_stopped_run_leaves_no_worker_and_can_be_resumed(faulty_shell, marker,
         workers = psutil.Process(process.pid).children()
         assert psutil.STATUS_STOPPED in {each.status() for each in workers}
         process.send_signal(stop)
-        _, said = process.communicate()
+        answer, said = process.communicate()
     wait_until(lambda: all(is_gone(each.pid) for each in workers))
     if stop != signal.SIGKILL:
         assert process.returncode == 130 and "--resume" in said and "Traceback" not in said
+        assert "Winners by request time" in answer
         assert not list(faulty_shell.folder.glob("breakeven-*"))
     (before,) = results(faulty_shell).itertuples()
     assert (before.shape, before.passes) == ("1", 1)
@@ -124,7 +124,6 @@ def test_resume_needs_a_file(shell):
     assert done.returncode == 2 and "nothing to resume" in done.stderr
 
 
-@pytest.mark.slow
 def test_resume_finds_its_own_run_among_later_ones_and_says_so(shell):
     first = "run launch --on numpy --passes 1 --machine box"
     shell.breakeven(first)
@@ -137,7 +136,6 @@ def test_resume_finds_its_own_run_among_later_ones_and_says_so(shell):
     )
 
 
-@pytest.mark.slow
 def test_an_interrupted_pytest_run_claims_no_winners(faulty_shell, marker):
     options = ["--breakeven-on=numpy", "--breakeven-machine=box", "-k", "faulty.hang and request"]
     with faulty_shell.start("-m", "pytest", "--pyargs", "breakeven.bench", *options) as process:

@@ -52,7 +52,6 @@ def _(torch, x):
 """
 
 
-@pytest.mark.slow
 def test_a_run_locates_the_crossover_of_a_user_s_function(shell):
     (shell.folder / "mine.py").write_text(SLEEPS)
     done = shell.breakeven("run mine.py --on numpy,torch:cpu --scope request --out rows.csv")

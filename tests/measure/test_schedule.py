@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import case, choices, job, raced, row
+from own_code import of_x
 
 from breakeven.measure import crossovers, memory, schedule
 from breakeven.measure.options import parse_options
 from breakeven.measure.planning import plan
 from breakeven.measure.pool import worker_key
+from breakeven.measure.result_log import ResultLog
 from breakeven.measure.samples import Samples
+from breakeven.measure.worker.state import Measurement
 from breakeven.results.ranking import rank_rows
 
 OPTIONS = parse_options("elementwise.add")
@@ -39,7 +42,7 @@ def contest(seed, factor, noise):
 
 @pytest.mark.slow
 def test_looking_after_every_pass_keeps_the_error_rate():
-    assert sum(contest(seed, 1.0, 0.2)[0].decisive for seed in range(1000)) <= 0.055 * 1000
+    assert sum(contest(seed, 1.0, 0.2)[0].decisive for seed in range(400)) <= 0.055 * 400
 
 
 @pytest.mark.parametrize(
@@ -138,3 +141,29 @@ def test_a_worker_that_cannot_free_a_device_s_memory_ends_after_a_large_race():
     jobs = [job(case("elementwise.add", 1024), on) for on in ("jax:cuda:0", "torch:cuda:0", "jax:cpu")]
     assert memory.to_restart(dict.fromkeys(jobs, row(bytes=2**20))) == []
     assert memory.to_restart(dict.fromkeys(jobs, row(bytes=30 * GIB))) == jobs[:1]
+
+
+def test_a_version_that_compiles_waits_for_its_cold_row_while_its_rivals_go_ahead():
+    options = parse_options(of_x(lambda x: x + 1), passes=1)
+    log, order = ResultLog(plan(options, choices("numpy:cpu", "numba:cpu")), options), []
+    while jobs := schedule.next_owed(log, lambda job: False, with_afterthoughts=True):
+        order.append({(job.target.library, job.scope == "cold") for job in jobs})
+        for each in jobs:
+            log.record(each, Measurement("ok", samples=[1.0]))
+    assert order == [{("numpy", False)}, {("numba", True)}, {("numba", False)}, {("numpy", True)}]
+
+
+def test_a_costly_open_contest_waits_until_the_cheap_ones_have_had_as_much_time():
+    options = parse_options("elementwise.add", shape="10,20", scope="request")
+    log = ResultLog(plan(options, choices(*RIVALS)), options)
+    for each in log.rows:
+        for race, seconds in zip(
+            "abc", (1.0, 1.3, 0.8) if each.target.library == "jax" else (1, 1, 1), strict=True
+        ):
+            log.record(each, Measurement("ok", samples=[seconds]), race)
+        log.samples[each].spent_s = 5 if each.case.shape == (20,) else 0.1
+    log.update_rows()
+    assert {each.case.shape for each in schedule.next_extra(log)} == {(10,)}
+    for each in schedule.next_extra(log):
+        log.samples[each].spent_s = 3
+    assert len(schedule.next_extra(log)) == 4

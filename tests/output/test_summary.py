@@ -19,7 +19,7 @@ def test_winners_are_given_by_range_of_size():
     lines = [" ".join(line.split()) for line in summary(*reversed(rows)).splitlines()]
     assert lines[0].endswith(": numpy:cpu is fastest up to 200. At 40000, torch:cuda:0 is fastest.")
     assert "10–200 numpy:cpu 1.00 s ±3% 2.00x faster than torch:cuda:0" in lines
-    assert "3000 numpy:cpu 1.00 s ±3% too close to call with torch:cuda:0" in lines
+    assert "3000 numpy:cpu 1.00 s ±3% too close to call with torch:cuda:0; at worst" in " ".join(lines)
     assert "40000 torch:cuda:0 250 ms ±1% 4.00x faster than numpy:cpu" in lines
     assert (
         lines[1]

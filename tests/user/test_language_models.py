@@ -38,7 +38,6 @@ def test_a_config_gives_token_times_and_memory(command, config):
     assert list(one["left_out"]) == ["torch:t4"] and list(many["candidates"]) == ["torch:h100-sxm"]
 
 
-@pytest.mark.slow
 def test_an_engine_is_faster_than_eager_code_and_a_long_context_slower(config):
     def per_token_s(**given):
         (batch,) = be.Machine(hardware="h100-sxm").place(config(LLAMA), shape=16, **given).batches
@@ -49,7 +48,6 @@ def test_an_engine_is_faster_than_eager_code_and_a_long_context_slower(config):
 
 
 @pytest.mark.parametrize("engine", ["eager", "vllm"])
-@pytest.mark.slow
 def test_two_shallow_traces_give_that_of_the_whole_model(config, monkeypatch, engine):
     def passes():
         found = language_model.trace(str(config(SMALL)), [2], 40, 9, engine, None)

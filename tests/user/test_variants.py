@@ -32,7 +32,6 @@ def on_cpu(model, **how):
     return measure(own_job(model, "torch:cpu", **how))
 
 
-@pytest.mark.slow
 def test_variants_race_beside_the_eager_model(shell):
     pytest.importorskip("onnxruntime")
     (shell.folder / "net.py").write_text(

@@ -145,7 +145,7 @@ class _SlowdownSearch:
         return share
 
     def _rivals_shift(self) -> Array:
-        """Return for each row the largest shift among the rivals that shared its rounds, or NaN without any."""
+        """Return for each row the largest shift among the rivals in its rounds, or NaN without any."""
         shifts, found = self.contrast.shift, np.full(len(self.pairs.all), np.nan)
         paired = np.flatnonzero(self.pairs.is_fair & self.pairs.has_quiet_times)
         ranked = paired[np.lexsort((-shifts[paired], self.contests[paired]))]
@@ -155,14 +155,14 @@ class _SlowdownSearch:
         return found
 
     def by_row(self) -> Iterator[Failure]:
-        """Yield the rows that are slower: on their own, against their target's rows, or against their rivals."""
+        """Yield the rows that are slower: on their own, against their target's, or against their rivals."""
         contrast, is_fair = self.contrast, self.pairs.is_fair
         tail = self.share * ROW_ALARMS / max(1, self.pairs.has_interval.sum())
         quantile, own = t_quantile(contrast.freedom, tail), self.shared**2 + self.luck**2
         alone = np.hypot(contrast.margin(tail), np.where(own > 0, quantile * np.sqrt(own), 0)) + self.slack
         among_peers = quantile * np.sqrt(self.deviation**2 + own) + self.drift + self.slack
         np.minimum.at(self.visible, self.cases[is_fair], np.fmin(alone, among_peers)[is_fair])
-        # The rivals met the same machine, so it needs no allowance. That they got faster is not held against it.
+        # The rivals met the same machine, which then needs no allowance. Their own gains do not count.
         among_rivals = np.maximum(self._rivals_shift(), -self.slack) + quantile * np.sqrt(
             2 * contrast.variance + own
         )

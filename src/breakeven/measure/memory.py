@@ -100,8 +100,10 @@ def races(cases: Iterable[dict[Job, Row]], host_bytes: int) -> Iterator[list[Job
         if race and (is_full or race[0].case.dtype != next(iter(rows)).case.dtype):
             yield race
             race, held = [], Counter()
-        # Rivals are split last. A request comes after the rows whose check spares it one of its own.
-        for job in sorted(rows, key=lambda x: (x.cold_bytes, x.scope == "request", x.scope, x.repeat)):
+        # Rivals are split last. A request comes after the rows whose check spares it one of its own, unless
+        # it is to decide whether the CPU runs this case at all.
+        last = "" if any(job.may_be_skipped for job in rows) else "request"
+        for job in sorted(rows, key=lambda x: (x.cold_bytes, x.scope == last, x.scope, x.repeat)):
             if race and not _fits(held + needs[job], capacities, RACE_SHARE):
                 yield race
                 race, held = [], Counter()

@@ -43,7 +43,7 @@ PAST_CACHE_SELF_WARMING_S = 0.002
 REFILL_BYTES_PER_S = 2e9
 PREPARED_CALL = 6  # with its preparation, a call of the user's that is bound by memory is this much longer
 # A job's share is a number of turns, or as many as would take this long on a quiet machine. It is larger in
-# the deciding scope if the job and a rival are close to the lead. More passes tell more than longer ones.
+# the deciding scope if the job and a rival are close to the lead, and if there is no rival to steady it.
 USUAL_SHARE, CLOSE_SHARE = (5, 0.005), (10, 0.02)
 # A race against a git revision looks for a few percent, in few rows.
 REVISION_SHARE = 40, 0.08
@@ -193,7 +193,7 @@ class Race:
                 candidate.is_done = True
         return candidate.is_done
 
-    def _share(self, candidate: Candidate, is_close: bool) -> tuple[int, float]:
+    def _share(self, candidate: Candidate, is_close: bool, is_alone: bool) -> tuple[int, float]:
         if self.runner.options.against:
             return REVISION_SHARE
         if candidate.is_screened:
@@ -203,7 +203,7 @@ class Race:
         if candidate.is_extra:
             return CLOSE_SHARE
         is_deciding = candidate.job.scope == self.deciding[candidate.job.case.workload]
-        return CLOSE_SHARE if is_close and is_deciding else USUAL_SHARE
+        return CLOSE_SHARE if is_alone or (is_close and is_deciding) else USUAL_SHARE
 
     def _retire(self, contest: Sequence[Candidate], turns_taken: int) -> None:
         """Mark the candidates that have had their share of turns."""
@@ -213,7 +213,7 @@ class Race:
         for each, best_s in zip(contest, times, strict=True):
             if each.is_done:
                 continue
-            max_turns, seconds = self._share(each, is_close=has_rival and best_s <= limit_s)
+            max_turns, seconds = self._share(each, has_rival and best_s <= limit_s, len(contest) == 1)
             later_turns_s = (turns_taken - 1) * each.shortest_turn_s if turns_taken > 1 else 0
             has_had_enough = turns_taken >= max_turns or each.best_s + later_turns_s >= seconds
             # A stall must not set the pass's median.

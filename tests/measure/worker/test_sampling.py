@@ -111,7 +111,7 @@ def test_a_turn_that_stalls_on_fresh_pages_is_taken_again(clock, monkeypatch):
 
 def test_a_slow_turn_that_takes_no_fresh_pages_counts(clock, monkeypatch):
     take_faults(monkeypatch, clock, 0)
-    turn = TurnTaker(host_sampler(clock.taking(0.1, 0.01)), 0.01, BUDGET)()
+    turn = TurnTaker(host_sampler(clock.taking(0.01, 0.1, 0.01)), 0.01, BUDGET)()
     assert turn.samples == pytest.approx([0.1], rel=0.001) and not turn.is_paging
 
 

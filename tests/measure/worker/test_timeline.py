@@ -30,7 +30,6 @@ def tracks(path):
 
 
 @pytest.mark.parametrize("on", ["cupy:cuda:0", "torch:cuda:0"])
-@pytest.mark.slow
 def test_it_shows_the_simulated_device_s_true_phases_and_only_then_opens_ranges(shell, on):
     shell.add_path(SIMULATOR)
     shell.environment["SIMULATOR_RANGE_LOG"] = str(shell.folder / "ranges")
