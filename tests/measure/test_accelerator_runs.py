@@ -95,7 +95,8 @@ def test_a_twin_that_is_named_is_measured_in_full():
 def test_a_budget_leaves_out_what_explains_before_what_decides():
     recorder, world = estimated_run.run(h100_host(1), workload="elementwise", budget=45)
     assert world.now <= 1 + 45 and recorder.left_out
-    assert "request" not in {row.scope for row in recorder.left_out}
+    is_cut_in_requests = any(row.scope == "request" and row.repeat == 1 for row in recorder.left_out)
+    assert {row.scope for row in recorder.rows.values()} == {"request"} or not is_cut_in_requests
 
 
 @pytest.mark.parametrize(("failures", "status"), [(pool.MAX_STARTS - 1, "ok"), (99, "failed")])

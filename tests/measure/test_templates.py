@@ -129,3 +129,12 @@ def test_kept_kernels_that_are_damaged_or_outdated_are_replaced(compile_and_list
 def test_a_home_that_cannot_be_written_costs_only_time(compile_and_list, tmp_path):
     (tmp_path / "home").touch()
     assert compile_and_list("first") == compile_and_list("second") == []
+
+
+def test_a_library_may_make_its_cache_folder_as_it_is_imported(shell):
+    (shell.folder / "cupy.py").write_text(
+        "import os\nos.makedirs(os.environ['CUPY_CACHE_DIR'], exist_ok=True)"
+    )
+    shell.add_path(shell.folder)
+    done = shell.breakeven("run launch --on cupy --fallback cpu --passes 1")
+    assert done.returncode == 0, done.stderr

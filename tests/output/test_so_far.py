@@ -43,6 +43,14 @@ def test_a_rival_without_any_time_is_named():
     assert "numpy:cpu is fastest" in text and "may be faster: torch:cpu in elementwise.add." in text
 
 
+def test_a_contest_with_one_pass_does_not_blur_those_that_have_more():
+    log = log_of(lambda target, size: size == 10)
+    for job in (each for each in log.rows if each.case.shape == (20,)):
+        log.record(job, Measurement("ok", samples=[1.0]))
+    log.update_rows()
+    assert {row.shape for row in so_far.whole_contests(log)[0]} == {"10"}
+
+
 def test_one_pass_is_no_verdict_yet():
     assert so_far.standings(log_of(lambda *job: True, races="a")) == ""
 

@@ -286,6 +286,14 @@ def test_no_setting_wins_where_they_disagree_and_nothing_says_which_is_right(mon
     assert be.Machine(rows).place("mine", shape="64x8").best == "numpy:cpu"
 
 
+def test_a_screening_whose_settings_disagree_leaves_a_file_that_opens(monkeypatch, tmp_path):
+    monkeypatch.setattr(probes, "for_sweeps", lambda jobs: [])
+    workload = of_x(lambda x, k: x * (3 if k == 1 else 2), shapes="8x8,64x64", params={"k": range(1, 7)})
+    be.run(workload, on="numpy", out=tmp_path / "rows.csv")
+    rows = be.load(tmp_path / "rows.csv")
+    assert "disputed" in set(rows.cause) and all(rows[rows.status == "ok"].suspect)
+
+
 def test_only_the_winner_of_a_screening_is_measured_in_full_and_the_next_if_it_goes_wrong(monkeypatch):
     monkeypatch.setattr(probes, "for_sweeps", lambda jobs: [])
     calls = []

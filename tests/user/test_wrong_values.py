@@ -77,6 +77,15 @@ def test_near_ties_in_a_long_sort_are_not_wrong_but_a_coarser_sort_is(function):
         assert raced(function, coarser, shapes="2x100000").status == "inaccurate"
 
 
+@pytest.mark.parametrize("garbage", [-7, 0, 10**9])
+def test_a_near_tie_excuses_only_the_values_that_tie(garbage):
+    def careless(x):
+        second, first = np.sort(x.astype(float), axis=1)[:, -2:].T
+        return np.where(first - second < 0.03 * first, garbage, x.argmax(1))
+
+    assert raced(lambda x: x.argmax(1), careless, "float16", shapes="4000x32").status == "inaccurate"
+
+
 def test_the_user_s_own_limit_allows_a_share_of_indices_to_differ():
     plain = lambda x: x.argmax(1)  # noqa: E731
     assert raced(plain, spoilt(plain, (3,), lambda y: y + 1), error_limit=0.01).status == "ok"

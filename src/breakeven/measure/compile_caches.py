@@ -84,6 +84,7 @@ def _kept(device: Device, cache: Path, may_keep: bool) -> Iterator[None]:
         shutil.unpack_archive(_archive(device), cache)
     except UNAVAILABLE:
         shutil.rmtree(cache, ignore_errors=True)
+        cache.mkdir(parents=True, exist_ok=True)
     before = _size(cache)
     yield
     with contextlib.suppress(*UNAVAILABLE):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from breakeven.core.process import WorkerDied
-from breakeven.measure import compile_caches, crossovers, memory, schedule
+from breakeven.measure import crossovers, memory, schedule
 from breakeven.measure.distributed.collectives import CollectiveRunner
 from breakeven.measure.distributed.jobs import CollectiveJob
 from breakeven.measure.distributed.rendezvous import Rendezvous
@@ -57,7 +57,6 @@ class Engine(contextlib.AbstractContextManager["Engine"]):
     def __init__(self, runner: Runner, adds_sizes: bool, traces: bool) -> None:
         self.runner, self.log, self.options = runner, runner.log, runner.options
         self.adds_sizes, self.traces = adds_sizes, traces
-        compile_caches.point(runner.folder, cold=False)
         self._tried: set[object] = set()  # the versions that have had harder inputs, or need none
         self.skipping, self._passes, self._started = (
             Skipping(self.log.rows),

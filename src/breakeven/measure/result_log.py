@@ -228,6 +228,7 @@ class ResultLog:
     def skip(self, job: Job) -> None:
         """Take a job out of the run. It gets no row in the file, so that placement estimates its time."""
         self.skipped[job] = self.rows.pop(job)
+        self._unsaved.pop(job, None)
         self._by_case[job.case].remove(job)
 
     def end_early(self) -> None:

@@ -25,6 +25,7 @@ def new_workspace(forks: bool = True) -> Iterator[Workspace]:
     with contextlib.ExitStack() as stack:
         try:
             folder = stack.enter_context(scratch_folder())
+            compile_caches.point(folder, cold=False)  # importing cupy would put a folder in the link's place
             descriptor = stack.enter_context(tempfile.TemporaryFile()).fileno()
         except OSError as error:
             raise CannotWrite(NO_ROOM.format(error.strerror)) from None

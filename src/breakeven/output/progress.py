@@ -67,7 +67,8 @@ class ProgressLine:
         if (start := time.monotonic()) >= self._next_standings:
             self._above = self.standings().splitlines()
             self._next_standings = start + max(STANDINGS_S, (time.monotonic() - start) / STANDINGS_SHARE)
-        return [Text(each, no_wrap=True) for each in self._above[: max(0, self.console.height - 2)]]
+        lines = [line for each in self._above for line in Text(each).wrap(self.console, self.console.width)]
+        return lines[: max(0, self.console.height - 2)]
 
     def _overwrite(self, text: str) -> None:
         """Replace the line in a notebook, where rich's own way would need ipywidgets."""

@@ -26,13 +26,16 @@ def _rival(row: Row) -> str:
 def whole_contests(log: ResultLog) -> tuple[list[Row], str]:
     """Return the rows that verdicts may come from, and a sentence on any rival that they all lack.
 
-    A contest that a rival has yet to enter is left out, unless that rival has no time at any size.
+    A contest that a rival has yet to enter is left out, unless that rival has no time at any size. So is
+    one that has had only its first pass, if others have had more.
     """
     rows = [row for row in log.rows.values() if not _is_unread(row)]
     begun, known = set(map(_contest, rows)), set(map(_rival, rows))
     unread = [x for x in (*log.rows.values(), *log.left_out) if _is_unread(x) and _contest(x) in begun]
     unread = [row for row in unread if not row.setting or _rival(row) not in known]
     partial = {_contest(row) for row in unread if _rival(row) in known}
+    firm = {_contest(row) for row in rows if (row.passes or 0) > 1}
+    partial |= {_contest(row) for row in rows if row.scope != "cold"} - firm if firm else set()
     absent = sorted(set(map(_rival, unread)) - known)
     names = ", ".join(
         [*absent[:MAX_NAMED], *([f"{len(absent) - MAX_NAMED} more"] if absent[MAX_NAMED:] else [])]

@@ -137,7 +137,7 @@ def _stops_growing(series: Sequence[Point]) -> bool:
 
 def _findings_on_own_code(rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     disputed = {(row.workload, row.shape) for row in rows if row.cause == DISPUTED}
-    valid, any_scope = [row for row in rows if row.status == "ok"], identity_without("scope")
+    valid, any_scope = [row for row in rows if row.status == "ok" and row.median_s], identity_without("scope")
     warm = {any_scope(row): row.min_s or 0 for row in valid if row.scope == "request"}
     for row in valid:
         if (row.workload, row.shape) in disputed:

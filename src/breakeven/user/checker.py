@@ -115,12 +115,14 @@ class UserChecker(AccuracyChecker):
         return replace(verdict, notes=(hint,) if hint else ())
 
     def _without_ties(self, output: Sequence[Any], verdict: Verdict) -> Verdict:
-        """Judge the output as if the values that rounding decides were right. `wrong_values` tests them."""
+        """Judge the output as if the values that rounding could have given were the reference's."""
         outputs = list(output)
         for at, stored in self.data.ties.items():
-            if at < len(outputs) and np.shape(outputs[at]) == stored.shape:
-                array = np.asarray(outputs[at])
-                outputs[at] = np.where(stored.load(), self.expected[at].astype(array.dtype), array)
+            if (
+                at < min(len(outputs), len(self.expected))
+                and np.shape(outputs[at]) == self.expected[at].shape
+            ):
+                outputs[at] = ties.settled(outputs[at], self.expected[at], stored.load(), self.limit)
         lenient = super().__call__(outputs)
         return verdict if lenient.fault else replace(lenient, notes=(*lenient.notes, TIES))
 

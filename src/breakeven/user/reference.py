@@ -70,7 +70,7 @@ class UserCaseData(CaseData):
     rounds_floats: bool  # it may make integers of floats, although no input has fractions
     is_repeatable: bool  # the same inputs give the same answer
     cancelled: dict[int, float]  # what each output is measured against if it is zero except for rounding
-    ties: dict[int, StoredArray]  # for each output, a mask of the values that rounding decides
+    ties: dict[int, StoredArray]  # for each output, the other values that rounding could give
     forms: tuple[Any, Any]  # the skeletons of its output and of its reference
     needs_int64: bool  # an input has integers that int32 cannot hold
     notes: list[str]
@@ -183,8 +183,8 @@ class ReferenceRun:
         probes = (
             planner.probes(sorted(probed), limit, reorders=True) if has_rivals and self.is_repeatable else ()
         )
-        masks = decided_by_rounding(self.reruns, self.outputs, data.case.dtype.roundoff)
-        ties = {at: self.store.append(x, FLOAT64) for at, x in masks.items() if self.is_repeatable}
+        found = decided_by_rounding(self.reruns, self.outputs, data.case.dtype.roundoff)
+        ties = {at: self.store.append(x, FLOAT64) for at, x in found.items() if self.is_repeatable}
         return replace(
             data, variations=self._variations(ways), probes=tuple(probes), ties=ties, is_refined=True
         )

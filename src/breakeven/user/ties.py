@@ -1,20 +1,21 @@
 """Find the values of an answer that rounding decides, such as the order of two numbers that nearly tie."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from breakeven.core.arrays import HostArray
-from breakeven.user.arguments import is_integral
+from breakeven.user.arguments import is_integral, widened
 from breakeven.user.footprint import differs
 from breakeven.user.reruns import Reruns
 from breakeven.user.variation import has_fractions
 from breakeven.workloads.store import SEED
 
-ROUNDINGS, TRIES = 8, 3  # each try moves the inputs by up to so many roundings, one way and the other
-# If rounding decides more than this share of an output, the dtype is too coarse for it.
-MAX_SHARE = 0.5
+ROUNDINGS, TRIES = 8, 8  # each try moves the inputs by up to so many roundings, one way and the other
+# If more than this share of an output jumps in one try, the dtype is too coarse for it.
+MAX_SHARE = 0.25
 MIN_JUMP = 100  # in multiples of what the inputs have moved
 
 
@@ -41,12 +42,29 @@ def _mover(size: float, seed: int) -> Callable[[HostArray], HostArray]:
 def decided_by_rounding(
     reruns: Reruns, outputs: Sequence[HostArray], roundoff: float
 ) -> dict[int, HostArray]:
-    """Return a mask for each output that has values which jump when the inputs move by a few roundings."""
-    masks, size = [np.zeros(each.shape, bool) for each in outputs], ROUNDINGS * roundoff
+    """Return the values that jump when the inputs move by a few roundings, for each output that has any.
+
+    Such an array has two rows: a flat position, and a value that came out there.
+    """
+    found, size = defaultdict[int, list[tuple[HostArray, HostArray]]](list), ROUNDINGS * roundoff
     for seed in range(TRIES if any(map(has_fractions, reruns.inputs)) else 0):
         above, below = (reruns.with_floats(_mover(side * size, seed)) or () for side in (1, -1))
-        for mask, *values in zip(masks, outputs, above, below, strict=False):
-            mask |= _jumped(values[0], values[1], values[2], size)
-        if not any(each.any() for each in masks):
+        for at, (exact, *sides) in enumerate(zip(outputs, above, below, strict=False)):
+            if (
+                0
+                < (places := np.flatnonzero(_jumped(exact, sides[0], sides[1], size))).size
+                <= MAX_SHARE * exact.size
+            ):
+                found[at] += [(places, each.flat[places]) for each in sides]
+        if not found:
             break
-    return {at: x for at, x in enumerate(masks) if x.any() and x.mean() <= MAX_SHARE}
+    return {at: np.stack([np.concatenate(each) for each in zip(*x, strict=True)]) for at, x in found.items()}
+
+
+def settled(output: HostArray, exact: HostArray, ties: HostArray, limit: float) -> HostArray:
+    """Return the output with the reference's value wherever it has one that rounding could have given."""
+    places, values, result = ties[0].real.astype(int), ties[1], np.array(output)
+    allowed = 0 if is_integral(exact) else limit * np.maximum(np.abs(values), np.nanmean(np.abs(exact)))
+    excused = places[np.abs(widened(result.flat[places]) - values) <= allowed]
+    result.flat[excused] = exact.flat[excused]
+    return result
