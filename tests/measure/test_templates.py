@@ -92,6 +92,7 @@ def test_passes_are_forks_and_cold_rows_have_fresh_processes(monkeypatch):
     monkeypatch.setattr(pool.WorkerPool, "_new_worker", watched)
     rows = be.run("launch", on="numpy", scope="request,cold", passes=2)
     assert seen == [("request", True)] * 2 + [("cold", False)] * 2 and rows.passes.tolist() == [2, 2]
+    assert rows[rows.forked == 1].scope.tolist() == ["request"]
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import pytest
-from helpers import row
+from helpers import raced, row
 
 from breakeven.results.estimate import of_row, total
 from breakeven.results.ranking import Entry, Ranking, Tally, deciding_scopes, group_sizes, rank_rows
@@ -85,3 +85,20 @@ def test_the_most_complete_warm_scope_decides():
     found = deciding_scopes((name, scope) for name, scopes in measured.items() for scope in scopes.split())
 
     assert found == {"a": "request", "b": "resident", "c": "kernel"}
+
+
+@pytest.mark.parametrize(
+    ("rival", "seconds", "forked", "outcome"),
+    [
+        ("jax:cpu", 1e-5, None, "win"),
+        ("jax:cpu", 1e-5, 1, "unclear"),
+        ("jax:cpu", 0.1, 1, "win"),
+        ("torch:cpu", 1e-5, 1, "win"),
+    ],
+)
+def test_the_passes_of_one_template_cannot_prove_a_lead_that_its_layout_could_give(
+    rival, seconds, forked, outcome
+):
+    times = {"numpy:cpu": seconds, rival: 1.105 * seconds}
+    rows = [raced([[each]] * 12, target, forked=forked) for target, each in times.items()]
+    assert rank_rows(rows).outcome == outcome

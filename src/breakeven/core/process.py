@@ -95,7 +95,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             raise BadInput("measuring needs Linux or macOS: on Windows, run breakeven under WSL")
         self._connection, worker_end = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the worker)
-        self._is_frozen = False
+        self.is_fork, self._is_frozen = bool(template), False
         self._printed_before = 0  # bytes printed by the calls that have returned
         self._process: subprocess.Popen[bytes] | _Adopted
         with worker_end:

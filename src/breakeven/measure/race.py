@@ -237,6 +237,8 @@ class Race:
         if measurement.status == "ok":
             seconds = median(measurement.samples)
             candidate.worker, candidate.best_s = self.pool.worker(job), min(candidate.best_s, seconds)
+            if candidate.worker and candidate.worker.is_fork and not self.log.rows[job].forked:
+                self.log.amend(job, forked=1)
             candidate.stalls += seconds > STALLED * min(candidate.best_s, candidate.earlier_s)
             candidate.is_done, candidate.has_more_turns = (
                 measurement.is_only_turn,

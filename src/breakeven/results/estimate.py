@@ -20,6 +20,9 @@ ONE_PASS_BELOW, ONE_PASS_ABOVE = 5, 2
 # A run may stop early, which gives chance several tries. This leaves it 2.5% of the usual 5% for those.
 PAIRED_COVERAGE = 0.975
 ENOUGH_SHARED_PASSES = 4
+# Forks of one template share a layout of their code, and their passes miss how that moves a time. These are
+# its standard deviations, by library and in general. A call that is longer than the last figure has less.
+LAYOUT_DEVIATIONS, LAYOUT_DEVIATION, LAYOUT_BOUND_S = {"jax": 0.05}, 0.015, 1e-3
 POWER_SPREAD = 1.1  # a power reading is trusted to within this factor
 
 
@@ -43,6 +46,9 @@ class Estimate(Timed):
     _passes: tuple[float, ...] = field(default=(), repr=False)
     _turns: turns.Frozen = field(default=(), repr=False)
     _scale: float = field(default=1.0, repr=False)  # what the times in `_turns` must be multiplied by
+    _layout: tuple[str, float] = field(
+        default=("", 0.0), repr=False
+    )  # its target, and its layout's deviation
 
     @property
     def is_one_pass(self) -> bool:
@@ -70,7 +76,9 @@ def of_row(row: Row) -> Estimate:
         low, high = statistics.interval(passes) or (low, high)
     basis = "estimated" if row.source == "estimated" else "measured"
     times = turns.frozen(turns.parse_turns(row.turns_s))
-    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes), times)
+    deviation = LAYOUT_DEVIATIONS.get(row.target.partition(":")[0], LAYOUT_DEVIATION) if row.forked else 0
+    layout = row.target, deviation * min(1, LAYOUT_BOUND_S * row.repeat / seconds)
+    return Estimate(seconds, min(low, seconds), max(high, seconds), basis, tuple(passes), times, 1.0, layout)
 
 
 def of_passes(times: turns.Turns, medians: Sequence[float]) -> Estimate:
@@ -101,7 +109,7 @@ def times(factor: float, term: Estimate) -> Estimate:
         return ZERO
     passes = tuple(factor * each for each in term._passes)
     interval = factor * term.seconds, factor * term.low, factor * term.high
-    return Estimate(*interval, term.basis, passes, term._turns, factor * term._scale)
+    return Estimate(*interval, term.basis, passes, term._turns, factor * term._scale, term._layout)
 
 
 def longer(first: Estimate, second: Estimate) -> Estimate:
@@ -170,6 +178,17 @@ def ratio_interval(first: Estimate, second: Estimate, coverage: float | None = N
 
     `coverage` asks for a wider interval than a verdict has.
     """
+    low, high = _interval_of_passes(first, second, coverage)
+    (target, ours), (other_target, theirs) = first._layout, second._layout
+    if target == other_target or not (ours or theirs) or not 0 < low <= high < math.inf:
+        return low, high
+    # No number of passes narrows this part. Two rows of one target have the same layout.
+    middle, allowance = min(max(ratio(first, second), low), high), 2 * math.hypot(ours, theirs)
+    below, above = (math.exp(math.hypot(math.log(end / middle), allowance)) for end in (low, high))
+    return middle / below, middle * above
+
+
+def _interval_of_passes(first: Estimate, second: Estimate, coverage: float | None) -> tuple[float, float]:
     if is_paired(first, second):
         return statistics.paired_interval(paired_log_ratios(first, second), coverage or PAIRED_COVERAGE)
     if min(len(first._passes), len(second._passes)) > 1:

@@ -60,6 +60,7 @@ class Row(NamedTuple):
     quiet_high_s: float | None = None
     turns_s: str = ""
     yardsticks_s: str = ""
+    forked: int | None = None
     error: float | None = None
     error_limit: float | None = None
     note: str = ""
