@@ -206,7 +206,7 @@ MUTANTS = {
     "no warm-up": ("measure/worker/sampling.py", "now >= SETTLED * before", "True", ON_HOST),
     "the output is not poisoned": (
         SCOPES,
-        "inputs, bound.poisoned(out), seconds",
+        "inputs, bound.poisoned(out) if budget.is_checked else out, seconds",
         "inputs, out, seconds",
         ON_HOST,
     ),
@@ -302,7 +302,7 @@ MUTANTS = {
     "gate: nothing to compare passes": (GATE, "Gate(False, threshold", "Gate(True, threshold", ON_GATE),
     "gate: noise fails it": (GATE, "is_fair & is_clear & (contrast", "is_fair & (contrast", ON_GATE),
     "gate: the threshold is ignored": (GATE, " & (contrast.log_ratio > self.pairs.limit)", "", ON_GATE),
-    "gate: medians are not searched": (GATE, ", pairs.by_median: MEDIAN_SHARE}", "}", ON_GATE),
+    "gate: medians are not searched": (GATE, ", False: MEDIAN_SHARE}", "}", ON_GATE),
     "gate: two runs are judged as one": (
         "comparison/machines.py",
         "Ranking(entries, _between_runs)",

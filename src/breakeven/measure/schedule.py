@@ -18,7 +18,7 @@ from breakeven.workloads.axes import of_contest
 
 MIN_PASSES, MAX_PASSES = 3, 40
 # Two passes give an interval. That is all for a probe. Unless they lead, it is also all for a size that
-# only locates a crossover, and for a call of the quick suite that is this slow.
+# only locates a crossover, and for a built-in call that is this slow, or that an accelerator times steadily.
 FEW_PASSES, SLOW_CALL_S = 2, 0.002
 DISAGREEMENT = 1.5  # two passes that differ by more need a third, as one of them may have stalled
 COLLECTIVE_PASSES = 5  # the ranks must agree on a number beforehand
@@ -41,8 +41,9 @@ def passes_owed(job: Job, row: Row, options: Options) -> int:
         is_asked_for = options.passes or options.scopes
         wanted = wanted if is_asked_for and (row.median_s or 0) <= job.runnable.max_repeated_cold_s else 1
     elif is_quick and not (options.passes or options.shapes):
-        is_slow = (row.median_s or 0) > SLOW_CALL_S and not job.runnable.is_users
-        wanted = FEW_PASSES if is_slow or job.is_added else wanted
+        is_steady = job.target.is_accelerator and job.scope != "request"
+        needs_few = ((row.median_s or 0) > SLOW_CALL_S or is_steady) and not job.runnable.is_users
+        wanted = FEW_PASSES if needs_few or job.is_added else wanted
         if row.passes == FEW_PASSES and max(row.pass_medians or [0]) > DISAGREEMENT * min(
             row.pass_medians or [1]
         ):
