@@ -10,10 +10,9 @@ from typing import Any
 
 from breakeven.core import clock
 from breakeven.core.errors import BadInput
-from breakeven.core.units import format_seconds, three_digits
+from breakeven.core.units import at_worst, format_seconds, three_digits
 from breakeven.measure import in_process
 from breakeven.output.blocks import Block, block_html, block_text
-from breakeven.output.verdicts import at_worst
 from breakeven.results.ranking import TIE, WIN, Ranking
 
 USAGE = "%%race takes no options: put two statements or more below it, one on each line"

@@ -98,6 +98,22 @@ def _rare_slowdowns(pairs: Pairs, threshold: float) -> Iterator[Failure]:
             yield Failure(f"{_label(after)}, by its mean", ratio, OF_A_CHANGE.slower)
 
 
+class _RowFacts(NamedTuple):
+    """Holds what every search needs to know of each row."""
+
+    shared: Array  # the deviation that comes from a cache which neighbours share
+    luck: Array  # the deviation that comes from having few turns
+    contests: Array  # a number that rivals have in common
+
+
+def _row_facts(pairs: Pairs) -> _RowFacts:
+    rows = [pair.after for pair in pairs.all]
+    # Counting the separators is far faster than parsing the turns.
+    turns = [x.turns_s.count(" ") + x.turns_s.count("=") if x.yardsticks_s else 0 for x in rows]
+    luck = np.array([FEW_TURNS / count if count else 0 for count in turns])
+    return _RowFacts(yardstick.cache_deviation(rows), luck, numbered(map(case_of, rows)))
+
+
 class _SlowdownSearch:
     """Looks for slowdowns beyond the noise. `share` is this comparison's part of the false alarms.
 
@@ -105,22 +121,13 @@ class _SlowdownSearch:
     holds, for each case, the least shift that the searches so far would have seen.
     """
 
-    def __init__(self, pairs: Pairs, is_quiet: bool, share: float) -> None:
+    def __init__(self, pairs: Pairs, facts: _RowFacts, is_quiet: bool, share: float) -> None:
         self.pairs, self.is_quiet, self.share = pairs, is_quiet, share
         before, after = [pair.before for pair in pairs.all], [pair.after for pair in pairs.all]
         change = yardstick.changes(before, after, min if is_quiet else statistics.median)
         noises = pairs.quiet_times if is_quiet else pairs.medians
         self.contrast, self.slack = yardstick.corrected(noises[0], noises[1], change)
-        self.shared = yardstick.cache_deviation(after)
-        self.luck = np.array(
-            [
-                FEW_TURNS / (x.turns_s.count(" ") + x.turns_s.count("="))
-                if x.yardsticks_s and x.turns_s
-                else 0
-                for x in after
-            ]
-        )
-        self.contests = numbered(map(case_of, after))
+        self.shared, self.luck, self.contests = facts
         self.targets = numbered(pair.after.target for pair in pairs.all)
         self.cases = numbered((x.after.workload, x.after.shape, x.after.dtype) for x in pairs.all)
         self.pools = list(pools(self.targets, pairs.has_interval & pairs.is_fair))
@@ -224,7 +231,10 @@ def gate(comparison: Comparison, threshold: float, comparisons: int = 1) -> Gate
         failures.append(Failure("the gate", None, "has nothing to compare: no row is ok in both files"))
         return Gate(False, threshold, 0, 0, None, None, None, failures)
     shares = {True: 1 - MEDIAN_SHARE, False: MEDIAN_SHARE} if pairs.has_quiet_times.any() else {False: 1.0}
-    searches = [_SlowdownSearch(pairs, is_quiet, share / comparisons) for is_quiet, share in shares.items()]
+    facts = _row_facts(pairs)
+    searches = [
+        _SlowdownSearch(pairs, facts, is_quiet, share / comparisons) for is_quiet, share in shares.items()
+    ]
     slower = [each for x in searches for each in (*x.by_target(), *x.by_case(), *x.by_row())]
     slower += _rare_slowdowns(pairs, threshold)
     failures += [same[0] for same in grouped(slower, lambda each: each.what).values()]

@@ -29,11 +29,10 @@ def changes(
     """Return the logarithm of the yardstick's change for each pair of rows, or NaN if that is unknown."""
 
     def change(old: Row, new: Row) -> float:
-        if not (old.yardsticks_s and new.yardsticks_s and old.yardsticks and new.yardsticks):
+        if not (old.yardsticks_s and new.yardsticks_s and _machine(old) == _machine(new)):
             return math.nan
-        return (
-            math.log(of(new.yardsticks) / of(old.yardsticks)) if _machine(old) == _machine(new) else math.nan
-        )
+        then, now = old.yardsticks, new.yardsticks
+        return math.log(of(now) / of(then)) if then and now else math.nan
 
     return np.array(list(map(change, before, after)), float)
 

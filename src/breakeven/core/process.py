@@ -47,7 +47,10 @@ class WorkerTimedOut(WorkerDied):
 
 @contextlib.contextmanager
 def _adopting_orphans() -> Iterator[None]:
-    """Within the block, a descendant whose parent ends becomes our child, for which we can then wait."""
+    """Make this process the parent of any descendant that is orphaned within the block.
+
+    A template's fork is orphaned on purpose, because only its parent can wait for it to stop or to end.
+    """
     prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
     with _forking:
         prctl(PR_GET_CHILD_SUBREAPER, ctypes.byref(before))

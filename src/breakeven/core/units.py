@@ -59,6 +59,17 @@ def format_share(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
+def at_worst(loss: float | None, worse: str = "slower") -> str:
+    """Say how much a choice could cost. The figure is rounded up, as it is a bound."""
+    if loss is None:
+        return f"possibly far {worse}"
+    return (
+        f"at worst {max(1, math.ceil(100 * loss))}% {worse}"
+        if loss < 1
+        else f"at worst {math.ceil(10 + 10 * loss) / 10:g}x {worse}"
+    )
+
+
 def plural(count: int, noun: str) -> str:
     """Return the count with its noun, such as "1 row" or "2 rows"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -80,16 +80,17 @@ def _remove_outdated(archive: Path) -> None:
 @contextlib.contextmanager
 def _kept(device: Device, cache: Path, may_keep: bool) -> Iterator[None]:
     """Fill the cache from the archive, and store it again if it grows. Two runs never share numba's files."""
+    archive = None
     try:
-        shutil.unpack_archive(_archive(device), cache)
+        shutil.unpack_archive(archive := _archive(device), cache)
     except UNAVAILABLE:
         shutil.rmtree(cache, ignore_errors=True)
         cache.mkdir(parents=True, exist_ok=True)
     before = _size(cache)
     yield
     with contextlib.suppress(*UNAVAILABLE):
-        if may_keep and before < _size(cache) <= MAX_KEPT_BYTES:
-            archive, made = _archive(device), Path(shutil.make_archive(str(cache), "zip", cache))
+        if archive and may_keep and before < _size(cache) <= MAX_KEPT_BYTES:
+            made = Path(shutil.make_archive(str(cache), "zip", cache))
             archive.parent.mkdir(0o700, parents=True, exist_ok=True)
             _remove_outdated(archive)
             files.replace(archive, made.read_bytes())

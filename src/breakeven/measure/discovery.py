@@ -10,9 +10,7 @@ from functools import partial
 
 from breakeven.backends import registry
 from breakeven.backends.registry import TargetPattern
-from breakeven.core.dtypes import FLOAT32
 from breakeven.core.errors import BadInput, NotInstalled, Unsupported, describe
-from breakeven.core.host import thread_environment
 from breakeven.core.process import WorkerDied
 from breakeven.core.targets import CPU, Device
 from breakeven.devices import installed_backends, installed_specs
@@ -73,10 +71,6 @@ def _list_devices(spec: BackendSpec) -> Inventory:
         return Inventory([], [Missing(spec, describe(error), not isinstance(error, NotInstalled))])
 
 
-def _recipe(spec: BackendSpec) -> Recipe:
-    return Recipe(spec, spec.environment_for(FLOAT32) | thread_environment(None))
-
-
 def _require_installed(spec: BackendSpec) -> None:
     if not importlib.util.find_spec(spec.library):
         raise NotInstalled(f"{spec.library} is not installed")
@@ -88,7 +82,7 @@ def _start(specs: Iterable[BackendSpec], templates: Templates) -> None:
     for spec in specs:
         with suppress(NotInstalled):
             _require_installed(spec)
-            templates.start(_recipe(spec))
+            templates.start(Recipe.of(spec))
 
 
 def begin(on: Sequence[str], templates: Templates) -> None:
@@ -104,14 +98,14 @@ def _probe(templates: Templates, specs: Sequence[BackendSpec]) -> dict[str, Inve
         for spec in specs:
             try:
                 _require_installed(spec)
-                worker = worker or workers.enter_context(templates.worker(_recipe(spec)))
+                worker = worker or workers.enter_context(templates.worker(Recipe.of(spec)))
                 found[str(spec)] = worker.call(_list_devices, spec)
             except NotInstalled as error:
                 found[str(spec)] = Inventory([], [Missing(spec, str(error), is_installed=False)])
             except WorkerDied as error:
                 found[str(spec)], worker = Inventory([], [Missing(spec, str(error))]), None
     if not any(each.devices for each in found.values()):
-        templates.close(_recipe(specs[0]))
+        templates.close(Recipe.of(specs[0]))
     return found
 
 
@@ -122,7 +116,7 @@ def discover(specs: Iterable[BackendSpec] | None = None, templates: Templates | 
         templates or Templates({}, forks=False),
     )
     _start(wanted, templates)  # here, because a process ends with the thread that started it
-    groups = grouped(wanted, lambda spec: _recipe(spec).key).values()
+    groups = grouped(wanted, lambda spec: Recipe.of(spec).key).values()
     with ThreadPoolExecutor(max(1, len(groups))) as pool:
         by_name = {
             name: each

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from breakeven.core.errors import NO_START
-from breakeven.core.host import thread_environment
 from breakeven.core.params import Params
 from breakeven.core.process import Worker, WorkerDied, WorkerTimedOut
 from breakeven.measure import compile_caches
@@ -36,7 +35,7 @@ def _own_workers(job: Job) -> Params:
 
 
 def _recipe(job: Job) -> Recipe:
-    found = job.backend.environment_for(job.case.dtype) | thread_environment(None)
+    found = Recipe.of(job.backend, job.case.dtype).environment
     for name, axis in AXES.items():
         found |= axis.environment(job.params[name]) if axis.environment and name in job.params else {}
     return Recipe(job.backend, found, job.cpus)
@@ -89,7 +88,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
 
     def launch(self, firsts: Sequence[Job] | None = None) -> None:
         """Begin to start a worker for each of these first jobs, or else all, at once and in random order."""
-        firsts = firsts or [min(jobs, key=lambda job: job.scope != "cold") for jobs in self.jobs.values()]
+        firsts = firsts or [jobs[0] for jobs in self.jobs.values()]
         firsts = random.sample(firsts, len(firsts))
         for job in filter(self._may_fork, firsts):
             self.runner.templates.start(_recipe(job))

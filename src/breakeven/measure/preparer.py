@@ -10,7 +10,6 @@ from breakeven import workloads
 from breakeven.core.cases import Case
 from breakeven.core.dtypes import FLOAT64
 from breakeven.core.errors import DISPUTED, NO_START
-from breakeven.core.host import thread_environment
 from breakeven.core.params import NO_PARAMS
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.core.source_tree import SourceTree
@@ -35,8 +34,8 @@ REFINING_S, REFINING_FACTOR = 3, 10
 def _recipe(jobs: Sequence[Job]) -> Recipe:
     """Return the recipe of a worker that has the library which counts the FLOPs of the user's code."""
     used = {each.library for each in {job.workload for job in jobs} if isinstance(each, UserWorkload)}
-    spec = installed_backends()[f"{'torch' if 'torch' in used else 'jax' if used else 'numpy'}:cpu"].spec
-    return Recipe(spec, spec.environment | thread_environment(None))
+    library = "torch" if "torch" in used else "jax" if used else "numpy"
+    return Recipe.of(installed_backends()[f"{library}:cpu"].spec)
 
 
 class CasePreparer(contextlib.AbstractContextManager["CasePreparer"]):

@@ -200,10 +200,8 @@ class Race:
             return SCREENING_SHARES[min(self.log.rows[candidate.job].passes or 1, len(SCREENING_SHARES)) - 1]
         if self.sweeps.decides(candidate.job):
             return SETTING_SHARE
-        if candidate.is_extra:
-            return CLOSE_SHARE
         is_deciding = candidate.job.scope == self.deciding[candidate.job.case.workload]
-        return CLOSE_SHARE if is_alone or (is_close and is_deciding) else USUAL_SHARE
+        return CLOSE_SHARE if candidate.is_extra or is_alone or (is_close and is_deciding) else USUAL_SHARE
 
     def _retire(self, contest: Sequence[Candidate], turns_taken: int) -> None:
         """Mark the candidates that have had their share of turns."""

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from breakeven import workloads
 from breakeven.core import serve
+from breakeven.core.dtypes import FLOAT32, DType
+from breakeven.core.host import thread_environment
 from breakeven.core.process import START_LIMIT_S, Worker, WorkerDied, WorkerTimedOut
 from breakeven.devices import installed_backends
 from breakeven.devices.spec import BackendSpec
@@ -29,6 +31,11 @@ class Recipe(NamedTuple):
     spec: BackendSpec
     environment: dict[str, str]
     cpus: Sequence[int] = ()  # to pin it to
+
+    @classmethod
+    def of(cls, spec: BackendSpec, dtype: DType = FLOAT32) -> "Recipe":
+        """Return the recipe of the back end's ordinary workers, which can all share one template."""
+        return cls(spec, spec.environment_for(dtype) | thread_environment(None))
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from breakeven.core.cases import parse_shape
 from breakeven.core.units import (
+    at_worst,
     format_error,
     format_joules,
     format_money,
@@ -16,17 +17,7 @@ from breakeven.core.units import (
 )
 from breakeven.output.blocks import Block, as_text
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import (
-    BETTER,
-    OUTCOME_NOTES,
-    WORSE,
-    Stretch,
-    at_worst,
-    crossover,
-    doubt,
-    span,
-    story,
-)
+from breakeven.output.verdicts import BETTER, OUTCOME_NOTES, WORSE, Stretch, crossover, doubt, span, story
 from breakeven.placement.contest import Contest
 from breakeven.placement.cost import Parts
 from breakeven.placement.mix import Mix, Service

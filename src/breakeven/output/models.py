@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from breakeven.core.units import (
+    at_worst,
     format_bytes,
     format_money,
     format_seconds,
@@ -15,7 +16,7 @@ from breakeven.core.units import (
 from breakeven.output.blocks import Block
 from breakeven.output.decisions import row_time, worst_error
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import BETTER, OUTCOME_NOTES, at_worst
+from breakeven.output.verdicts import BETTER, OUTCOME_NOTES
 from breakeven.placement.model import Batch, ModelPlacement
 from breakeven.results.ranking import UNCLEAR, Ranking, group_sizes, rank_rows, worst_loss_over
 from breakeven.results.row import Row, grouped, label, seconds

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from breakeven.comparison.result_sets import ResultSet
 from breakeven.core.errors import printable
-from breakeven.core.units import format_joules, format_rate, format_time, plural, three_digits
+from breakeven.core.units import at_worst, format_joules, format_rate, format_time, plural, three_digits
 from breakeven.findings import Answer, answers
 from breakeven.measure.options import Options
 from breakeven.output import distributed, models, settings, sustained, verdicts
@@ -131,7 +131,7 @@ def _lead(ranking: Ranking[Any]) -> str:
         return verdicts.lead([ranking])
     if margin := ranking.lead_over_cpu:
         return f"{three_digits(margin)}x the CPU's speed"
-    return f"use {ranking.best.name}: {verdicts.at_worst(ranking.worst_loss())}"
+    return f"use {ranking.best.name}: {at_worst(ranking.worst_loss())}"
 
 
 def _overview(found: Sequence[Ranked]) -> Block:

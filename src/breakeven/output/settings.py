@@ -5,10 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from breakeven.core.units import format_seconds, format_share, plural, three_digits
+from breakeven.core.units import at_worst, format_seconds, format_share, plural, three_digits
 from breakeven.output.blocks import Block
 from breakeven.output.layout import Lines
-from breakeven.output.verdicts import at_worst, doubt, span
+from breakeven.output.verdicts import doubt, span
 from breakeven.placement.sizes import Range, Sizes
 from breakeven.placement.survey import Survey
 from breakeven.results.conditions import contenders, eligible

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from breakeven.comparison.result_sets import case_of
 from breakeven.measure.result_log import ResultLog
 from breakeven.output import run_summary
 from breakeven.output.blocks import block_text
 from breakeven.placement.survey import rank_by_size
 from breakeven.results.conditions import contenders, eligible
 from breakeven.results.ranking import deciding_scopes
-from breakeven.results.row import Row, grouped, identity_without
+from breakeven.results.row import Row, grouped
 from breakeven.results.series import Series
 
 MAX_NAMED = 3
-_contest = identity_without("target", "requested_target", "impl", "params")
 
 
 def _is_unread(row: Row) -> bool:
@@ -30,17 +30,17 @@ def whole_contests(log: ResultLog) -> tuple[list[Row], str]:
     one that has had only its first pass, if others have had more.
     """
     rows = [row for row in log.rows.values() if not _is_unread(row)]
-    begun, known = set(map(_contest, rows)), set(map(_rival, rows))
-    unread = [x for x in (*log.rows.values(), *log.left_out) if _is_unread(x) and _contest(x) in begun]
+    begun, known = set(map(case_of, rows)), set(map(_rival, rows))
+    unread = [x for x in (*log.rows.values(), *log.left_out) if _is_unread(x) and case_of(x) in begun]
     unread = [row for row in unread if not row.setting or _rival(row) not in known]
-    partial = {_contest(row) for row in unread if _rival(row) in known}
-    firm = {_contest(row) for row in rows if (row.passes or 0) > 1}
-    partial |= {_contest(row) for row in rows if row.scope != "cold"} - firm if firm else set()
+    partial = {case_of(row) for row in unread if _rival(row) in known}
+    firm = {case_of(row) for row in rows if (row.passes or 0) > 1}
+    partial |= {case_of(row) for row in rows if row.scope != "cold"} - firm if firm else set()
     absent = sorted(set(map(_rival, unread)) - known)
     names = ", ".join(
         [*absent[:MAX_NAMED], *([f"{len(absent) - MAX_NAMED} more"] if absent[MAX_NAMED:] else [])]
     )
-    whole = [row for row in rows if not row.can_win or _contest(row) not in partial]
+    whole = [row for row in rows if not row.can_win or case_of(row) not in partial]
     return whole, f"These have no time yet, and may be faster: {names}." if absent else ""
 
 

@@ -1,11 +1,10 @@
 """Put into words which target wins, and how that changes with the size."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from breakeven.core.units import plural, three_digits
+from breakeven.core.units import at_worst, plural, three_digits
 from breakeven.placement.sizes import Crossover
 from breakeven.results.ranking import TIE, UNCLEAR, WIN, Ranking, Tally, group_sizes, worst_loss_over
 from breakeven.results.row import grouped
@@ -36,17 +35,6 @@ def stretches(rankings: Mapping[str, Ranking[Any]]) -> list[Stretch]:
         last, loss = rankings[shapes[-1]], worst_loss_over([rankings[each] for each in shapes])
         found.append(Stretch(shapes[0], shapes[-1], last.best.name, last.closest_rival, last.outcome, loss))
     return found
-
-
-def at_worst(loss: float | None, worse: str = "slower") -> str:
-    """Say how much a choice could cost. The figure is rounded up, as it is a bound."""
-    if loss is None:
-        return f"possibly far {worse}"
-    return (
-        f"at worst {max(1, math.ceil(100 * loss))}% {worse}"
-        if loss < 1
-        else f"at worst {math.ceil(10 + 10 * loss) / 10:g}x {worse}"
-    )
 
 
 def doubt(outcome: str, rival: str | None, loss: float | None) -> str:

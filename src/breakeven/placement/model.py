@@ -18,14 +18,14 @@ from breakeven.placement.goals import MILLION_SECONDS_IN_HOURS
 from breakeven.placement.model_cost import HOST_WAIT, Charge, ModelCost
 from breakeven.placement.question import PlacementOptions
 from breakeven.results.estimate import Estimate, times
-from breakeven.results.ranking import UNCLEAR, Entry, Placed, Ranking
+from breakeven.results.ranking import NO_VERDICT, Entry, Placed, Ranking
 from breakeven.results.row import grouped
 from breakeven.tracing.trace import EAGER, Trace
 
 MIN_HOST_SHARE = 0.1  # an accelerator that waits for more than this share of its time gets a note
 # These are the verdict and the time of a batch size that no target can take.
-UNPLACED: dict[str, Any] = dict.fromkeys(["best", "seconds", "low", "high", "scope"])
-UNPLACED |= {"basis": "estimated", "decisive": False, "outcome": UNCLEAR, "worst_loss": None}
+UNPLACED: dict[str, Any] = NO_VERDICT | dict.fromkeys(["seconds", "low", "high", "scope"])
+UNPLACED["basis"] = "estimated"
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from breakeven.placement.plan import Plan
 from breakeven.placement.question import PlacementOptions
 from breakeven.placement.queueing import MAX_UTILISATION, Replica
 from breakeven.results.estimate import Estimate, Timed
-from breakeven.results.ranking import UNCLEAR, Entry, Ranking
+from breakeven.results.ranking import NO_VERDICT, Entry, Ranking
 from breakeven.tracing.trace import EAGER, Trace
 
 HOURS_PER_MONTH, SHARE_IN_TIME = 730, 0.95
@@ -187,8 +187,7 @@ def serve(work: Work, demand: Demand, options: PlacementOptions) -> Serving:
         own_notes.append(
             f"Without a --price, these have no cost: {', '.join(each.target for each in unpriced)}."
         )
-    unplaced = {"best": None, "decisive": False, "outcome": UNCLEAR, "worst_loss": None}
-    verdict = ranking.verdict() if ranking.entries else unplaced
+    verdict = ranking.verdict() if ranking.entries else NO_VERDICT
     return Serving(
         *demand,
         **verdict,

@@ -22,6 +22,7 @@ T = TypeVar("T")
 _, WIN, UNCLEAR, TIE = OF_A_CONTEST
 # Two entries are tied if the whole interval of their ratio is within this factor of 1.
 TIE_FACTOR = 1.1
+NO_VERDICT: dict[str, Any] = {"best": None, "decisive": False, "outcome": UNCLEAR, "worst_loss": None}
 MAX_LOSS = 100  # a bound of more than this factor says nothing
 
 

@@ -183,8 +183,9 @@ class ReferenceRun:
         probes = (
             planner.probes(sorted(probed), limit, reorders=True) if has_rivals and self.is_repeatable else ()
         )
-        found = decided_by_rounding(self.reruns, self.outputs, data.case.dtype.roundoff)
-        ties = {at: self.store.append(x, FLOAT64) for at, x in found.items() if self.is_repeatable}
+        roundoff = data.case.dtype.roundoff
+        found = decided_by_rounding(self.reruns, self.outputs, roundoff) if self.is_repeatable else {}
+        ties = {at: self.store.append(x, FLOAT64) for at, x in found.items()}
         return replace(
             data, variations=self._variations(ways), probes=tuple(probes), ties=ties, is_refined=True
         )

@@ -50,11 +50,8 @@ def decided_by_rounding(
     for seed in range(TRIES if any(map(has_fractions, reruns.inputs)) else 0):
         above, below = (reruns.with_floats(_mover(side * size, seed)) or () for side in (1, -1))
         for at, (exact, *sides) in enumerate(zip(outputs, above, below, strict=False)):
-            if (
-                0
-                < (places := np.flatnonzero(_jumped(exact, sides[0], sides[1], size))).size
-                <= MAX_SHARE * exact.size
-            ):
+            places = np.flatnonzero(_jumped(exact, sides[0], sides[1], size))
+            if 0 < places.size <= MAX_SHARE * exact.size:
                 found[at] += [(places, each.flat[places]) for each in sides]
         if not found:
             break

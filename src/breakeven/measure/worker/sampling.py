@@ -161,19 +161,9 @@ def warm_up(sampler: Sampler, budget: SamplingBudget) -> tuple[float, Array]:
     """Run until compilation, caches and clock speed have settled. Return a call's time and its result."""
     watch = PagingWatch()
     before, result = sampler()
-    if (
-        budget.known_s >= budget.self_warming_s
-        and before <= STALLED * budget.known_s
-        and not watch.is_paging()
-    ):
-        return budget.known_s, result
-    if (
-        budget.is_past_cache
-        and not budget.known_s
-        and before >= budget.self_warming_s
-        and not watch.is_paging()
-    ):
-        return before, result
+    usual_s = budget.known_s or (before if budget.is_past_cache else 0)
+    if usual_s >= budget.self_warming_s and before <= STALLED * usual_s and not watch.is_paging():
+        return usual_s, result
     allowance_ends = clock.now() + STALL_ALLOWANCE_S
     # Nothing but a faster call can prove a stall, so a long call that is paging gets a few more tries.
     doubted = MAX_STRETCHES // 4 if budget.known_s else MAX_STRETCHES

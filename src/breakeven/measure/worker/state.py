@@ -121,9 +121,7 @@ class WorkerState:
         inputs = []
         for stored, shape in zip(data.streams, data.shapes, strict=True):
             count = math.prod(shape)
-            needed = (
-                stored if self.keeps_streams or stored in self.streams else replace(stored, shape=(count,))
-            )
+            needed = stored if self.keeps_streams else replace(stored, shape=(count,))
             if needed not in self.streams:
                 self.streams[needed] = needed.load_flat()
             inputs.append(stored.shaped(self.streams[needed][:count], shape))
